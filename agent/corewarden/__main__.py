@@ -1,0 +1,5 @@
+import sys
+
+from corewarden.cli import main
+
+sys.exit(main())

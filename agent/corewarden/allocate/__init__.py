@@ -1,0 +1,1 @@
+"""Who gets which CPUs and memory, without I/O."""

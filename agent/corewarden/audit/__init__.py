@@ -1,0 +1,1 @@
+"""Snapshot to findings, without I/O."""

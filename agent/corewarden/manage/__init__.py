@@ -1,0 +1,1 @@
+"""Manage mode: the ledger's owner and the writes that it justifies."""

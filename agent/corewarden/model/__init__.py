@@ -1,0 +1,1 @@
+"""Frozen values: CPU sets, topology, pods, books, snapshots."""

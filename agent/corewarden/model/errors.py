@@ -1,0 +1,27 @@
+"""Errors whose text is meant for the operator, and is shown without a traceback."""
+
+
+class CorewardenError(Exception):
+    """Names the cause and, where there is one, the way out."""
+
+
+class InputError(CorewardenError, ValueError):
+    """A flag, file or value is malformed."""
+
+
+class SourceError(CorewardenError):
+    """Something on the node or in the cluster cannot be read or written now."""
+
+
+class DamagedCheckpointError(SourceError):
+    """A checkpoint that kubelet could not parse either."""
+
+
+class RefusedError(CorewardenError):
+    """Going on would harm the node."""
+
+
+def quoted(value: object, limit: int = 60) -> str:
+    """Outside text, made short and safe to print."""
+    text = repr(value)
+    return text if len(text) <= limit else text[: limit - 3] + "..."

@@ -1,0 +1,62 @@
+"""Manage mode's books."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from corewarden.model.books import CpuBooks, MemoryBlock, MemoryBooks
+from corewarden.model.cpuset import EMPTY, CpuSet, union
+
+# NUMA node id -> "memory" or "hugepages-2Mi" -> bytes
+NodeBytes = Mapping[int, Mapping[str, int]]
+
+
+@dataclass(frozen=True, slots=True)
+class Hint:
+    """The NUMA nodes on which a container's CPUs and memory were to be found."""
+
+    nodes: CpuSet
+    admissible: bool = True  # false where kubelet, under the same topology policy, would reject the pod
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """All that one pod holds, by container name."""
+
+    cpus: Mapping[str, CpuSet] = field(default_factory=dict)
+    memory: Mapping[str, NodeBytes] = field(default_factory=dict)  # its NUMA nodes are the `cpuset.mems`
+    hints: Mapping[str, Hint] = field(default_factory=dict)
+
+    @property
+    def held(self) -> CpuSet:
+        return union(self.cpus.values())
+
+    def __bool__(self) -> bool:
+        return bool(self.cpus or self.memory or self.hints)
+
+
+@dataclass(frozen=True, slots=True)
+class Ledger:
+    boot_id: str = ""
+    reserved: CpuSet = EMPTY
+    pods: Mapping[str, Entry] = field(default_factory=dict)
+    sets_mems: bool = False  # containers may have a `cpuset.mems` from the agent, which is its to undo
+
+    @property
+    def exclusive(self) -> CpuSet:
+        return union(cpus for entry in self.pods.values() for cpus in entry.cpus.values())
+
+    def cpu_books(self, shared: CpuSet) -> CpuBooks:
+        return CpuBooks("static", shared, {uid: entry.cpus for uid, entry in self.pods.items() if entry.cpus})
+
+    def memory_books(self) -> MemoryBooks:
+        entries = {
+            uid: {name: _blocks(grant) for name, grant in entry.memory.items()}
+            for uid, entry in self.pods.items()
+            if entry.memory
+        }
+        return MemoryBooks("Static" if self.sets_mems else "None", entries)
+
+
+def _blocks(grant: NodeBytes) -> tuple[MemoryBlock, ...]:
+    resources = sorted({resource for sizes in grant.values() for resource in sizes})
+    return tuple(MemoryBlock(r, sum(s.get(r, 0) for s in grant.values()), CpuSet(grant)) for r in resources)

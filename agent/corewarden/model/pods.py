@@ -1,0 +1,114 @@
+"""A pod as the apiserver describes it, cut down to what decides its CPUs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class Role(StrEnum):
+    INIT = "init"
+    SIDECAR = "sidecar"
+    APP = "app"
+
+
+class Status(StrEnum):
+    """A container's state in the pod's status, which lags behind the runtime."""
+
+    UNREPORTED = "unreported"
+    WAITING = "waiting"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerSpec:
+    name: str
+    role: Role = Role.APP
+    milli_cpu: int = 0  # the request in force: a resize counts once kubelet has accepted it
+    exclusive_cpus: int = 0  # above 0 only for an exclusive container
+    # "memory" or "hugepages-2Mi" -> bytes. Filled only in Guaranteed pods.
+    memory: Mapping[str, int] = field(default_factory=dict)
+    status: Status = Status.UNREPORTED
+    container_id: str = ""  # without the runtime's scheme
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    uid: str  # as kubelet and the runtime key it: for a static pod, its config hash
+    namespace: str
+    name: str
+    containers: tuple[ContainerSpec, ...]  # in starting order: init containers and sidecars, then apps
+    api_uid: str = ""  # differs from `uid` only in a mirror pod
+    node_name: str = ""
+    created: str = ""  # RFC 3339, so it sorts
+    phase: str = "Pending"
+    restart_policy: str = "Always"
+    guaranteed: bool = False
+    static: bool = False
+    deleting: bool = False
+    grace_seconds: int = 30  # what its containers are given to stop
+    finalizers: tuple[str, ...] = ()
+    initialized: bool = False  # the condition, which can stay true while init containers run again
+    pod_level: bool = False  # has `spec.resources`
+    pod_milli_cpu: int = 0  # the request in `spec.resources`
+    overhead_milli_cpu: int = 0
+    near_interface: str = ""
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def inits(self) -> tuple[ContainerSpec, ...]:
+        return tuple(c for c in self.containers if c.role is Role.INIT)
+
+    @property
+    def lasting(self) -> tuple[ContainerSpec, ...]:
+        """Sidecars and apps."""
+        return tuple(c for c in self.containers if c.role is not Role.INIT)
+
+    @property
+    def need(self) -> int:
+        """The CPUs that the scheduler counts for the pod's whole life, rounded up."""
+        millis = self.pod_milli_cpu or self.peak({c.name: c.milli_cpu for c in self.containers})
+        return -(-(millis + self.overhead_milli_cpu) // 1000)
+
+    def peak(self, amounts: Mapping[str, int]) -> int:
+        """The most that the containers use at one time, given what each of them uses."""
+        lasting = peak = 0
+        for container in self.containers:
+            amount = amounts.get(container.name, 0)
+            if container.role is Role.INIT:
+                peak = max(peak, lasting + amount)
+            else:
+                lasting += amount
+        return max(peak, lasting)
+
+    def container(self, name: str) -> ContainerSpec | None:
+        return next((c for c in self.containers if c.name == name), None)
+
+    def concurrent(self, one: str, other: str) -> bool:
+        """Whether two containers can run at once. An init container ends before its successors start."""
+        if one == other:
+            return False
+        pair = [c for c in self.containers if c.name in (one, other)]
+        return len(pair) < 2 or pair[0].role is not Role.INIT
+
+
+@dataclass(frozen=True, slots=True)
+class NodeInfo:
+    name: str
+    uid: str
+    capacity_milli_cpu: int
+    allocatable_milli_cpu: int
+    reserved_memory: int = 0  # bytes of capacity less allocatable
+
+
+@dataclass(frozen=True, slots=True)
+class ApiView:
+    """The apiserver's account of this node."""
+
+    node: NodeInfo
+    pods: Mapping[str, Pod]
+    listed_at: float  # when the last full list began: what is absent here was gone by then, or is newer

@@ -1,0 +1,177 @@
+"""The agent's pod map: all that is known of a pod under one record, and the sweep that empties it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from corewarden.model.pods import ApiView, Pod, Role, Status
+from corewarden.model.runtime import Container, RuntimeView, Sandbox, State
+
+_CONFIG_HASH = re.compile(r"[0-9a-f]{32}")
+
+
+@dataclass(frozen=True, slots=True)
+class PodRecord:
+    uid: str
+    namespace: str = ""  # both empty when only an entry in the books tells of the pod
+    name: str = ""
+    spec: Pod | None = None  # the last that the apiserver showed
+    sandboxes: tuple[Sandbox, ...] = ()
+    containers: tuple[Container, ...] = ()  # an ended pod keeps none
+    static: bool = False
+    first_seen: float = 0.0
+    sandbox_seen: float = 0.0  # for a static pod: when it last had a sandbox
+    in_api: bool = False
+    gone: bool = False  # the apiserver has shown it gone since it was first seen
+    live: bool = True
+    init_over: bool = False
+
+    @property
+    def active(self) -> tuple[Container, ...]:
+        return tuple(c for c in self.containers if c.active)
+
+    @property
+    def ending(self) -> bool:
+        """Told to end, or finished. It stays live until its containers have stopped."""
+        if self.static:
+            return not self.live
+        return self.gone or (self.spec is not None and (self.spec.finished or self.spec.deleting))
+
+    @property
+    def unconfirmed(self) -> bool:
+        """Known from the node only: either the watch lags, or the pod went before the agent saw it."""
+        return self.spec is None and not self.gone and not self.static
+
+
+Records = Mapping[str, PodRecord]
+
+
+def track(
+    records: Records,
+    api: ApiView | None,
+    runtime: RuntimeView,
+    traces: Collection[str],
+    now: float,
+    grace: float,
+) -> Records:
+    """Bring the records up to date. `traces` are the pod UIDs that books or cgroups mention.
+
+    Without `api`, the containers are followed but no pod is declared over.
+    """
+    sandboxes: defaultdict[str, list[Sandbox]] = defaultdict(list)
+    containers: defaultdict[str, list[Container]] = defaultdict(list)
+    for sandbox in runtime.sandboxes:
+        sandboxes[sandbox.pod_uid].append(sandbox)
+    for container in runtime.containers:
+        containers[container.pod_uid].append(container)
+    tracked = {}
+    for uid in {*records, *(api.pods if api else ()), *sandboxes, *containers, *traces}:
+        old = records.get(uid) or PodRecord(uid, first_seen=now, sandbox_seen=now)
+        own = tuple(sandboxes.get(uid, ())), tuple(containers.get(uid, ()))
+        tracked[uid] = _follow(old, api, *own, now, grace)
+    return tracked
+
+
+def _follow(
+    old: PodRecord,
+    api: ApiView | None,
+    sandboxes: tuple[Sandbox, ...],
+    containers: tuple[Container, ...],
+    now: float,
+    grace: float,
+) -> PodRecord:
+    listed = api.pods.get(old.uid) if api else None
+    spec = listed or old.spec
+    gone = (listed is None and (spec is not None or api.listed_at >= old.first_seen)) if api else old.gone
+    settled = spec is old.spec and (sandboxes, containers, gone) == (old.sandboxes, old.containers, old.gone)
+    if settled and old.live and spec and not old.static and not old.ending:
+        return old
+    named: Pod | Sandbox | PodRecord = spec or next(iter(sandboxes), old)
+    static = named.static or (not named.name and _CONFIG_HASH.fullmatch(old.uid) is not None)
+    record = PodRecord(
+        uid=old.uid,
+        namespace=named.namespace,
+        name=named.name,
+        spec=spec,
+        sandboxes=sandboxes,
+        containers=containers,
+        static=static,
+        first_seen=old.first_seen,
+        sandbox_seen=now if sandboxes else old.sandbox_seen,
+        in_api=listed is not None if api else old.in_api,
+        gone=gone,
+        init_over=spec is not None and init_is_over(spec, sandboxes, containers),
+    )
+    over = _is_over(record, now, grace) and (api is not None or not old.live)
+    return replace(record, live=False) if over else record
+
+
+def _is_over(record: PodRecord, now: float, grace: float) -> bool:
+    if record.active:
+        return False
+    if not record.static:
+        return record.ending
+    # A mirror pod comes and goes by itself, and may describe an earlier run of the same manifest.
+    if record.spec and record.spec.finished and not any(s.ready for s in record.sandboxes):
+        return True
+    return not record.sandboxes and now - record.sandbox_seen >= grace
+
+
+def init_is_over(spec: Pod, sandboxes: tuple[Sandbox, ...], containers: tuple[Container, ...]) -> bool:
+    """Ask the runtime first: `Initialized` can stay true while a new sandbox runs its init containers."""
+    inits = spec.inits
+    if not inits:
+        return True
+    if any(c.active and c.name == init.name for c in containers for init in inits):
+        return False
+    newest = max(sandboxes, key=lambda s: (s.ready, s.attempt), default=None)
+    begun = {c.name for c in containers if newest is None or c.sandbox_id == newest.id}
+    if any(c.role is Role.APP and c.name in begun for c in spec.containers):
+        return True
+    rerun_due = newest is not None and newest.attempt > 0 and inits[-1].name not in begun
+    done = all(c.status in (Status.SUCCEEDED, Status.UNREPORTED) for c in inits)
+    return spec.initialized and done and not rerun_due
+
+
+def sweep(records: Records, traces: Collection[str]) -> Records:
+    """Drop what belongs to no live pod (F1). A container's stop removes nothing.
+
+    An ended pod's name stays while the node or the apiserver still shows something of it, so that a finding
+    can say whose leftovers they are.
+    """
+    return {
+        uid: record if record.live or not record.containers else replace(record, containers=())
+        for uid, record in records.items()
+        if record.live or record.in_api or record.sandboxes or record.containers or uid in traces
+    }
+
+
+def records_from_dump(pods: Iterable[Pod], traces: Collection[str]) -> Records:
+    """Records for an audit of saved files, where the pods' status stands in for the runtime."""
+    records = {uid: PodRecord(uid, gone=True, live=False) for uid in traces}
+    for pod in pods:
+        containers = tuple(
+            Container(
+                c.container_id or f"{pod.uid}/{c.name}",
+                "",
+                pod.uid,
+                c.name,
+                State.RUNNING if c.status is Status.RUNNING else State.EXITED,
+            )
+            for c in pod.containers
+            if c.status not in (Status.WAITING, Status.UNREPORTED)
+        )
+        ending = pod.finished or (pod.deleting and not pod.static)
+        records[pod.uid] = PodRecord(
+            uid=pod.uid,
+            namespace=pod.namespace,
+            name=pod.name,
+            spec=pod,
+            containers=containers,
+            static=pod.static,
+            in_api=True,
+            live=not ending or any(c.active for c in containers),
+            init_over=init_is_over(pod, (), containers),
+        )
+    return records

@@ -1,0 +1,1 @@
+"""Metrics, HTTP, Events and the terminal."""

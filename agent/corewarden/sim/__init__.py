@@ -1,0 +1,1 @@
+"""A simulated node behind real sockets and files."""
