@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from corewarden.model.cpuset import CpuSet
+from corewarden.model.cpuset import EMPTY, CpuSet, union
+
+# What the kernel reports when the firmware gives no distances.
+_LOCAL, _REMOTE = 10, 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +26,21 @@ class Topology:
     def nodes_of(self, cpus: CpuSet) -> CpuSet:
         """The ids of the NUMA nodes that these CPUs lie on."""
         return CpuSet(node for node, own in self.numa_nodes.items() if not own.isdisjoint(cpus))
+
+    def cpus_of(self, nodes: CpuSet) -> CpuSet:
+        return union(self.numa_nodes.get(node, EMPTY) for node in nodes)
+
+    def whole_cores(self, cpus: CpuSet) -> CpuSet:
+        """Those of the CPUs whose sibling threads are all among them."""
+        return union(core for core in self.cores if core <= cpus)
+
+    def distance(self, one: int, other: int) -> int:
+        return self.distances.get(one, {}).get(other, _LOCAL if one == other else _REMOTE)
+
+    @property
+    def threads_per_core(self) -> int:
+        """Of the widest core, where they differ."""
+        return max(map(len, self.cores), default=1)
 
     @property
     def memory_nodes(self) -> CpuSet:

@@ -1,0 +1,175 @@
+"""Topology hints: on which NUMA nodes a container's CPUs, memory and huge pages are found together."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from corewarden.allocate.cover import Amounts, first_fit, narrowest, remaining
+from corewarden.model.cpuset import EMPTY, CpuSet, union
+from corewarden.model.ledger import Hint, NodeBytes
+from corewarden.model.policy import CpuOption, Policy, TopologyPolicy
+from corewarden.model.topology import Topology
+
+_MAX_SOCKET_SETS = 8
+
+
+def best_hint(
+    topology: Topology,
+    policy: Policy,
+    *,
+    cpus: int,
+    memory: Mapping[str, int],
+    free_cpus: CpuSet,
+    free_memory: NodeBytes,
+    required: CpuSet = EMPTY,
+    near: int | None = None,
+) -> Hint:
+    """The narrowest set of NUMA nodes that includes `required` and has it all; nearest to `near` of equals.
+
+    If the machine is short of memory, the hint serves the CPUs alone; if of CPUs, those that there are.
+    """
+    free_cpus &= topology.online
+    if CpuOption.FULL_PCPUS_ONLY in policy.options:
+        free_cpus = topology.whole_cores(free_cpus)
+    # A kernel without NUMA does not say where its memory is.
+    memory = {name: size for name, size in memory.items() if size > 0 and topology.memory}
+    supply = {
+        node: (len(own & free_cpus), *(free_memory.get(node, {}).get(name, 0) for name in memory))
+        for node, own in topology.numa_nodes.items()
+    }
+    cpus_short, *memory_short = remaining((cpus, *memory.values()), supply.values())
+    demand = (cpus - cpus_short, *(0 if any(memory_short) else size for size in memory.values()))
+    required &= CpuSet(supply)
+    request = _Request(
+        topology, policy, supply, demand, free_cpus, required, near if near in supply else None
+    )
+    nodes = request.best()
+    if policy.topology in (TopologyPolicy.NONE, TopologyPolicy.BEST_EFFORT) or not (cpus or memory):
+        return Hint(nodes)
+    if cpus_short or any(memory_short):
+        return Hint(nodes, admissible=False)
+    if policy.topology is TopologyPolicy.SINGLE_NUMA_NODE:
+        return Hint(nodes, admissible=len(nodes) == 1)
+    return Hint(nodes, admissible=_preferred(topology, policy, nodes, cpus, memory))
+
+
+def _preferred(
+    topology: Topology, policy: Policy, nodes: CpuSet, cpus: int, memory: Mapping[str, int]
+) -> bool:
+    """Kubelet's test: for the CPUs, and for the memory, an idle machine would need just as many nodes."""
+    if memory:
+        sizes = {node: tuple(own.get(name, 0) for name in memory) for node, own in topology.memory.items()}
+        if len(nodes) != _width(sizes, tuple(memory.values())):
+            return False
+    if not cpus:
+        return True
+    sizes = {node: (len(own),) for node, own in topology.numa_nodes.items() if own}
+    least = _width(sizes, (cpus,))
+    per_socket = len(sizes) // len(topology.sockets)
+    if len(nodes) != least and CpuOption.ALIGN_BY_SOCKET in policy.options and per_socket:
+        return _sockets_spanned(topology, nodes) == -(-least // per_socket)
+    return len(nodes) == least
+
+
+def _width(supply: Mapping[int, Amounts], demand: Amounts) -> int:
+    return min(map(len, narrowest(supply, demand)), default=0)
+
+
+def _sockets_spanned(topology: Topology, nodes: CpuSet) -> int:
+    cpus = topology.cpus_of(nodes)
+    return sum(not socket.isdisjoint(cpus) for socket in topology.sockets)
+
+
+@dataclass(frozen=True, slots=True)
+class _Request:
+    """In `supply` and `demand` the CPUs come first, then each kind of memory."""
+
+    topology: Topology
+    policy: Policy
+    supply: Mapping[int, Amounts]
+    demand: Amounts
+    free_cpus: CpuSet
+    required: CpuSet
+    near: int | None
+
+    def best(self) -> CpuSet:
+        candidates = [nodes for area in self._areas() for nodes in self._candidates(area)]
+        for cost in self._costs():
+            if len(candidates) > 1:
+                costs = [cost(nodes) for nodes in candidates]
+                least = min(costs)
+                candidates = [nodes for nodes, own in zip(candidates, costs, strict=True) if own == least]
+        return min(candidates, key=list)
+
+    def _areas(self) -> list[CpuSet]:
+        """The whole machine; under align-by-socket, each choice of the fewest sockets that would do."""
+        machine = [CpuSet(self.supply)]
+        if CpuOption.ALIGN_BY_SOCKET not in self.policy.options or not self.demand[0]:
+            return machine
+        sockets = [self.topology.nodes_of(socket) for socket in self.topology.sockets]
+        if sum(map(len, sockets)) != len(union(sockets)) or len(sockets) == len(union(sockets)):
+            return machine  # no socket is made of several nodes
+        base = self.required | union(nodes for nodes in sockets if not nodes.isdisjoint(self.required))
+        totals = {
+            index: tuple(map(sum, zip(*(self.supply[node] for node in nodes), strict=True)))
+            for index, nodes in enumerate(sockets)
+            if nodes.isdisjoint(base)
+        }
+        areas = [base | union(sockets[i] for i in cover) for cover in narrowest(totals, self._beyond(base))]
+        return sorted(areas, key=self._from_near)[:_MAX_SOCKET_SETS] or machine
+
+    def _candidates(self, area: CpuSet) -> list[CpuSet]:
+        supply = {node: self.supply[node] for node in area - self.required}
+        demand = self._beyond(self.required)
+        covers = narrowest(supply, demand)
+        if covers[0]:
+            # On a large machine the search sees only some covers. Add each node's own neighbourhood.
+            for seed in supply if len(covers[0]) > 1 else ():
+                covers.append(first_fit(supply, demand, self._outwards(seed, supply)))
+            covers += [(node,) for node, has in supply.items() if not any(remaining(demand, [has]))]
+        return list(dict.fromkeys(self.required | CpuSet(cover) for cover in covers))
+
+    def _outwards(self, seed: int, nodes: Iterable[int]) -> list[int]:
+        return sorted(nodes, key=lambda node: self.topology.distance(seed, node))
+
+    def _beyond(self, nodes: CpuSet) -> Amounts:
+        return remaining(self.demand, (self.supply[node] for node in nodes))
+
+    def _from_near(self, nodes: CpuSet) -> int:
+        near = self.near
+        if near is None or near in nodes:
+            return 0
+        return min((self.topology.distance(near, node) for node in nodes), default=0)
+
+    def _costs(self) -> Iterable[Callable[[CpuSet], int]]:
+        """What makes one candidate better than another, the weightiest first."""
+        topology, options, cpus = self.topology, self.policy.options, self.demand[0]
+        distribute = CpuOption.DISTRIBUTE_ACROSS_NUMA in options
+
+        def free(nodes: CpuSet) -> CpuSet:
+            return topology.cpus_of(nodes) & self.free_cpus
+
+        yield len
+        yield self._from_near
+        # A node without CPUs is slower memory, such as CXL.
+        yield lambda nodes: sum(not topology.numa_nodes[node] for node in nodes)
+        if distribute:
+            yield lambda nodes: any(self.supply[node][0] < cpus // len(nodes) for node in nodes)
+        yield lambda nodes: _sockets_spanned(topology, nodes)
+        yield lambda nodes: sum(topology.distance(one, other) for one in nodes for other in nodes)
+        if not cpus:
+            return
+        if CpuOption.PREFER_UNCORE_CACHE in options:
+            yield lambda nodes: _caches_needed(topology, free(nodes), cpus)
+        in_cores = cpus - cpus % topology.threads_per_core
+        whole = topology.whole_cores(self.free_cpus)
+        yield lambda nodes: max(0, in_cores - len(free(nodes) & whole))
+        yield lambda nodes: -len(free(nodes)) if distribute else len(free(nodes))
+
+
+def _caches_needed(topology: Topology, free: CpuSet, cpus: int) -> int:
+    sizes = sorted(len(group & free) for group in topology.l3_groups)
+    needed = 0
+    while cpus > 0:
+        cpus -= sizes.pop()
+        needed += 1
+    return needed
