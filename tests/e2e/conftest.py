@@ -1,0 +1,108 @@
+"""Boots each guest flavour once, and hands every scenario an empty node."""
+
+import os
+from collections.abc import Callable, Iterator
+
+import pytest
+
+from tests.e2e.agent import UNIT, Agent
+from tests.e2e.node import Node
+
+SUITES = ("trixie", "forky", "bookworm")
+# The main job first and the long run last; neighbours share kubelet's policy where they can.
+ORDER = ("audit", "manage", "nri", "placement", "compare", "findings", "teardown", "deploy", "churn")
+KEEP = os.environ.get("LAB_KEEP") == "1"
+FAILED = pytest.StashKey[bool]()
+FIGURES = pytest.StashKey[list[str]]()
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "also_on(*suites): guest flavours to run on besides the first")
+    config.stash[FIGURES] = []
+    if os.environ.get("LAB_SUITE", SUITES[0]) not in SUITES:
+        raise pytest.UsageError(f"LAB_SUITE must be one of: {', '.join(SUITES)}")
+
+
+def pytest_generate_tests(metafunc):
+    if "suite" in metafunc.fixturenames:
+        others = [suite for mark in metafunc.definition.iter_markers("also_on") for suite in mark.args]
+        metafunc.parametrize("suite", [SUITES[0], *others])
+
+
+def _suite(item) -> str:
+    return item.callspec.params.get("suite", SUITES[0]) if hasattr(item, "callspec") else SUITES[0]
+
+
+def pytest_collection_modifyitems(config, items):
+    def place(item):
+        topic = item.path.stem.removeprefix("test_")
+        return SUITES.index(_suite(item)), ORDER.index(topic) if topic in ORDER else len(ORDER)
+
+    only = os.environ.get("LAB_SUITE") or (SUITES[0] if config.option.markexpr == "smoke" else None)
+    config.hook.pytest_deselected(items=[item for item in items if only not in (None, _suite(item))])
+    items[:] = sorted((item for item in items if only in (None, _suite(item))), key=place)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.failed and call.when == "call" and (node := item.funcargs.get("node")):
+        item.stash[FAILED] = True
+        for title, text in {
+            "agent log": node.sh(f"journalctl -u {UNIT} -o cat -n 80", check=False),
+            "kubelet checkpoints": node.sh("grep '' /var/lib/kubelet/*_manager_state", check=False),
+            "pods": node.kubectl("get", "pods", "-A", check=False),
+        }.items():
+            report.sections.append((title, text))
+    return report
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if config.stash[FIGURES]:
+        terminalreporter.section("measured")
+        terminalreporter.write_line("\n".join(config.stash[FIGURES]))
+
+
+@pytest.fixture
+def figure(request, suite) -> Callable[[str], None]:
+    """Adds a line to the summary at the end of the run."""
+    return lambda text: request.config.stash[FIGURES].append(f"{suite}: {text}")
+
+
+@pytest.fixture(scope="session")
+def boot() -> Iterator[Callable[[str], Agent]]:
+    booted: dict[str, Agent] = {}
+
+    def agent_on(suite: str) -> Agent:
+        if suite not in booted:
+            booted.clear()
+            node = Node(suite)
+            if not (KEEP and node.is_up()):
+                node.lab("up", "none")
+            agent = Agent(node)
+            agent.remove()
+            node.clear()
+            node.lab("sync")
+            booted[suite] = agent
+        return booted[suite]
+
+    yield agent_on
+    if not KEEP:
+        Node().lab("down")
+
+
+@pytest.fixture
+def node(request, boot, suite) -> Iterator[Node]:
+    """The node, with no pod in the default namespace. Without the `agent` fixture, no agent runs on it."""
+    agent = boot(suite)
+    if "agent" not in request.fixturenames:
+        agent.remove()
+    yield agent.node
+    if request.node.stash.get(FAILED, False):
+        agent.remove()
+    agent.node.clear()
+
+
+@pytest.fixture
+def agent(boot, suite, node) -> Agent:
+    return boot(suite)
