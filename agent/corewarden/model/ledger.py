@@ -1,6 +1,6 @@
 """Manage mode's books."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 
 from corewarden.model.books import CpuBooks, MemoryBlock, MemoryBooks
@@ -29,6 +29,13 @@ class Entry:
     @property
     def held(self) -> CpuSet:
         return union(self.cpus.values())
+
+    def without(self, names: Set[str]) -> "Entry":
+        """Less these containers' CPUs and memory. Their hints have a life of their own."""
+        if names.isdisjoint(self.cpus) and names.isdisjoint(self.memory):
+            return self
+        cpus = {name: own for name, own in self.cpus.items() if name not in names}
+        return Entry(cpus, {name: own for name, own in self.memory.items() if name not in names}, self.hints)
 
     def __bool__(self) -> bool:
         return bool(self.cpus or self.memory or self.hints)

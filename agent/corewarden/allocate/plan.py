@@ -1,0 +1,42 @@
+"""From the ledger to the cpuset that each container should have."""
+
+from dataclasses import dataclass
+
+from corewarden.model.cpuset import EMPTY, CpuSet
+from corewarden.model.ledger import Ledger
+from corewarden.model.policy import CpuOption, Policy
+from corewarden.model.runtime import Container, Pin
+from corewarden.model.topology import Topology
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    ledger: Ledger
+    online: CpuSet
+    shared: Pin  # for each container that has nothing of its own
+
+    @classmethod
+    def of(cls, ledger: Ledger, topology: Topology, policy: Policy) -> "Plan":
+        unowned = topology.online - ledger.exclusive
+        pool = unowned - ledger.reserved if CpuOption.STRICT_RESERVATION in policy.options else unowned
+        # The fallbacks matter only when CPUs have gone offline: a container must have somewhere to run.
+        shared = Pin(pool or unowned or topology.online, topology.memory_nodes if ledger.sets_mems else EMPTY)
+        return cls(ledger, topology.online, shared)
+
+    def exclusive(self, container: Container) -> CpuSet:
+        entry = self.ledger.pods.get(container.pod_uid)
+        return entry.cpus.get(container.name, EMPTY) & self.online if entry else EMPTY
+
+    def target(self, container: Container) -> Pin:
+        entry = self.ledger.pods.get(container.pod_uid)
+        if entry is None:
+            return self.shared
+        mems = CpuSet(entry.memory.get(container.name, ())) & self.shared.mems
+        return Pin(self.exclusive(container) or self.shared.cpus, mems or self.shared.mems)
+
+    def turn(self, container: Container, actual: Pin | None) -> int:
+        """The order of writes: a CPU is left before its owner arrives."""
+        own = self.exclusive(container)
+        if not own:
+            return 0
+        return 1 if actual and own <= actual.cpus else 2

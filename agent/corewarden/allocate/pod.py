@@ -1,0 +1,148 @@
+"""Placing one pod's containers, so that together they never hold more than the pod's need."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from corewarden.allocate.cpus import select_cpus
+from corewarden.allocate.hints import best_hint
+from corewarden.allocate.memory import free_memory, grant_memory, pod_memory
+from corewarden.model.cpuset import EMPTY, CpuSet, union
+from corewarden.model.ledger import Entry, Hint, NodeBytes
+from corewarden.model.pods import ContainerSpec, Pod, Role
+from corewarden.model.policy import CpuOption, Policy, Scope, TopologyPolicy
+from corewarden.model.records import Records
+from corewarden.model.topology import Topology
+
+
+@dataclass(frozen=True, slots=True)
+class Machine:
+    topology: Topology
+    policy: Policy
+    reserved: CpuSet
+    reserved_memory: int = 0
+    interfaces: Mapping[str, int | str] = field(default_factory=dict)  # as in Snapshot
+
+
+def wanted_memory(container: ContainerSpec, policy: Policy) -> dict[str, int]:
+    return {kind: size for kind, size in container.memory.items() if size} if policy.pin_memory else {}
+
+
+def granted(grant: NodeBytes) -> dict[str, int]:
+    total: Counter[str] = Counter()
+    for sizes in grant.values():
+        total.update(sizes)
+    return dict(+total)
+
+
+class Placement:
+    def __init__(
+        self, spec: Pod, entry: Entry, others: Mapping[str, Entry], records: Records, machine: Machine
+    ) -> None:
+        self._spec, self._entry, self._machine = spec, entry, machine
+        self._topology, self._policy = machine.topology, machine.policy
+        # What this pod could have if it held nothing yet.
+        self._open = machine.topology.online - machine.reserved - union(e.held for e in others.values())
+        self._others_memory = [
+            pod_memory(records[uid].spec if uid in records else None, e.memory)
+            for uid, e in others.items()
+            if e.memory
+        ]
+        near = machine.interfaces.get(spec.near_interface)
+        self._near = near if isinstance(near, int) and near in machine.topology.numa_nodes else None
+
+    def fill(self, due: list[ContainerSpec]) -> Entry:
+        counts = {c.name: c.exclusive_cpus for c in self._spec.containers}
+        need = self._spec.peak(counts)
+        lasting_first = sorted(due, key=lambda c: c.role is Role.INIT)
+        # Whoever is placed first decides where the pod lies, so it should be whoever is hardest to fit.
+        borrows = need > sum(c.exclusive_cpus for c in self._spec.lasting)
+        pod_hint = self._pod_hint(due) if self._policy.scope is Scope.POD else None
+        for container in sorted(lasting_first, key=lambda c: -c.exclusive_cpus) if borrows else lasting_first:
+            self._place(container, pod_hint)
+        if len(self._entry.held) > need:
+            # Init containers that are placed last take all they can from the others, which always fits.
+            again = [c for c in self._spec.inits if c.name in self._entry.cpus]
+            self._entry = self._entry.without({c.name for c in again})
+            for container in again:
+                self._place(container, pod_hint)
+        return self._entry
+
+    def _pod_hint(self, due: list[ContainerSpec]) -> Hint:
+        members = [c for c in self._spec.containers if c.role is not Role.INIT or c in due]
+        wants = {c.name: wanted_memory(c, self._policy) for c in members}
+        kinds = {kind for want in wants.values() for kind in want}
+        return best_hint(
+            self._topology,
+            self._policy,
+            cpus=self._spec.peak({c.name: c.exclusive_cpus for c in members}),
+            memory={kind: self._spec.peak({n: w.get(kind, 0) for n, w in wants.items()}) for kind in kinds},
+            free_cpus=self._open,
+            free_memory=self._free_memory({}),
+            required=self._topology.nodes_of(self._entry.held),
+            near=self._near,
+        )
+
+    def _place(self, container: ContainerSpec, pod_hint: Hint | None) -> None:
+        name, count, entry = container.name, container.exclusive_cpus, self._entry
+        own = entry.cpus.get(name, EMPTY)
+        beside = {c.name for c in self._spec.containers if self._spec.concurrent(name, c.name)}
+        # The pod's CPUs that are idle while this container runs are used up before any new one is taken.
+        reusable = entry.held - own - union(cpus for other, cpus in entry.cpus.items() if other in beside)
+        if len(own | reusable) >= count:
+            keep, available = own, reusable
+        else:
+            keep, available = own | reusable, self._open - entry.held
+        want = wanted_memory(container, self._policy)
+        room = self._free_memory({other: g for other, g in entry.memory.items() if other in beside})
+        # Pages that a running container already has stay within reach.
+        settled = CpuSet(entry.memory.get(name, ())) or (
+            entry.hints[name].nodes if own and name in entry.hints else EMPTY
+        )
+        hint = pod_hint or best_hint(
+            self._topology,
+            self._policy,
+            cpus=count,
+            memory=want,
+            free_cpus=keep | available,
+            free_memory=room,
+            required=self._topology.nodes_of(keep) | (settled if want else EMPTY),
+            near=self._near,
+        )
+        if len(own) < count:
+            own = self._select(count, keep, available, hint) or own
+        cpus = {**entry.cpus, name: own} if own else entry.cpus
+        memory = dict(entry.memory)
+        if granted(memory.get(name, {})) != want:
+            memory.pop(name, None)
+            nodes = hint.nodes | self._topology.nodes_of(own) | settled
+            if want and (grant := grant_memory(self._topology, room, want, nodes)):
+                memory[name] = grant
+        if (cpus, memory) != (entry.cpus, entry.memory):
+            used = self._topology.nodes_of(own) | CpuSet(memory.get(name, ()))
+            spilled = self._policy.topology in _STRICT and not used <= hint.nodes
+            hint = replace(hint, nodes=used or hint.nodes, admissible=hint.admissible and not spilled)
+            self._entry = Entry(cpus, memory, {**entry.hints, name: hint})
+
+    def _select(self, count: int, keep: CpuSet, available: CpuSet, hint: Hint) -> CpuSet | None:
+        aligning = (
+            self._policy.topology is not TopologyPolicy.NONE
+            or self._policy.pin_memory
+            or self._near is not None
+        )
+        prefer = hint.nodes if aligning else EMPTY
+        chosen = select_cpus(
+            self._topology, available, count, self._policy.options, keep=keep, prefer_nodes=prefer
+        )
+        strict = CpuOption.STRICT_RESERVATION in self._policy.options
+        pool_needs_one = strict or self._machine.reserved.isdisjoint(self._topology.online)
+        if chosen and pool_needs_one and not self._open - self._entry.held - chosen:
+            return None
+        return chosen
+
+    def _free_memory(self, own: Mapping[str, NodeBytes]) -> NodeBytes:
+        held = [*self._others_memory, pod_memory(self._spec, own)]
+        return free_memory(self._topology, held, self._machine.reserved_memory)
+
+
+_STRICT = TopologyPolicy.RESTRICTED, TopologyPolicy.SINGLE_NUMA_NODE
