@@ -1,0 +1,45 @@
+"""Tells which files other programs have written, in order. Linux only."""
+
+import ctypes
+import os
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+
+_CLOSE_WRITE = 0x8
+_HEADER = struct.Struct("iIII")
+
+
+class WriteWatcher:
+    """A file that is renamed into place does not count, which leaves out the simulator's own writes."""
+
+    def __init__(self) -> None:
+        self._libc = ctypes.CDLL(None, use_errno=True)
+        self._fd = _checked(self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+
+    def watch(self, folder: Path) -> int:
+        """The watch's number. It ends when the folder is removed."""
+        return _checked(self._libc.inotify_add_watch(self._fd, bytes(folder), _CLOSE_WRITE))
+
+    def written(self) -> Iterator[int]:
+        """The watch of each write since the last call."""
+        while True:
+            try:
+                data = os.read(self._fd, 65536)
+            except BlockingIOError:
+                return
+            offset = 0
+            while offset < len(data):
+                watch, mask, _, length = _HEADER.unpack_from(data, offset)
+                offset += _HEADER.size + length
+                if mask & _CLOSE_WRITE:
+                    yield watch
+
+    def close(self) -> None:
+        os.close(self._fd)
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), f"inotify: {os.strerror(ctypes.get_errno())}")
+    return result

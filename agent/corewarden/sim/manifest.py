@@ -1,0 +1,90 @@
+"""What a user asks for: `guaranteed("db", init("warm", 4), app("db", 1))`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from corewarden.model.pods import Role
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    name: str
+    role: Role
+    millis: int
+    memory: int
+
+
+@dataclass(frozen=True, slots=True)
+class Manifest:
+    name: str
+    qos: Literal["Guaranteed", "Burstable", "BestEffort"]
+    members: tuple[Member, ...]  # in starting order
+    namespace: str = "default"
+    restart_policy: Literal["Always", "OnFailure", "Never"] = "Always"  # a Job's is not "Always"
+    static: bool = False
+    volume: bool = False  # has a memory-backed volume
+    annotations: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def millis(self) -> int:
+        """What the scheduler counts."""
+        sidecars = peak = 0
+        for member in self.members:
+            if member.role is Role.SIDECAR:
+                sidecars += member.millis
+            elif member.role is Role.INIT:
+                peak = max(peak, sidecars + member.millis)
+        return max(peak, sidecars + sum(m.millis for m in self.members if m.role is Role.APP))
+
+    def member(self, name: str) -> Member:
+        return {member.name: member for member in self.members}[name]
+
+    def exclusive_cpus(self, member: Member) -> int:
+        return member.millis // 1000 if self.qos == "Guaranteed" and member.millis % 1000 == 0 else 0
+
+    def resources(self, member: Member) -> Json:
+        if self.qos == "BestEffort":
+            return {}
+        cpu = f"{member.millis}m" if member.millis % 1000 else str(member.millis // 1000)
+        amounts = {"cpu": cpu, "memory": str(member.memory)}
+        return {"requests": amounts, "limits": amounts} if self.qos == "Guaranteed" else {"requests": amounts}
+
+    def spec(self) -> Json:
+        spec: Json = {"restartPolicy": self.restart_policy, "terminationGracePeriodSeconds": 30}
+        for member in self.members:
+            container = {"name": member.name, "image": "localhost/pause", "resources": self.resources(member)}
+            if member.role is Role.SIDECAR:
+                container["restartPolicy"] = "Always"
+            spec.setdefault("containers" if member.role is Role.APP else "initContainers", []).append(
+                container
+            )
+        if self.volume:
+            spec["volumes"] = [{"name": "scratch", "emptyDir": {"medium": "Memory"}}]
+        return spec
+
+
+def app(name: str, cpus: float, memory: int = 64 << 20) -> Member:
+    return Member(name, Role.APP, round(cpus * 1000), memory)
+
+
+def init(name: str, cpus: float, memory: int = 64 << 20) -> Member:
+    return Member(name, Role.INIT, round(cpus * 1000), memory)
+
+
+def sidecar(name: str, cpus: float, memory: int = 64 << 20) -> Member:
+    return Member(name, Role.SIDECAR, round(cpus * 1000), memory)
+
+
+def guaranteed(name: str, *members: Member, **options: Any) -> Manifest:
+    return Manifest(name, "Guaranteed", members, **options)
+
+
+def burstable(name: str, *members: Member, **options: Any) -> Manifest:
+    return Manifest(name, "Burstable", members, **options)
+
+
+def best_effort(name: str, **options: Any) -> Manifest:
+    return Manifest(name, "BestEffort", (app("app", 0, 0),), **options)
