@@ -32,3 +32,5 @@ class MemoryBooks:
     policy: str  # kubelet's "None" or "Static"; the ledger counts as "Static"
     entries: Mapping[str, Mapping[str, tuple[MemoryBlock, ...]]] = field(default_factory=dict)
     defects: tuple[str, ...] = ()
+    # kubelet's only: NUMA node id -> resource -> bytes at its start. "memory" includes huge pages.
+    machine: Mapping[int, Mapping[str, int]] = field(default_factory=dict)

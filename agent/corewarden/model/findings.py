@@ -1,6 +1,6 @@
 """What an audit concludes."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -58,6 +58,9 @@ class Finding:
     container: str = ""
     cpus: CpuSet = EMPTY
     subject: str = ""  # tells apart findings of one kind on one container, or on no pod
+    # Each symptom is timed by itself, and one of them must outlast the grace period. Unrelated short lags
+    # that follow one another then do not add up to a finding.
+    symptoms: tuple[Hashable, ...] = (None,)
 
     @property
     def key(self) -> tuple[Kind, str, str, str]:
@@ -91,6 +94,7 @@ class Audit:
     leaks: tuple[Leak, ...] | None = None
     unaccounted: tuple[Unaccounted, ...] | None = None
     orphans: Mapping[str, OrphanState] | None = None  # pod cgroups without a pod, by UID
+    last_admission: float | None = None  # when the newest pod that has been admitted was first seen
 
     @property
     def leaked_cpus(self) -> CpuSet:

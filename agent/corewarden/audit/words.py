@@ -1,0 +1,71 @@
+"""What the findings' texts have in common."""
+
+from collections.abc import Hashable, Iterable
+
+from corewarden.model.cpuset import EMPTY, CpuSet
+from corewarden.model.findings import SEVERITIES, Finding, Kind, Severity
+from corewarden.model.records import PodRecord
+from corewarden.model.snapshot import Snapshot
+
+CHECK_AGENT = "The agent mends this on its next pass. If it stays, read the agent's log for the failed write."
+
+
+def finding(
+    kind: Kind,
+    summary: str,
+    remedy: str,
+    pod: PodRecord | None = None,
+    *,
+    container: str = "",
+    cpus: CpuSet = EMPTY,
+    subject: str = "",
+    warn: bool = False,
+    symptoms: Iterable[Hashable] = (),
+) -> Finding:
+    """`warn` raises a kind that is otherwise only information."""
+    return Finding(
+        kind,
+        Severity.WARNING if warn else SEVERITIES[kind][0],
+        summary,
+        remedy,
+        *(identity(pod) if pod else ("", "", "")),
+        container=container,
+        cpus=cpus,
+        subject=subject,
+        symptoms=tuple(symptoms) or (None,),
+    )
+
+
+def identity(pod: PodRecord) -> tuple[str, str, str]:
+    return pod.uid, pod.namespace, pod.name or pod.uid
+
+
+def pod_name(pod: PodRecord) -> str:
+    return f"{pod.namespace}/{pod.name}" if pod.name else pod.uid
+
+
+def cpu_list(cpus: CpuSet) -> str:
+    return f"CPU {cpus}" if len(cpus) == 1 else f"CPUs {cpus}"
+
+
+def cpu_count(count: int) -> str:
+    return "1 CPU" if count == 1 else f"{count} CPUs"
+
+
+def fate(pod: PodRecord, snapshot: Snapshot) -> str:
+    """How a pod that is not live came to its end, as the rest of a sentence about it."""
+    if pod.spec and pod.spec.finished:
+        return f"has finished ({pod.spec.phase})"
+    if snapshot.offline and not pod.spec:
+        return "is not in the pod list"
+    return "has been deleted"
+
+
+def doubted(summary: str, snapshot: Snapshot) -> str:
+    return f"{summary} This is in doubt: {snapshot.doubt}." if snapshot.doubt else summary
+
+
+def reset(file: str) -> str:
+    return (
+        f"drain the node, stop kubelet, delete {file} from kubelet's root folder, start kubelet and uncordon"
+    )
