@@ -160,6 +160,7 @@ def test_only_an_unknown_method_is_unimplemented(peer):
 def test_malformed_event_is_answered_with_no_change(peer, handler, method, payload):
     with capture_logs() as logs:
         assert peer.call(method, payload) == UNCHANGED
+        assert peer.call("StartContainer") == UNCHANGED  # by now the first call is logged
     assert handler.calls == []
     assert SECRET not in repr(logs)
 
@@ -170,6 +171,7 @@ def test_failing_handler_is_answered_for_and_logged_once(peer, handler, answer):
     with capture_logs() as logs:
         for _ in range(THREADS + 1):
             assert peer.call("CreateContainer", event()) == UNCHANGED
+        until(lambda: logs)
     assert [(line["event"], line["reason"]) for line in logs] == [("nri_call_unserved", "the agent failed")]
     assert SECRET not in repr(logs)
     handler.on_create = lambda: (pin("4"), {})

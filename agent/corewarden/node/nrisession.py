@@ -120,8 +120,9 @@ class Session:
         try:
             job = job_for(self._handler, call.method, call.payload)
         except LinkError:
-            job = None
+            self._link.send(ttrpc.response(Channel.PLUGIN, stream))
             self._note(call.method, "the request is malformed")
+            return
         if job:
             self._submit(stream, call, job)
         else:
@@ -164,9 +165,9 @@ class Session:
         with self._lock:
             due = self._due.pop(stream, None)
         if due:
-            self._note(due[1], fault, error)
             with suppress(LinkError):  # the reading thread finds the link down, and reports it
                 self._link.send(ttrpc.response(Channel.PLUGIN, stream, payload))
+            self._note(due[1], fault, error)  # after the answer: a log can be slow
 
     def _note(self, method: str, fault: str, error: Exception | None = None) -> None:
         with self._lock:
