@@ -125,14 +125,8 @@ class Placement:
             self._entry = Entry(cpus, memory, {**entry.hints, name: hint})
 
     def _select(self, count: int, keep: CpuSet, available: CpuSet, hint: Hint) -> CpuSet | None:
-        aligning = (
-            self._policy.topology is not TopologyPolicy.NONE
-            or self._policy.pin_memory
-            or self._near is not None
-        )
-        prefer = hint.nodes if aligning else EMPTY
         chosen = select_cpus(
-            self._topology, available, count, self._policy.options, keep=keep, prefer_nodes=prefer
+            self._topology, available, count, self._policy.options, keep=keep, prefer_nodes=hint.nodes
         )
         strict = CpuOption.STRICT_RESERVATION in self._policy.options
         pool_needs_one = strict or self._machine.reserved.isdisjoint(self._topology.online)

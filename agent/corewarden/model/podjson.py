@@ -48,7 +48,6 @@ def _pod(meta: Json, spec: Json, status: Json) -> Pod:
     pod_level = "cpu" in pod_requests or "memory" in pod_requests
     qos = _get(status, "qosClass", str)
     guaranteed = qos == "Guaranteed" if qos else all(_is_guaranteed(c) for c, _ in members)
-    grace = "deletionGracePeriodSeconds" if "deletionGracePeriodSeconds" in meta else ""
     return Pod(
         uid=(config_hash or mirror) if static else api_uid,
         api_uid=api_uid,
@@ -65,7 +64,10 @@ def _pod(meta: Json, spec: Json, status: Json) -> Pod:
         guaranteed=guaranteed,
         static=static,
         deleting=bool(meta.get("deletionTimestamp")),
-        grace_seconds=_get(meta, grace, int) if grace else _get(spec, "terminationGracePeriodSeconds", int),
+        deletion_deadline=str(meta.get("deletionTimestamp") or ""),
+        # A forced deletion sets the first to 0, and kubelet then goes by the second.
+        grace_seconds=_get(meta, "deletionGracePeriodSeconds", int)
+        or _get(spec, "terminationGracePeriodSeconds", int),
         finalizers=tuple(str(name) for name in _get(meta, "finalizers", list)),
         initialized=any(
             c.get("type") == "Initialized" and str(c.get("status")) == "True"

@@ -47,6 +47,7 @@ class Pod:
     guaranteed: bool = False
     static: bool = False
     deleting: bool = False
+    deletion_deadline: str = ""  # RFC 3339
     grace_seconds: int = 30  # what its containers are given to stop
     finalizers: tuple[str, ...] = ()
     initialized: bool = False  # the condition, which can stay true while init containers run again

@@ -88,7 +88,7 @@ class LedgerFile:
         self._stamp: object = None  # of the file as last read whole or written
 
     def lock(self) -> bool:
-        """False while another process has it. The folder itself is locked, which works on a read-only disk."""
+        """False while another process has it. Locking the folder itself works on a read-only disk too."""
         if self._folder is not None and not self._same_folder(self._folder):
             self.close()  # someone removed the folder, and the lock with it
         if self._folder is None:

@@ -40,6 +40,7 @@ class PodWatcher:
         self._view: ApiView | None = None
         self.problem = "the first list of pods has not arrived yet"
         self.version = 0  # goes up with each change
+        self.resource_version = ""  # how far the watch has got
 
     def start(self) -> None:
         self._thread.start()
@@ -81,10 +82,10 @@ class PodWatcher:
         while not self._stopping.is_set():
             began, pause, listed = time.monotonic(), 0.0, False
             try:
-                cursor = self._list()
+                self._list()
                 listed = True
                 while not (self._relist.is_set() or self._stopping.is_set()):
-                    cursor = self._watch(cursor)
+                    self._watch()
             except CorewardenError as error:
                 status, pause = (error.status, error.retry_after) if isinstance(error, ApiError) else (0, 0.0)
                 # Watches expire and break in the ordinary course. The list that follows tells if it is more.
@@ -98,7 +99,7 @@ class PodWatcher:
                 self._stopping.wait(max(min(pause, 300.0), backoff * random.uniform(0.5, 1)))
                 backoff = min(2 * backoff, MAX_BACKOFF)
 
-    def _list(self) -> str:
+    def _list(self) -> None:
         self._relist.clear()
         began = self._clock()
         node = self._read_node()
@@ -109,27 +110,27 @@ class PodWatcher:
         with self._changed:
             self._node, self._pods, self._listed_at = node, pods, began
             self._publish("")
-        return cursor
+            self.resource_version = cursor
 
-    def _watch(self, cursor: str) -> str:
+    def _watch(self) -> None:
         began = time.monotonic()
         query = self._query | {
             "watch": "true",
             "allowWatchBookmarks": "true",
-            "resourceVersion": cursor,
+            "resourceVersion": self.resource_version,
             "timeoutSeconds": str(random.randint(*WATCH_SECONDS)),
         }
         self._response = response = self._api.open("GET", "/api/v1/pods", query=query, read_timeout=SILENCE)
         try:
             if self._relist.is_set() or self._stopping.is_set():
-                return cursor
+                return
             for event in watch_events(response):
-                cursor = self._apply(event["type"], event["object"])
+                self.resource_version = self._apply(event["type"], event["object"])
         finally:
             self._response = None
             response.close()
         if self._relist.is_set() or self._stopping.is_set():
-            return cursor
+            return
         if time.monotonic() - began < 1:
             raise ApiError("the apiserver closed the watch at once")
         node = self._read_node()
@@ -137,7 +138,6 @@ class PodWatcher:
             if node != self._node:
                 self._node = node
                 self._publish("")
-        return cursor
 
     def _apply(self, kind: str, item: Json) -> str:
         if kind == "ERROR":
@@ -161,18 +161,18 @@ class PodWatcher:
                 raise
             # The list would be empty, and every pod would look deleted.
             raise ApiError(
-                f"the cluster has no node named {self._node_name!r}: check --node-name against `kubectl get nodes`",
+                f"the cluster has no node named {self._node_name!r}: "
+                "check --node-name against `kubectl get nodes`",
                 404,
             ) from None
         capacity, allocatable = (node.get("status", {}).get(key, {}) for key in ("capacity", "allocatable"))
-        huge = sum(parse_bytes(size) for name, size in capacity.items() if name.startswith("hugepages-"))
         withheld = parse_bytes(capacity.get("memory", 0)) - parse_bytes(allocatable.get("memory", 0))
         return NodeInfo(
             name=self._node_name,
             uid=node["metadata"].get("uid", ""),
             capacity_milli_cpu=parse_millis(capacity.get("cpu", 0)),
             allocatable_milli_cpu=parse_millis(allocatable.get("cpu", 0)),
-            reserved_memory=max(0, withheld - huge),  # allocatable memory leaves the huge pages out too
+            reserved_memory=max(0, withheld),
         )
 
     def _publish(self, problem: str) -> None:

@@ -1,0 +1,33 @@
+"""`corewarden run`: the agent, until it is told to stop."""
+
+import signal
+from contextlib import closing
+
+import structlog
+
+from corewarden import __version__
+from corewarden.config import Settings
+from corewarden.loop import Agent
+from corewarden.report.http import Server
+
+log = structlog.get_logger()
+
+
+def run(settings: Settings) -> int:
+    agent = Agent(settings)
+    for number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(number, lambda *_: agent.stop())
+    probes = {"/healthz": agent.stalled, "/readyz": agent.unready}
+    with closing(Server(settings.listen, agent.metrics.registry, probes)) as server, agent:
+        log.info(
+            "started",
+            version=__version__,
+            mode=settings.mode,
+            node=settings.node_name,
+            port=server.port,
+            dry_run=settings.dry_run,
+        )
+        agent.run_forever()
+    # Pins stay: a restart or an upgrade must move nothing. `release` undoes them.
+    log.info("stopped")
+    return 0

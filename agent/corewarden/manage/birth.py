@@ -1,0 +1,96 @@
+"""What the NRI plugin answers. The runtime holds up all other containers meanwhile, so waits are short."""
+
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+from corewarden.manage.enforcer import Enforcer
+from corewarden.manage.keeper import Keeper
+from corewarden.model.pods import Pod
+from corewarden.model.runtime import Container, Pin, Sandbox
+from corewarden.node.podwatch import PodWatcher
+from corewarden.podmap import PodMap
+from corewarden.report.metrics import Metrics
+
+BUDGET = 0.45  # for the pod's spec and the ledger write together; the rest of 500 ms is for the reply
+
+
+class Births:
+    def __init__(
+        self,
+        keeper: Keeper,
+        enforcer: Enforcer,
+        pods: PodMap,
+        watcher: PodWatcher,
+        metrics: Metrics,
+        wake: Callable[[], None],
+    ) -> None:
+        self._keeper, self._enforcer, self._pods, self._watcher = keeper, enforcer, pods, watcher
+        self._metrics, self._wake = metrics, wake
+        # A write to a slow disk cannot be given a deadline, but the wait for another thread can.
+        self._worker = ThreadPoolExecutor(1, "ledger")
+
+    def create(
+        self, sandbox: Sandbox, container: Container, may_be_exclusive: bool
+    ) -> tuple[Pin | None, Mapping[str, Pin]]:
+        self._pods.announce(sandbox, container)
+        if shortfall := self._allocate(container, may_be_exclusive):
+            self._metrics.count_nri_fallback(shortfall)
+        plan = self._keeper.plan
+        if plan is None:
+            return None, {}
+        updates = {}
+        if own := plan.exclusive(container):
+            for other in self._pods.active_containers():
+                seen, target = self._enforcer.last_seen(other.id), plan.target(other)
+                if target.cpus.isdisjoint(own) and not (seen and seen.cpus.isdisjoint(own)):
+                    updates[other.id] = target
+        pin = plan.target(container)
+        self._enforcer.handed_over(container.id, pin, newborn=True)
+        for cid, target in updates.items():
+            self._enforcer.handed_over(cid, target, newborn=False)
+        self._metrics.count_write("nri", "ok", 1 + len(updates))
+        return pin, updates
+
+    def update(self, container: Container) -> Pin | None:
+        """A pass's write can be overtaken by a birth. This is the last moment to put it right."""
+        return self._enforcer.target(container)
+
+    def stopped(self, container_id: str) -> None:
+        self._pods.withdraw(container_id)
+        self._wake()
+
+    def changed(self) -> None:
+        self._wake()
+
+    def close(self) -> None:
+        self._worker.shutdown(wait=False, cancel_futures=True)
+
+    def _allocate(self, container: Container, may_be_exclusive: bool) -> str:
+        """Why the container may have to start without what it is due; empty if all is well."""
+        deadline = time.monotonic() + BUDGET
+        plan = self._keeper.plan
+        if plan is None:
+            return "not_ready" if may_be_exclusive else ""
+        if plan.exclusive(container):
+            return ""
+        if may_be_exclusive and not self._watcher.problem:
+            self._watcher.wait_until(lambda: self._spec(container.pod_uid), BUDGET)
+        spec = self._spec(container.pod_uid)
+        if spec is None:
+            return "no_spec" if may_be_exclusive else ""
+        wanted = spec.container(container.name)
+        if not wanted or not (wanted.exclusive_cpus or (wanted.memory and plan.ledger.sets_mems)):
+            return ""
+        settled = self._worker.submit(self._keeper.settle)
+        settled.add_done_callback(lambda _: self._wake())
+        try:
+            settled.result(max(0.0, deadline - time.monotonic()))
+        except TimeoutError:
+            settled.cancel()
+            return "ledger"
+        return "ledger" if self._keeper.problem else ""
+
+    def _spec(self, uid: str) -> Pod | None:
+        view, record = self._watcher.view(), self._pods.records.get(uid)
+        return (view.pods.get(uid) if view else None) or (record.spec if record else None)

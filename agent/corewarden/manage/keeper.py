@@ -1,0 +1,130 @@
+"""The ledger's one owner. It saves each change before anything may act on it."""
+
+import threading
+from collections.abc import Mapping
+from dataclasses import replace
+
+import structlog
+
+from corewarden.allocate.adopt import adopt
+from corewarden.allocate.ledger import allocate
+from corewarden.allocate.plan import Plan
+from corewarden.allocate.pod import Machine
+from corewarden.allocate.sweep import sweep_ledger
+from corewarden.config import Settings
+from corewarden.model.errors import InputError, RefusedError, SourceError
+from corewarden.model.ledger import Entry, Ledger
+from corewarden.model.records import PodRecord, Records
+from corewarden.model.runtime import Pin
+from corewarden.node.files import read_text
+from corewarden.node.ledgerfile import LedgerFile
+from corewarden.node.netlink import interface_nodes
+from corewarden.podmap import PodMap
+
+log = structlog.get_logger()
+
+STANDBY = "another corewarden holds the ledger; this one waits and writes nothing"
+
+
+class Keeper:
+    def __init__(self, settings: Settings, pods: PodMap) -> None:
+        self._settings, self._pods = settings, pods
+        self._file = LedgerFile(settings.state_dir)
+        self._lock = threading.Lock()  # held across the disk, never across a call to the runtime
+        self._machine: Machine | None = None
+        self._boot_id = ""
+        self._owner = False
+        # Each is replaced whole, so other threads read them without the lock.
+        self.ledger: Ledger | None = None
+        self.plan: Plan | None = None  # None whenever the agent must not write
+        self.problem = ""
+
+    def open(self, *, read_only: bool = False) -> None:
+        """Become the writer and load the ledger, unless that is done. RefusedError for a newer format."""
+        with self._lock:
+            try:
+                if not self._boot_id:
+                    self._boot_id = read_text(self._settings.proc_root / "sys/kernel/random/boot_id").strip()
+                owner = not read_only and (self._settings.dry_run or self._file.lock())
+                if not (owner and self._owner):
+                    self._owner, self.plan = False, None
+                    self.ledger = self._load()
+                    self.problem = "" if owner or read_only else STANDBY
+                    self._owner = owner
+                if read_only and self.ledger is None:
+                    self.problem = f"there is no valid ledger at {self._file.path}: has manage mode run here?"
+            except SourceError as error:
+                self._owner, self.plan, self.problem = False, None, str(error)
+
+    def pause(self) -> None:
+        with self._lock:
+            self._machine = self.plan = None
+
+    def settle(
+        self, machine: Machine | None = None, pins: Mapping[str, Pin] | None = None
+    ) -> tuple[Records, bool]:
+        """Sweep, allocate and save. Returns the records that it went by, and whether they are in sync."""
+        with self._lock:
+            records, synced = self._pods.refresh()
+            self._machine = machine = machine or self._machine
+            if not self._owner or machine is None:
+                return records, synced
+            names = {r.spec.near_interface for r in records.values() if r.live and r.spec} - {""}
+            machine = replace(
+                machine, interfaces=interface_nodes(names, self._settings.sysfs_root) if names else {}
+            )
+            ledger = self.ledger
+            if ledger is None:
+                # Without the specs, every pinned container would be taken for a shared one and moved.
+                if not synced or pins is None:
+                    return records, synced
+                ledger = adopt(self._boot_id, records, pins, machine)
+            self._commit(
+                allocate(sweep_ledger(ledger, records) if synced else ledger, records, machine), records
+            )
+            if self.ledger is not None:
+                self.plan = Plan.of(self.ledger, machine.topology, machine.policy)
+            return records, synced
+
+    def close(self) -> None:
+        with self._lock:
+            self._owner, self.plan = False, None
+            self._file.close()
+
+    def _load(self) -> Ledger | None:
+        try:
+            ledger = self._file.load()
+        except InputError:
+            return None  # it is rebuilt from the cgroups, and the next save keeps the bad file
+        return ledger if ledger and ledger.boot_id == self._boot_id else None
+
+    def _commit(self, ledger: Ledger, records: Records) -> None:
+        if not self._settings.dry_run and (ledger != self.ledger or not self._file.intact()):
+            try:
+                self._file.save(ledger)
+            except (SourceError, RefusedError) as error:
+                self.problem = f"{error}. Containers keep their CPUs; nothing is assigned or freed meanwhile."
+                return
+        if ledger != self.ledger:
+            _log_changes(self.ledger or Ledger(), ledger, records)
+            self.ledger = ledger
+        self.problem = ""
+
+
+def _log_changes(old: Ledger, new: Ledger, records: Records) -> None:
+    for uid in sorted({*old.pods, *new.pods}):
+        before, after = old.pods.get(uid, Entry()), new.pods.get(uid, Entry())
+        if before == after:
+            continue
+        record = records.get(uid) or PodRecord(uid)
+        pod = {"namespace": record.namespace, "pod": record.name, "pod_uid": uid}
+        for name, cpus in after.cpus.items():
+            if cpus != before.cpus.get(name):
+                log.info("cpus_assigned", **pod, container=name, cpus=str(cpus))
+        if freed := before.held - after.held:
+            log.info("cpus_released", **pod, cpus=str(freed))
+        for name, grant in after.memory.items():
+            if grant != before.memory.get(name):
+                log.info("memory_assigned", **pod, container=name, numa_nodes=sorted(grant))
+        for name in before.memory.keys() - after.memory.keys():
+            log.info("memory_released", **pod, container=name)

@@ -1,0 +1,171 @@
+"""Manage mode's part of a pass: sweep, allocate, plan and apply."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import structlog
+
+from corewarden.allocate.cpus import default_reserved
+from corewarden.allocate.plan import Plan
+from corewarden.allocate.pod import Machine
+from corewarden.config import Settings
+from corewarden.manage.birth import Births
+from corewarden.manage.enforcer import Enforcer
+from corewarden.manage.keeper import Keeper
+from corewarden.manage.rival import rival
+from corewarden.model.cpuset import CpuSet
+from corewarden.model.errors import InputError, RefusedError
+from corewarden.model.pods import NodeInfo
+from corewarden.model.records import Records
+from corewarden.model.snapshot import Snapshot
+from corewarden.model.topology import Topology
+from corewarden.node.cpusets import CpusetWriter
+from corewarden.node.nri import NriPlugin
+from corewarden.node.podwatch import PodWatcher
+from corewarden.observe import Observer, Reading
+from corewarden.podmap import PodMap
+from corewarden.report.metrics import Metrics
+
+log = structlog.get_logger()
+
+
+class Manager:
+    def __init__(
+        self,
+        settings: Settings,
+        observer: Observer,
+        pods: PodMap,
+        watcher: PodWatcher,
+        writer: CpusetWriter,
+        metrics: Metrics,
+        clock: Callable[[], float],
+        wake: Callable[[], None],
+    ) -> None:
+        self._settings, self._kubelet_dir, self._pods, self._watcher = (
+            settings,
+            observer.kubelet_dir,
+            pods,
+            watcher,
+        )
+        self.keeper = keeper = Keeper(settings, pods)
+        self._enforcer = Enforcer(
+            lambda: keeper.plan, observer.cgroups, writer, clock, dry_run=settings.dry_run
+        )
+        self._births = Births(keeper, self._enforcer, pods, watcher, metrics, wake)
+        self._nri: NriPlugin | None = None
+        self._rival: str | None = None  # None until kubelet's policy has been read
+        self._reserved: tuple[NodeInfo | None, CpuSet] | None = None
+
+    @property
+    def pins_at_birth(self) -> bool:
+        return self._nri is not None and self._nri.connected
+
+    @property
+    def reads_mems(self) -> bool:
+        ledger = self.keeper.ledger
+        return ledger is None or ledger.sets_mems or self._settings.policy.pin_memory
+
+    def check(self, seen: Reading) -> None:
+        """Refuse at the start what would be wrong for good."""
+        if why := rival(seen.kubelet_cpu, seen.kubelet_memory, self._settings.policy, self._kubelet_dir):
+            raise RefusedError(why)
+        asked, online = self._settings.reserved_cpus, seen.topology.online if seen.topology else None
+        if asked is not None and online and (asked.isdisjoint(online) or online <= asked):
+            raise InputError(
+                f"--reserved-cpus '{asked}' must name some, but not all, of the online CPUs ({online})"
+            )
+        self.keeper.open()
+
+    def reconcile(self, seen: Reading, go_on: Callable[[], bool], *, read_only: bool) -> tuple[Records, bool]:
+        """Updates `seen` with the cpusets after the writes, and with the sources of this mode."""
+        if seen.kubelet_cpu is not None:
+            self._rival = rival(
+                seen.kubelet_cpu, seen.kubelet_memory, self._settings.policy, self._kubelet_dir
+            )
+        if self._rival == "" and not read_only:
+            records, synced = self.keeper.settle(self._machine(seen.topology), seen.pins)
+        else:
+            self.keeper.pause()
+            records, synced = self._pods.refresh()
+        if (
+            self.keeper.plan
+            and self._nri is None
+            and self._settings.nri_socket
+            and not self._settings.dry_run
+        ):
+            self._nri = NriPlugin(self._settings.nri_socket, self._births)
+            self._nri.start()
+        if seen.pins is not None:
+            seen.pins = self._enforcer.apply(self._pods.active_containers(), seen.pins, go_on)
+        seen.sources["ledger"] = self.keeper.problem
+        if self._nri and self._nri.problem is not None:
+            seen.sources["nri"] = self._nri.problem
+        return records, synced
+
+    def describe(self, snapshot: Snapshot) -> Snapshot:
+        """The same node with the ledger as its books."""
+        ledger, policy, topology = self.keeper.ledger, self._settings.policy, snapshot.topology
+        snapshot = replace(
+            snapshot,
+            managing=True,
+            policy=policy,
+            cpu_books=None,
+            memory_books=None,
+            rival=self._rival or "",
+            contested=self._enforcer.contested,
+            pins=None
+            if self._settings.dry_run
+            else snapshot.pins,  # nothing was written, so nothing has drifted
+        )
+        if ledger is None or topology is None or self._rival:
+            return replace(snapshot, ledger=ledger)
+        if snapshot.pods is not None:  # a birth may have been booked since the records were taken
+            ledger = replace(ledger, pods={uid: e for uid, e in ledger.pods.items() if uid in snapshot.pods})
+        return replace(
+            snapshot,
+            ledger=ledger,
+            cpu_books=ledger.cpu_books(Plan.of(ledger, topology, policy).shared.cpus),
+            memory_books=ledger.memory_books(),
+            reserved=ledger.reserved & topology.online,
+        )
+
+    def close(self) -> None:
+        if self._nri:
+            self._nri.close()
+        self._births.close()
+        self.keeper.close()
+
+    def _machine(self, topology: Topology | None) -> Machine | None:
+        view = self._watcher.view()
+        if topology is None:
+            return None
+        # Chosen again only when the Node changes, so that a CPU going offline moves no one but its owner.
+        if self._reserved is None or (view and view.node != self._reserved[0]):
+            node = view.node if view else None
+            reserved = self._choose_reserved(topology, node)
+            if reserved is None:
+                return None
+            self._reserved = node, reserved
+        node, reserved = self._reserved
+        return Machine(topology, self._settings.policy, reserved, node.reserved_memory if node else 0)
+
+    def _choose_reserved(self, topology: Topology, node: NodeInfo | None) -> CpuSet | None:
+        reserved = self._settings.reserved_cpus
+        before = self.keeper.ledger.reserved if self.keeper.ledger else None
+        if node is None:
+            return reserved or before
+        if reserved is None:
+            withheld = -(-(node.capacity_milli_cpu - node.allocatable_milli_cpu) // 1000)
+            count = min(max(1, withheld), len(topology.online))
+            kept = before if self._reserved and before and len(before) == count else None
+            reserved = kept or default_reserved(topology, count)
+        unreserved = len(topology.online - reserved)
+        if node.allocatable_milli_cpu // 1000 > unreserved:
+            log.warning(
+                "allocatable_exceeds_unreserved_cpus",
+                allocatable=node.allocatable_milli_cpu / 1000,
+                unreserved=unreserved,
+                reserved=str(reserved),
+                advice="a scheduled pod may find no CPUs: reserve as many in kubelet's configuration",
+            )
+        return reserved

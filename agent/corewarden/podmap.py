@@ -1,0 +1,66 @@
+"""The owner of the pod records, which the pass and the NRI plugin both feed."""
+
+import threading
+from collections.abc import Callable, Set
+
+from corewarden.model.pods import ApiView
+from corewarden.model.records import Records, sweep, track
+from corewarden.model.runtime import Container, RuntimeView, Sandbox
+
+# A container that NRI announced and the runtime still does not list after this long was never created.
+BIRTH_TIMEOUT = 60.0
+
+
+class PodMap:
+    def __init__(
+        self, api_view: Callable[[], ApiView | None], clock: Callable[[], float], grace: float
+    ) -> None:
+        self._api_view, self._clock, self._grace = api_view, clock, grace
+        self._lock = threading.Lock()  # never held across I/O
+        self._runtime = RuntimeView()
+        self._runtime_up = False
+        self._traces: Set[str] = frozenset()
+        self._newborn: dict[str, tuple[Sandbox, Container, float]] = {}
+        self.records: Records = {}
+
+    def observe(self, runtime: RuntimeView | None, traces: Set[str]) -> None:
+        """Take in a pass's reading. While the runtime is down, its last account stands."""
+        with self._lock:
+            self._runtime, self._runtime_up = runtime or self._runtime, runtime is not None
+            self._traces = traces
+            if self._newborn:
+                listed = {c.id for c in self._runtime.containers}
+                oldest = self._clock() - BIRTH_TIMEOUT
+                self._newborn = {
+                    cid: born for cid, born in self._newborn.items() if cid not in listed and born[2] > oldest
+                }
+
+    def announce(self, sandbox: Sandbox, container: Container) -> None:
+        """A list that was taken before this container existed must not make its pod look idle."""
+        with self._lock:
+            self._newborn[container.id] = sandbox, container, self._clock()
+
+    def withdraw(self, container_id: str) -> None:
+        with self._lock:
+            self._newborn.pop(container_id, None)
+
+    def refresh(self) -> tuple[Records, bool]:
+        """The swept records, and whether the apiserver and the runtime are both in sync."""
+        with self._lock:
+            api = self._api_view()
+            tracked = track(self.records, api, self._with_newborn(), self._traces, self._clock(), self._grace)
+            self.records = sweep(tracked, self._traces)
+            return self.records, api is not None and self._runtime_up
+
+    def active_containers(self) -> list[Container]:
+        with self._lock:
+            return [c for c in self._with_newborn().containers if c.active]
+
+    def _with_newborn(self) -> RuntimeView:
+        if not self._newborn:
+            return self._runtime
+        sandboxes = {s.id: s for s, _, _ in self._newborn.values()} | {
+            s.id: s for s in self._runtime.sandboxes
+        }
+        containers = (*self._runtime.containers, *(c for _, c, _ in self._newborn.values()))
+        return RuntimeView(tuple(sandboxes.values()), containers)

@@ -1,0 +1,98 @@
+"""/metrics, /healthz and /readyz."""
+
+import socket
+import socketserver
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from prometheus_client import CollectorRegistry
+from prometheus_client.exposition import MetricsHandler
+
+from corewarden.model.errors import InputError
+
+MAX_CONNECTIONS = 32
+TIMEOUT = 10
+
+
+class Server(socketserver.ThreadingTCPServer):
+    """Each of `probes` returns what is wrong, or an empty string."""
+
+    daemon_threads = True
+    allow_reuse_address = True
+    request_queue_size = 128
+
+    def __init__(
+        self, listen: tuple[str, int], registry: CollectorRegistry, probes: Mapping[str, Callable[[], str]]
+    ) -> None:
+        host, port = listen
+        self.registry, self.probes = registry, probes
+        self._open: dict[Any, None] = {}  # oldest first
+        self._lock = threading.Lock()
+        self._dual_stack = not host and socket.has_dualstack_ipv6()
+        self.address_family = socket.AF_INET6 if self._dual_stack or ":" in host else socket.AF_INET
+        try:
+            super().__init__(listen, _Handler)
+        except (OSError, TypeError) as error:
+            why = getattr(error, "strerror", None) or error
+            raise InputError(f"cannot listen on {host}:{port}: {why}. Choose another --listen.") from None
+        self.port: int = self.socket.getsockname()[1]
+        threading.Thread(target=self.serve_forever, args=(None,), name="http", daemon=True).start()
+
+    def server_bind(self) -> None:
+        if self._dual_stack:
+            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        super().server_bind()
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        # Clients that never finish make way for new ones, so they cannot keep kubelet's probes out.
+        with self._lock:
+            self._open[request] = None
+            if len(self._open) > MAX_CONNECTIONS:
+                oldest = next(iter(self._open))
+                del self._open[oldest]
+                with suppress(OSError):
+                    oldest.shutdown(socket.SHUT_RDWR)
+        super().process_request(request, client_address)
+
+    def shutdown_request(self, request: Any) -> None:
+        with self._lock:
+            self._open.pop(request, None)
+        super().shutdown_request(request)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), OSError):  # a client that hangs up is not news
+            super().handle_error(request, client_address)
+
+    def close(self) -> None:
+        # The accept loop sleeps without a timeout; shutting its socket wakes it.
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(MetricsHandler):
+    timeout = TIMEOUT
+    server: Server
+
+    def do_GET(self) -> None:
+        path = self.path.partition("?")[0]
+        if path == "/metrics":
+            self.registry = self.server.registry
+            super().do_GET()
+        elif probe := self.server.probes.get(path):
+            problem = probe()
+            self._text(503 if problem else 200, problem or "ok")
+        else:
+            self._text(404, "corewarden serves /metrics, /healthz and /readyz")
+
+    def _text(self, status: int, text: str) -> None:
+        body = f"{text}\n".encode(errors="replace")
+        self.send_response(status)
+        self.send_header("Content-Type", "text/plain; charset=utf-8")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
