@@ -179,7 +179,7 @@ def _orphaned_veth(veth: PodVeth) -> Finding:
         f"Link {veth.name} remains though its sandbox {veth.sandbox_id[:13]} is gone, "
         "so something still holds the sandbox's network namespace.",
         f"Match the link-netnsid of `ip link show {veth.name}` in `lsns -t net` or `ip netns` to find the "
-        "process or mount that holds it. The link goes when that does. Check that its IP address was released.",
+        "process or mount that holds it. The link goes when that does.",
         veth.name,
     )
 

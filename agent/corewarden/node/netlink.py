@@ -22,7 +22,6 @@ class Link:
     name: str
     index: int
     kind: str = ""  # "veth", "vlan", "bond"; empty for a device
-    address: str = ""
     parent: int = 0  # the link that it is stacked on, if that is in this namespace
     master: int = 0  # the bond or bridge that it is a member of
     peer_elsewhere: bool = False
@@ -39,7 +38,7 @@ def list_links(sysfs_root: Path) -> Listing:
 
 @lru_cache(maxsize=1)
 def is_own_namespace(sysfs_root: Path, listing: Listing) -> bool:
-    """Whether netlink would describe the links that sysfs shows. In a pod without hostNetwork it would not."""
+    """Whether netlink would describe the links that sysfs shows. Without hostNetwork it would not."""
     try:
         shown = {(int((sysfs_root / "class/net" / n / "ifindex").read_text()), n) for n, _ in listing}
         return bool(shown) and shown == set(socket.if_nameindex())
@@ -71,7 +70,6 @@ def _link(message: Any) -> Link:
         name=message.get("ifname"),
         index=message["index"],
         kind=kind,
-        address=message.get("address") or "",
         # A veth's "link" is its peer, and an index of another namespace means nothing in this one.
         parent=0 if elsewhere or kind == "veth" else message.get("link") or 0,
         master=message.get("master") or 0,

@@ -6,36 +6,24 @@ links. The one record is the result that libcni keeps of each ADD, which ties th
 
 import json
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 from corewarden.model.leftovers import PodVeth
 from corewarden.model.records import Records
 from corewarden.model.runtime import RuntimeView
 from corewarden.node import netlink
-from corewarden.node.netlink import Link, Listing
+from corewarden.node.netlink import Listing
 
 CNI_RESULTS = Path("/var/lib/cni/results")
 _MAX_RESULT_BYTES = 1 << 20
 
 
-@dataclass(frozen=True, slots=True)
-class _Claim:
-    veth: PodVeth
-    address: str  # empty if the plugin did not record it
-
-    def fits(self, link: Link | None) -> bool:
-        if link is None or link.kind != "veth" or not link.peer_elsewhere:
-            return False
-        return self.address in ("", link.address)
-
-
 class VethReader:
     def __init__(self, results: Path) -> None:
         self._results = results
-        self._files: dict[tuple[str, int], tuple[_Claim, ...]] = {}
+        self._files: dict[tuple[str, int], tuple[PodVeth, ...]] = {}
         # A DEL that misses the link still drops the result, so a claim is kept for as long as its link is.
-        self._claims: dict[tuple[str, int], frozenset[_Claim]] = {}
+        self._claims: dict[tuple[str, int], set[PodVeth]] = {}
         self._listing: Listing = frozenset()
 
     def orphans(self, listing: Listing, records: Records, runtime: RuntimeView) -> tuple[PodVeth, ...] | None:
@@ -43,19 +31,12 @@ class VethReader:
         if not self._learn(listing):
             return None
         sandboxes = {sandbox.id for sandbox in runtime.sandboxes}
-        # Calico gives a pod's next sandbox the same link name, so one claim that holds clears the link.
-        suspects = [
-            claims
-            for claims in self._claims.values()
-            if not any(c.veth.sandbox_id in sandboxes or _starting(c.veth, records) for c in claims)
-        ]
+        # Calico gives a pod's next sandbox the same link name: of two claims, neither is known to be true.
+        owned = [veth for claims in self._claims.values() if len(claims) == 1 for veth in claims]
+        suspects = [v for v in owned if v.sandbox_id not in sandboxes and not _starting(v, records)]
         links = netlink.read_links(listing) if suspects else {}
-        found = []
-        for claims in suspects:
-            owners = [claim.veth for claim in claims if claim.fits(links.get(claim.veth.name))]
-            if len(owners) == 1:
-                found.append(owners[0])
-        return tuple(sorted(found, key=lambda veth: veth.name))
+        veths = {name for name, link in links.items() if link.kind == "veth" and link.peer_elsewhere}
+        return tuple(sorted((v for v in suspects if v.name in veths), key=lambda veth: veth.name))
 
     def _learn(self, listing: Listing) -> bool:
         try:
@@ -69,11 +50,11 @@ class VethReader:
             if claims is not None:
                 files[file] = claims
         if (files, listing) != (self._files, self._listing):
-            by_name: dict[str, set[_Claim]] = {}
+            by_name: dict[str, set[PodVeth]] = {}
             for claims in files.values():
                 for claim in claims:
-                    by_name.setdefault(claim.veth.name, set()).add(claim)
-            kept = {link: frozenset(by_name.get(link[0]) or self._claims.get(link, ())) for link in listing}
+                    by_name.setdefault(claim.name, set()).add(claim)
+            kept = {link: by_name.get(link[0]) or self._claims.get(link) for link in listing}
             self._claims = {link: claims for link, claims in kept.items() if claims}
             self._files, self._listing = files, listing
         return True
@@ -85,7 +66,7 @@ def _starting(veth: PodVeth, records: Records) -> bool:
     return record is not None and record.live and not any(s.ready for s in record.sandboxes)
 
 
-def _read_claims(file: Path) -> tuple[_Claim, ...] | None:
+def _read_claims(file: Path) -> tuple[PodVeth, ...] | None:
     """None if it should be read again: libcni writes the file in place."""
     try:
         with file.open("rb") as stream:
@@ -97,9 +78,7 @@ def _read_claims(file: Path) -> tuple[_Claim, ...] | None:
         # Podman and nerdctl keep results here too, and Podman even sets K8S_POD_NAME. Neither has a pod UID.
         owner = [str(args[key]) for key in ("K8S_POD_UID", "K8S_POD_NAMESPACE", "K8S_POD_NAME")]
         return tuple(
-            _Claim(
-                PodVeth(str(each["name"]), str(cached["containerId"]), *owner), each.get("mac", "").lower()
-            )
+            PodVeth(str(each["name"]), str(cached["containerId"]), *owner)
             for each in cached["result"]["interfaces"]
             if not each.get("sandbox")
         )

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from corewarden.audit.drift import expected_cpus
+from corewarden.audit.validity import checkpoint_invalid
 from corewarden.model.books import CpuBooks
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import SourceError
@@ -24,6 +25,8 @@ def drift_actions(
     books = snapshot.kubelet_cpu
     drifts = [finding for finding in audit.findings if finding.kind is Kind.CPUSET_DRIFT]
     if not drifts or snapshot.pods is None or snapshot.pins is None or books is None or not _trusted(books):
+        return
+    if any(refusal.subject.startswith("cpu ") for refusal in checkpoint_invalid(snapshot)):
         return
     for finding in drifts:
         record = snapshot.pods.get(finding.pod_uid)

@@ -62,10 +62,11 @@ class ConditionWriter:
         self._path = f"/api/v1/nodes/{quote(node_name, safe='')}"
         self._settled: tuple[Verdict, str] | None = None
 
-    def write(self, verdict: Verdict, node_uid: str) -> None:
-        """Raises ApiError. A Node that was registered again has a new UID, and has lost the condition."""
+    def write(self, verdict: Verdict, node_uid: str) -> bool:
+        """False if nothing was due. Raises ApiError."""
+        # A Node that was registered again has a new UID, and has lost the condition.
         if self._settled == (verdict, node_uid):
-            return
+            return False
         self._settled = None  # a patch that times out may still have landed
         conditions = (self._api.request("GET", self._path).get("status") or {}).get("conditions") or ()
         old: dict[str, Any] = next((each for each in conditions if each.get("type") == TYPE), {})
@@ -82,6 +83,7 @@ class ConditionWriter:
                 content_type="application/strategic-merge-patch+json",  # merges by type: kubelet's stay
             )
         self._settled = verdict, node_uid
+        return True
 
 
 def timestamp() -> str:

@@ -27,8 +27,8 @@ class EventWriter:
         self._node_name = node_name
         self._sent: set[tuple[tuple[Kind, str, str, str], Severity]] = set()
 
-    def write(self, report: Report) -> None:
-        """Create an Event for each open finding that has none. Raises ApiError."""
+    def write(self, report: Report) -> bool:
+        """Create an Event for each open finding that has none; False if none was due. Raises ApiError."""
         seen = {finding.key for finding in (*report.audit.findings, *report.unconfirmed.findings)}
         # A finding that cannot be judged just now has not closed.
         self._sent = {(k, s) for k, s in self._sent if k in seen or k[0] not in report.audit.judged}
@@ -38,6 +38,7 @@ class EventWriter:
         for finding in ready[:EVENTS_PER_PASS]:
             self._create(self._event(finding, report))
             self._sent.add((finding.key, finding.severity))
+        return bool(ready)
 
     def _create(self, event: dict[str, Any]) -> None:
         try:
@@ -93,11 +94,12 @@ class Backoff:
         self._wait = self._until = 0.0
         self._status: int | None = None
 
-    def attempt(self, write: Callable[[], None]) -> None:
+    def attempt(self, write: Callable[[], bool]) -> None:
         if self._clock() < self._until:
             return
         try:
-            write()
+            if write():
+                self._wait, self._status = 0.0, None
         except ApiError as error:
             forbidden = error.status == 403
             if error.status != self._status:
@@ -108,8 +110,6 @@ class Backoff:
                 max(2 * self._wait, _FORBIDDEN_WAIT if forbidden else _FIRST_WAIT), _LONGEST_WAIT
             )
             self._until = self._clock() + self._wait
-        else:
-            self._wait = 0.0
 
 
 class Notifier:
