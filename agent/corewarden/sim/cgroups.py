@@ -1,7 +1,7 @@
 """A cgroup tree made of plain files.
 
 Each effective file is a link to the file that is written, so a direct write takes effect at once. Two things
-differ from the kernel: `cpuset.cpus` shows the effective set, and a cgroup cannot be removed with rmdir.
+differ from the kernel: `cpuset.cpus` shows the effective set, and rmdir finds a cgroup not empty.
 """
 
 import threading
@@ -65,6 +65,7 @@ class CgroupTree:
         self._files = files
         self._lock = threading.RLock()
         self._leaves: dict[str, _Leaf] = {}
+        self._pods: set[str] = set()
         self._watcher = WriteWatcher() if record else None
         self._watched: dict[int, str] = {}
         self._writes: list[Write] = []
@@ -83,16 +84,22 @@ class CgroupTree:
             self._make(path, self._effective(Pin(EMPTY)))
         if layout.version == 2:
             files.write(root / "cgroup.controllers", "cpuset cpu io memory hugetlb pids\n")
-            for path in self._tops[:2]:
-                files.write(root / path / "cgroup.stat", "nr_descendants 3\nnr_dying_descendants 0\n")
+            files.write(root / "cgroup.stat", "nr_descendants 3\nnr_dying_descendants 0\n")
+            self._count()
 
     def add_pod(self, path: str) -> None:
         if not self.exists(path):
             self._make(path, None)
+        with self._lock:
+            self._pods.add(path)
+            self._count()
 
-    def remove_pod(self, path: str) -> None:
+    def remove(self, path: str) -> None:
         for hierarchy in self._hierarchies:
             self._files.remove_dir(hierarchy / path)
+        with self._lock:
+            self._pods.discard(path)
+            self._count()
 
     def exists(self, path: str) -> bool:
         return (self._cpuset / path).is_dir()
@@ -103,6 +110,7 @@ class CgroupTree:
             self._note_direct_writes()
             self._make(leaf.path, leaf.shown, f"{pid}\n")
             self._leaves[container_id] = leaf
+            self._count()
             if self._watcher:
                 leaf.watch = self._watcher.watch(self._cpuset / leaf.path)
                 self._watched[leaf.watch] = container_id
@@ -113,9 +121,9 @@ class CgroupTree:
             self._note_direct_writes()
             if leaf := self._leaves.pop(container_id, None):
                 self._watched.pop(leaf.watch, None)
-                self.remove_pod(leaf.path)
+                self.remove(leaf.path)
 
-    def set(self, container_id: str, pin: Pin, via: Via) -> None:
+    def write(self, container_id: str, pin: Pin, via: Via) -> None:
         """An empty set keeps what is there."""
         with self._lock:
             self._note_direct_writes()
@@ -157,6 +165,11 @@ class CgroupTree:
         if self._watcher:
             self._watcher.close()
             self._watcher = None
+
+    def _count(self) -> None:
+        if self.layout.version == 2:
+            stat = f"nr_descendants {2 + len(self._pods) + len(self._leaves)}\nnr_dying_descendants 0\n"
+            self._files.write(self.root / self._tops[1] / "cgroup.stat", stat)
 
     def _note_direct_writes(self) -> None:
         for watch in self._watcher.written() if self._watcher else ():

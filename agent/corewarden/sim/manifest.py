@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from corewarden.model.pods import Role
 
+GRACE_SECONDS = 30
+
 Json = dict[str, Any]
 
 
@@ -53,7 +55,7 @@ class Manifest:
         return {"requests": amounts, "limits": amounts} if self.qos == "Guaranteed" else {"requests": amounts}
 
     def spec(self) -> Json:
-        spec: Json = {"restartPolicy": self.restart_policy, "terminationGracePeriodSeconds": 30}
+        spec: Json = {"restartPolicy": self.restart_policy, "terminationGracePeriodSeconds": GRACE_SECONDS}
         for member in self.members:
             container = {"name": member.name, "image": "localhost/pause", "resources": self.resources(member)}
             if member.role is Role.SIDECAR:

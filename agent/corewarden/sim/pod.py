@@ -10,7 +10,7 @@ from corewarden.model.leftovers import Phase
 from corewarden.model.pods import Role
 from corewarden.model.runtime import Pin
 from corewarden.sim.kubelet import Fault, Kubelet
-from corewarden.sim.manifest import Manifest, Member
+from corewarden.sim.manifest import GRACE_SECONDS, Manifest, Member
 from corewarden.sim.podobject import PodState, pod_object
 from corewarden.sim.runtime import SimContainer, SimSandbox
 
@@ -22,7 +22,7 @@ class SimPod(PodState):
     def __init__(
         self, kubelet: Kubelet, manifest: Manifest, uid: uuid.UUID, gone: Callable[[], object]
     ) -> None:
-        super().__init__(manifest, manifest, uid.hex if manifest.static else str(uid), str(uid), _now())
+        super().__init__(manifest, manifest, uid.hex if manifest.static else str(uid), str(uid), _time())
         self.cgroup = kubelet.cgroups.layout.pod(self.uid, manifest.qos)
         self.volume = kubelet.root / "pods" / self.uid / "volumes/kubernetes.io~empty-dir/scratch"
         self.in_api = True
@@ -92,7 +92,7 @@ class SimPod(PodState):
 
     def lose_power(self) -> None:
         self.kill_sandbox()
-        self._kubelet.cgroups.remove_pod(self.cgroup)
+        self._kubelet.cgroups.remove(self.cgroup)
 
     def resize(self, name: str, cpus: float) -> bool:
         """Resize in place. The spec changes at once; the status only if kubelet accepts."""
@@ -116,7 +116,7 @@ class SimPod(PodState):
 
     def delete(self, *, force: bool = False) -> "SimPod":
         """Ask for deletion; steps carry it out. With force the API object goes while the containers run."""
-        self.deleted_at = self.deleted_at or _now()
+        self.deleted_at = self.deleted_at or _time(GRACE_SECONDS)
         if force:
             self._leave_api()
         self._publish()
@@ -213,7 +213,7 @@ class SimPod(PodState):
         elif due is Phase.VOLUMES and self.manifest.volume:
             self._kubelet.machine.unmount(self.volume)
         elif due is Phase.CGROUP:
-            self._kubelet.cgroups.remove_pod(self.cgroup)
+            self._kubelet.cgroups.remove(self.cgroup)
         elif due is Phase.API_OBJECT:
             self._leave_api()
         return True
@@ -243,5 +243,5 @@ class SimPod(PodState):
             cluster.put_pod(pod_object(self, cluster.node_name, self._kubelet.cgroups.layout.runtime))
 
 
-def _now() -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+def _time(ahead: float = 0) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + ahead))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from corewarden.model.pods import Role
-from corewarden.sim.manifest import Json, Manifest, Member
+from corewarden.sim.manifest import GRACE_SECONDS, Json, Manifest, Member
 from corewarden.sim.runtime import SimContainer
 
 
@@ -14,7 +14,7 @@ class PodState:
     uid: str  # as kubelet and the runtime key it: for a static pod, its config hash
     api_uid: str
     created_at: str
-    deleted_at: str = ""
+    deleted_at: str = ""  # as in deletionTimestamp: when its grace period ends
     phase: str = "Pending"
     reason: str = ""  # "Unschedulable" or "UnexpectedAdmissionError"
     initialized: bool = False  # stays true while init containers run again
@@ -47,7 +47,7 @@ def pod_object(pod: PodState, node_name: str, runtime: str) -> Json:
     if manifest.static:
         meta["annotations"] = {**pod.annotations, "kubernetes.io/config.mirror": pod.uid}
     elif pod.deleted_at:
-        meta.update(deletionTimestamp=pod.deleted_at, deletionGracePeriodSeconds=30)
+        meta.update(deletionTimestamp=pod.deleted_at, deletionGracePeriodSeconds=GRACE_SECONDS)
     if pod.reason != "Unschedulable":
         spec["nodeName"] = node_name
     if pod.reason:

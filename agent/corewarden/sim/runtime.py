@@ -191,7 +191,7 @@ class Runtime:
     def _apply(self, container: SimContainer, pin: Pin, via: Via) -> None:
         with self._lock:
             container.pin = Pin(pin.cpus or container.pin.cpus, pin.mems or container.pin.mems)
-            self._cgroups.set(container.id, pin, via)
+            self._cgroups.write(container.id, pin, via)
 
     def _list(self, replies: Mapping[str, bytes]) -> bytes:
         with self._lock:
