@@ -53,7 +53,8 @@ class NriRuntime:
         self.lock = threading.RLock()
         self.registrations = 0
         self.dropped = 0  # plugins that answered too late
-        self._timeout, self._per_event, self._chunk = timeout, per_event, chunk
+        self.timeout = timeout  # a plugin that takes longer over a call is dropped
+        self._per_event, self._chunk = per_event, chunk
         self._registered = threading.Condition(self.lock)
         self._plugin: _Plugin | None = None
         self._server: tuple[socket.socket, threading.Thread] | None = None
@@ -205,11 +206,11 @@ class NriRuntime:
 
     def _call(self, plugin: _Plugin, method: str, message: Message) -> pb.TtrpcResponse:
         stream, payload = next(plugin.streams), message.SerializeToString()
-        plugin.link.send(ttrpc.request(Channel.PLUGIN, stream, method, payload, self._timeout))
+        plugin.link.send(ttrpc.request(Channel.PLUGIN, stream, method, payload, self.timeout))
         return decode(pb.TtrpcResponse, self._await(plugin, Channel.PLUGIN, stream).body)
 
     def _await(self, plugin: _Plugin, channel: Channel, stream: int | None = None) -> Frame:
-        deadline = time.monotonic() + self._timeout
+        deadline = time.monotonic() + self.timeout
         while (left := deadline - time.monotonic()) > 0:
             for frame in plugin.link.receive(left):
                 if frame.channel is channel and stream in (None, frame.stream):
