@@ -89,6 +89,9 @@ class Agent:
     def start(self) -> None:
         if self._manager and not self._read_only:
             self._manager.check(self._observer.read(mems=False))
+        # Seen before the first list, a pod that went while no agent ran is known to be gone at once.
+        self._observe()
+        self._pods.refresh()
         self.watcher.start()
         self._notifier.start()
         deadline = time.monotonic() + FIRST_LIST_WAIT
@@ -128,12 +131,7 @@ class Agent:
 
     def run_pass(self) -> Report:
         began, manager = time.monotonic(), self._manager
-        traces = self._leftovers.pod_uids()
-        if manager:
-            manager.keeper.open(read_only=self._read_only)
-            traces = traces | set(manager.keeper.ledger.pods if manager.keeper.ledger else ())
-        seen = self._observer.read(mems=bool(manager and manager.reads_mems))
-        self._pods.observe(seen.runtime, traces | self._observer.booked_uids(seen))
+        seen = self._observe()
         if manager:
             records, synced = manager.reconcile(seen, self._go_on, read_only=self._read_only)
         else:
@@ -164,6 +162,15 @@ class Agent:
         if self.report is None:
             return "the first pass has not ended"
         return "\n".join(f"{name}: {why}" for name in NEEDED if (why := self.report.sources.get(name)))
+
+    def _observe(self) -> Reading:
+        traces, manager = self._leftovers.pod_uids(), self._manager
+        if manager:
+            manager.keeper.open(read_only=self._read_only)
+            traces = traces | set(manager.keeper.ledger.pods if manager.keeper.ledger else ())
+        seen = self._observer.read(mems=bool(manager and manager.reads_mems))
+        self._pods.observe(seen.runtime, traces | self._observer.booked_uids(seen))
+        return seen
 
     def _go_on(self) -> bool:
         self._heartbeat = time.monotonic()
@@ -249,12 +256,7 @@ class Agent:
 def audit_once(settings: Settings) -> Report:
     """For `check`. Anything that the first read shows is watched for the grace period before it counts."""
     with Agent(settings, read_only=True) as agent:
-        report = agent.run_pass()
-        if any(record.unconfirmed for record in (report.snapshot.pods or {}).values()):
-            version = agent.watcher.version
-            agent.watcher.relist()
-            agent.watcher.wait_until(lambda: agent.watcher.version > version, FIRST_LIST_WAIT)
-            agent.run_pass()
+        agent.run_pass()
         deadline = time.monotonic() + settings.grace
         while True:
             last = time.monotonic() >= deadline

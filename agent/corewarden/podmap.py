@@ -56,6 +56,10 @@ class PodMap:
         with self._lock:
             return [c for c in self._with_newborn().containers if c.active]
 
+    def unlisted(self, container_id: str) -> bool:
+        """Announced, but perhaps not yet known to CRI."""
+        return container_id in self._newborn
+
     def _with_newborn(self) -> RuntimeView:
         if not self._newborn:
             return self._runtime

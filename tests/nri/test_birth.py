@@ -1,7 +1,7 @@
 """The real agent on the simulated node. A pass runs only where a test asks for one."""
 
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -241,3 +241,44 @@ def test_births_beside_a_running_loop_neither_deadlock_nor_overlap(node, agent, 
             node.remove(*pods)
             until(lambda: web.cpus() == ONLINE)
     assert (node.nri.dropped, counted(agent, "nri_fallbacks_total")) == (0, 0)
+
+
+def test_pass_during_a_birth_does_not_write_to_the_unborn(node, agent, web, monkeypatch):
+    """The runtime does not know the container yet, so the write could only fail."""
+    wait_until = agent.watcher.wait_until
+
+    def pass_then_wait(condition, timeout):
+        agent.run_pass()
+        node.api.hold_watches(False)
+        return wait_until(condition, timeout)
+
+    monkeypatch.setattr(agent.watcher, "wait_until", pass_then_wait)
+    node.api.hold_watches(True)
+    assert len(born_on(node.run(DB))) == 2
+    assert counted(agent, "cpuset_writes_total", result="failed") == 0
+
+
+def test_rerun_waits_for_a_save_that_is_taking_its_cpus_back(node, agent, web, budget, monkeypatch):
+    warm = node.run(WARM)
+    passing = threading.Thread(target=agent.run_pass)
+    with ExitStack() as stack:
+        stack.callback(passing.join)
+        saving = stack.enter_context(stalled_disk(monkeypatch))
+        passing.start()
+        assert saving.wait(WAIT)
+        budget(0.01)
+        warm.kill_sandbox()
+        warm.settle(until="load")
+        assert counted(agent, "nri_fallbacks_total", reason="ledger") == 1
+    passes_until(agent, lambda: len(warm.cpus("load")) == 4 and web.cpus() == ONLINE - warm.cpus("load"))
+
+
+def test_reply_moves_the_shared_before_a_neighbour_whose_pin_is_overdue(node, agent, budget):
+    budget(0.01)
+    node.api.hold_watches(True)
+    overdue, web = node.run(DB), node.run(WEB)
+    node.api.hold_watches(False)
+    budget(WAIT / 2)
+    node.cgroups.take_writes()
+    node.run(DB)
+    assert moves(node) == [(pod.containers["app"].id, "nri") for pod in (web, overdue)]

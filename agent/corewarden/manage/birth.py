@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from corewarden.manage.enforcer import Enforcer
 from corewarden.manage.keeper import Keeper
-from corewarden.model.pods import Pod
+from corewarden.model.pods import Pod, Role
 from corewarden.model.runtime import Container, Pin, Sandbox
 from corewarden.node.podwatch import PodWatcher
 from corewarden.podmap import PodMap
@@ -41,7 +41,8 @@ class Births:
             return None, {}
         updates = {}
         if own := plan.exclusive(container):
-            for other in self._pods.active_containers():
+            # The runtime applies these in order, and one of them may be moving to CPUs of its own.
+            for other in sorted(self._pods.active_containers(), key=lambda c: bool(plan.exclusive(c))):
                 seen, target = self._enforcer.last_seen(other.id), plan.target(other)
                 if target.cpus.isdisjoint(own) and not (seen and seen.cpus.isdisjoint(own)):
                     updates[other.id] = target
@@ -72,7 +73,8 @@ class Births:
         plan = self._keeper.plan
         if plan is None:
             return "not_ready" if may_be_exclusive else ""
-        if plan.exclusive(container):
+        # A save in progress may be taking an init container's CPUs back, so it always asks the keeper.
+        if plan.exclusive(container) and not self._is_init(container):
             return ""
         if may_be_exclusive and not self._watcher.problem:
             self._watcher.wait_until(lambda: self._spec(container.pod_uid), BUDGET)
@@ -90,6 +92,11 @@ class Births:
             settled.cancel()
             return "ledger"
         return "ledger" if self._keeper.problem else ""
+
+    def _is_init(self, container: Container) -> bool:
+        spec = self._spec(container.pod_uid)
+        wanted = spec.container(container.name) if spec else None
+        return wanted is not None and wanted.role is Role.INIT
 
     def _spec(self, uid: str) -> Pod | None:
         view, record = self._watcher.view(), self._pods.records.get(uid)

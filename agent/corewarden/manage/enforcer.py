@@ -73,7 +73,11 @@ class Enforcer:
         slot.actual, slot.sent, slot.stood = None, (pin if newborn else None), False
 
     def apply(
-        self, containers: list[Container], pins: Mapping[str, Pin], go_on: Callable[[], bool]
+        self,
+        containers: list[Container],
+        pins: Mapping[str, Pin],
+        unlisted: Callable[[str], bool],
+        go_on: Callable[[], bool],
     ) -> dict[str, Pin]:
         """Write what differs, and return the cpusets as they are afterwards."""
         self._slots = slots = {c.id: self._slots.get(c.id) or _Slot() for c in containers}
@@ -90,6 +94,8 @@ class Enforcer:
             if target is None or not go_on():
                 break
             actual = self._cgroups.read(container, mems=bool(target.mems))
+            if actual is None and unlisted(container.id):
+                continue  # CRI would refuse it. Its start wakes another pass.
             own = plan.exclusive(container)
             if not self._in_order(slot, target, actual, now) and own.isdisjoint(not_vacated):
                 actual = self._write(container, slot, target, actual)

@@ -74,7 +74,6 @@ class Manager:
             raise InputError(
                 f"--reserved-cpus '{asked}' must name some, but not all, of the online CPUs ({online})"
             )
-        self.keeper.open()
 
     def reconcile(self, seen: Reading, go_on: Callable[[], bool], *, read_only: bool) -> tuple[Records, bool]:
         """Updates `seen` with the cpusets after the writes, and with the sources of this mode."""
@@ -96,7 +95,9 @@ class Manager:
             self._nri = NriPlugin(self._settings.nri_socket, self._births)
             self._nri.start()
         if seen.pins is not None:
-            seen.pins = self._enforcer.apply(self._pods.active_containers(), seen.pins, go_on)
+            seen.pins = self._enforcer.apply(
+                self._pods.active_containers(), seen.pins, self._pods.unlisted, go_on
+            )
         seen.sources["ledger"] = self.keeper.problem
         if self._nri and self._nri.problem is not None:
             seen.sources["nri"] = self._nri.problem

@@ -29,7 +29,8 @@ class CpusetWriter:
             self._note(container, pin, "cri", "dry_run")
             return False
         refusal = self._through_runtime(container, pin)
-        pin = latest() or pin
+        if (newer := latest() or pin) != pin:  # or the runtime would remember the older one
+            pin, refusal = newer, self._through_runtime(container, newer)
         actual = self._cgroups.read(container, mems=bool(pin.mems))
         if actual is None:  # not started yet, or just ended: the runtime's word is all there is
             self._note(container, pin, "cri", "failed" if refusal else "ok", refusal)
