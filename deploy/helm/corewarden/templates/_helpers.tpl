@@ -1,0 +1,112 @@
+{{- define "corewarden.name" -}}
+{{- if contains "corewarden" .Release.Name }}{{ .Release.Name }}{{ else }}{{ printf "%s-corewarden" .Release.Name | trunc 63 | trimSuffix "-" }}{{ end }}
+{{- end }}
+
+{{- define "corewarden.selector" -}}
+app.kubernetes.io/name: corewarden
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "corewarden.labels" -}}
+{{ include "corewarden.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end }}
+
+{{/* "true" where the Prometheus Operator is to scrape the pods. */}}
+{{- define "corewarden.podMonitor" -}}
+{{- if and .Values.prometheus.podMonitor (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1/PodMonitor") }}true{{ end }}
+{{- end }}
+
+{{/* The host values, with the distribution's where they are empty. */}}
+{{- define "corewarden.host" -}}
+{{- $preset := get (.Files.Get "files/distributions.yaml" | fromYaml) .Values.distribution }}
+{{- $host := merge (deepCopy .Values.host) $preset }}
+{{- range $socket := list $host.criSocket $host.nriSocket }}
+{{- if has (dir $socket) (list "/" "/run" "/var" "/var/run") }}
+{{- fail (printf "the folder of %s would have to be mounted, and that hides the pod's own token: use a socket in a folder of its own" $socket) }}
+{{- end }}
+{{- end }}
+{{- toYaml $host }}
+{{- end }}
+
+{{/*
+The node's folders that a container sees, by volume name. Takes (list ROOT MODE).
+Folders, not files: a restarted runtime makes a new socket, and kubelet replaces its checkpoints.
+*/}}
+{{- define "corewarden.folders" -}}
+{{- $ := index . 0 }}{{ $mode := index . 1 }}
+{{- $host := include "corewarden.host" $ | fromYaml }}
+{{- $writes := and (or (ne $mode "audit") $.Values.repair) (not $.Values.dryRun) }}
+runtime: {path: {{ dir $host.criSocket | quote }}}
+kubelet: {path: {{ quote $host.kubeletDir }}}
+sys: {path: /sys, at: /host/sys}
+cgroups: {path: /sys/fs/cgroup, at: /host/sys/fs/cgroup, writable: {{ not (empty $writes) }}}
+{{- if $.Values.hostNetwork }}
+cni: {path: /var/lib/cni, create: true}
+{{- end }}
+{{- if ne $mode "audit" }}
+state: {path: {{ quote $host.stateDir }}, at: /var/lib/corewarden, writable: true, create: true}
+{{- end }}
+{{- if and (eq $mode "manage") $host.nriSocket }}
+nri: {path: {{ dir $host.nriSocket | quote }}, at: /host/nri, create: true}
+{{- end }}
+{{- end }}
+
+{{/* The agent's settings, by variable. Takes (list ROOT MODE). */}}
+{{- define "corewarden.settings" -}}
+{{- $ := index . 0 }}{{ $mode := index . 1 }}
+{{- $host := include "corewarden.host" $ | fromYaml }}
+COREWARDEN_MODE: {{ eq $mode "audit" | ternary "audit" "manage" }}
+COREWARDEN_CRI_SOCKET: {{ quote $host.criSocket }}
+COREWARDEN_KUBELET_DIR: {{ quote $host.kubeletDir }}
+COREWARDEN_SYSFS_ROOT: /host/sys
+COREWARDEN_CGROUP_ROOT: /host/sys/fs/cgroup
+COREWARDEN_LISTEN: ":{{ $.Values.port }}"
+COREWARDEN_LOG_LEVEL: {{ quote $.Values.logLevel }}
+COREWARDEN_EVENTS: {{ quote $.Values.events }}
+COREWARDEN_NODE_CONDITION: {{ quote $.Values.nodeCondition }}
+COREWARDEN_DRY_RUN: {{ quote $.Values.dryRun }}
+COREWARDEN_REPAIR: {{ join "," $.Values.repair | quote }}
+{{- if eq $mode "manage" }}
+COREWARDEN_NRI_SOCKET: {{ empty $host.nriSocket | ternary "off" (printf "/host/nri/%s" (base $host.nriSocket)) | quote }}
+COREWARDEN_RESERVED_CPUS: {{ quote $.Values.manage.reservedCPUs }}
+COREWARDEN_CPU_POLICY_OPTIONS: {{ join "," $.Values.manage.cpuPolicyOptions | quote }}
+COREWARDEN_TOPOLOGY_POLICY: {{ $.Values.manage.topologyPolicy }}
+COREWARDEN_TOPOLOGY_SCOPE: {{ $.Values.manage.topologyScope }}
+COREWARDEN_MEMORY_POLICY: {{ $.Values.manage.memoryPolicy }}
+{{- end }}
+{{- end }}
+
+{{/* What the agent's container and the release container have in common. Takes (list ROOT MODE). */}}
+{{- define "corewarden.container" -}}
+{{- $ := index . 0 -}}
+image: "{{ $.Values.image.repository }}:{{ $.Values.image.tag | default $.Chart.AppVersion }}"
+imagePullPolicy: {{ $.Values.image.pullPolicy }}
+env:
+  - name: COREWARDEN_NODE_NAME
+    valueFrom:
+      fieldRef:
+        fieldPath: spec.nodeName
+  {{- range $name, $value := include "corewarden.settings" . | fromYaml }}
+  {{- if $value }}
+  - name: {{ $name }}
+    value: {{ quote $value }}
+  {{- end }}
+  {{- end }}
+resources:
+  {{- toYaml $.Values.resources | nindent 2 }}
+securityContext:
+  privileged: false
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+terminationMessagePolicy: FallbackToLogsOnError
+volumeMounts:
+  {{- range $name, $folder := include "corewarden.folders" . | fromYaml }}
+  - name: {{ $name }}
+    mountPath: {{ $folder.at | default $folder.path | quote }}
+    readOnly: {{ not $folder.writable }}
+    mountPropagation: HostToContainer
+  {{- end }}
+{{- end }}

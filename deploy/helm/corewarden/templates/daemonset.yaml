@@ -1,0 +1,96 @@
+{{- if and .Values.repair (ne .Values.mode "audit") }}
+{{- fail "repair is for mode audit: set repair to [] (manage mode undoes drift by itself)" }}
+{{- end }}
+{{- if and .Values.dryRun (eq .Values.mode "release") }}
+{{- fail "with dryRun, mode release would finish and leave every pin in place: set dryRun to false" }}
+{{- end }}
+{{- $host := include "corewarden.host" . | fromYaml }}
+{{- $agentMode := eq .Values.mode "manage" | ternary "manage" "audit" -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ include "corewarden.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "corewarden.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "corewarden.selector" . | nindent 6 }}
+  minReadySeconds: 10
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # The old agent leaves first: both would want the port and the ledger.
+      maxSurge: 0
+      maxUnavailable: {{ .Values.maxUnavailable }}
+  template:
+    metadata:
+      labels:
+        {{- include "corewarden.labels" . | nindent 8 }}
+      {{- if not (include "corewarden.podMonitor" .) }}
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: {{ quote .Values.port }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "corewarden.name" . }}
+      # A Service named corewarden would inject COREWARDEN_* variables.
+      enableServiceLinks: false
+      hostNetwork: {{ .Values.hostNetwork }}
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      nodeSelector:
+        {{- toYaml .Values.nodeSelector | nindent 8 }}
+      tolerations:
+        {{- toYaml .Values.tolerations | nindent 8 }}
+      securityContext:
+        # Only root may open the runtime's socket and kubelet's checkpoints.
+        runAsUser: 0
+        runAsGroup: 0
+        seccompProfile:
+          type: RuntimeDefault
+        {{- with $host.seLinuxType }}
+        seLinuxOptions:
+          type: {{ quote . }}
+        {{- end }}
+      {{- if eq .Values.mode "release" }}
+      initContainers:
+        - name: release
+          args: [release]
+          {{- include "corewarden.container" (list . "release") | nindent 10 }}
+      {{- end }}
+      containers:
+        - name: agent
+          args: [run]
+          {{- include "corewarden.container" (list . $agentMode) | nindent 10 }}
+          ports:
+            - name: metrics
+              containerPort: {{ .Values.port }}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 30
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 15
+            timeoutSeconds: 10
+      volumes:
+        {{- range $name, $folder := include "corewarden.folders" (list . .Values.mode) | fromYaml }}
+        - name: {{ $name }}
+          hostPath:
+            path: {{ quote $folder.path }}
+            type: {{ empty $folder.create | ternary "Directory" "DirectoryOrCreate" }}
+        {{- end }}

@@ -1,0 +1,11 @@
+{{- if and .Values.prometheus.rules (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1/PrometheusRule") }}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ include "corewarden.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- merge (include "corewarden.labels" . | fromYaml) .Values.prometheus.labels | toYaml | nindent 4 }}
+spec:
+  {{- .Files.Get "files/rules.yaml" | nindent 2 }}
+{{- end }}

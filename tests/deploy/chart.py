@@ -1,0 +1,38 @@
+"""The chart, rendered."""
+
+import json
+from typing import Any
+
+import yaml
+
+from tests.deploy.tools import CHART, run
+
+TEMPLATE = ("template", "corewarden", CHART, "--namespace", "corewarden", "--values", "-")
+OPERATOR = [f"--api-versions=monitoring.coreos.com/v1/{kind}" for kind in ("PodMonitor", "PrometheusRule")]
+
+Json = dict[str, Any]
+
+
+def by_kind(text: str) -> dict[str, Json]:
+    objects = [each for each in yaml.safe_load_all(text) if each]
+    assert len({each["kind"] for each in objects}) == len(objects)
+    return {each["kind"]: each for each in objects}
+
+
+def render(*flags: str, **values: Any) -> dict[str, Json]:
+    return by_kind(run("helm", *TEMPLATE, *flags, stdin=json.dumps(values)))
+
+
+def pod_spec(objects: dict[str, Json]) -> Json:
+    return objects["DaemonSet"]["spec"]["template"]["spec"]
+
+
+def environment(container: Json) -> dict[str, str]:
+    """As it is on a node named `worker`."""
+    return {each["name"]: each.get("value", "worker") for each in container["env"]}
+
+
+def host_mounts(spec: Json, container: Json) -> dict[str, Json]:
+    """The container's mounts, by their path on the node."""
+    paths = {volume["name"]: volume["hostPath"]["path"] for volume in spec["volumes"]}
+    return {paths[mount["name"]]: mount for mount in container["volumeMounts"]}

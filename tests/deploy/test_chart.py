@@ -1,0 +1,193 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from corewarden import __version__, flags
+from corewarden.config import MemoryPolicy, Mode, Repair, Settings
+from corewarden.model.cpuset import CpuSet
+from corewarden.model.policy import CpuOption, Scope, TopologyPolicy
+from tests.deploy.chart import OPERATOR, TEMPLATE, by_kind, environment, host_mounts, pod_spec, render
+from tests.deploy.tools import CHART, DEPLOY, ROOT, RULES, attempt, run
+
+SCHEMA = json.loads((CHART / "values.schema.json").read_text())["properties"]
+DISTRIBUTIONS = yaml.safe_load((CHART / "files/distributions.yaml").read_text())
+AUDITED = {"/run/containerd", "/var/lib/kubelet", "/sys", "/sys/fs/cgroup"}
+CNI, CGROUPS, STATE, NRI = "/var/lib/cni", "/sys/fs/cgroup", "/var/lib/corewarden", "/var/run/nri"
+
+
+def test_chart_passes_lint():
+    assert "0 chart(s) failed" in run("helm", "lint", "--strict", CHART)
+
+
+def test_chart_has_the_agents_version():
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == __version__
+
+
+def test_plain_manifests_are_the_chart_and_a_namespace():
+    plain = by_kind(run("kubectl", "kustomize", DEPLOY))
+    assert plain.pop("Namespace")["metadata"]["name"] == "corewarden"
+    assert plain == render(), "run deploy/render"
+
+
+def test_charts_rules_are_a_current_copy():
+    assert (CHART / "files/rules.yaml").read_text() == RULES.read_text(), "run deploy/render"
+
+
+def test_operators_objects_replace_the_annotations_where_its_crds_exist():
+    plain, operated = render(), render(*OPERATOR, prometheus={"labels": {"release": "monitoring"}})
+    assert set(operated) - set(plain) == {"PodMonitor", "PrometheusRule"}
+    assert plain["DaemonSet"]["spec"]["template"]["metadata"]["annotations"]["prometheus.io/port"] == "9770"
+    pods = operated["DaemonSet"]["spec"]["template"]["metadata"]
+    assert "annotations" not in pods
+    assert operated["PrometheusRule"]["spec"] == yaml.safe_load(RULES.read_text())
+    assert operated["PodMonitor"]["spec"]["selector"]["matchLabels"].items() <= pods["labels"].items()
+    assert operated["PodMonitor"]["spec"]["podMetricsEndpoints"][0]["honorLabels"]
+    for kind in ("PodMonitor", "PrometheusRule"):
+        assert operated[kind]["metadata"]["labels"]["release"] == "monitoring"
+    assert render(*OPERATOR, prometheus={"podMonitor": False, "rules": False}) == plain
+
+
+@pytest.mark.parametrize(
+    ("values", "mounted", "writable"),
+    [
+        ({}, {CNI}, set()),
+        ({"hostNetwork": False}, set(), set()),
+        ({"repair": ["drift"]}, {CNI}, {CGROUPS}),
+        ({"repair": ["pod-cgroups"], "dryRun": True}, {CNI}, set()),
+        ({"mode": "manage"}, {CNI, STATE, NRI}, {CGROUPS, STATE}),
+        ({"mode": "manage", "dryRun": True, "host": {"nriSocket": ""}}, {CNI, STATE}, {STATE}),
+        ({"mode": "release"}, {CNI}, set()),
+    ],
+)
+def test_agent_sees_and_writes_only_what_its_features_need(values, mounted, writable):
+    spec = pod_spec(render(**values))
+    [agent] = spec["containers"]
+    mounts = host_mounts(spec, agent)
+    assert set(mounts) == AUDITED | mounted
+    assert {path for path, mount in mounts.items() if not mount["readOnly"]} == writable
+    assert {mount["mountPropagation"] for mount in mounts.values()} == {"HostToContainer"}
+    assert {volume["hostPath"]["type"] for volume in spec["volumes"]} <= {"Directory", "DirectoryOrCreate"}
+    assert agent["securityContext"] == {
+        "privileged": False,
+        "allowPrivilegeEscalation": False,
+        "readOnlyRootFilesystem": True,
+        "capabilities": {"drop": ["ALL"]},
+    }
+    assert not spec.get("hostPID") and spec["enableServiceLinks"] is False
+
+
+@pytest.mark.parametrize(
+    ("events", "condition", "writes"),
+    [(False, False, set()), (True, False, {"create events"}), (False, True, {"patch nodes/status"})],
+)
+def test_write_verbs_come_only_with_their_feature(events, condition, writes):
+    objects = render(mode="manage", events=events, nodeCondition=condition)
+    rules = objects["ClusterRole"]["rules"]
+    granted = {f"{verb} {what}" for rule in rules for verb in rule["verbs"] for what in rule["resources"]}
+    assert granted == {"list pods", "watch pods", "get nodes"} | writes
+    env = environment(pod_spec(objects)["containers"][0])
+    assert json.loads(env["COREWARDEN_EVENTS"]) is events
+    assert json.loads(env["COREWARDEN_NODE_CONDITION"]) is condition
+
+
+def test_release_mode_releases_before_an_auditing_agent_starts():
+    spec = pod_spec(render(mode="release"))
+    [release], [agent] = spec["initContainers"], spec["containers"]
+    assert release["args"] == ["release"] and environment(agent)["COREWARDEN_MODE"] == "audit"
+    writable = {path for path, mount in host_mounts(spec, release).items() if not mount["readOnly"]}
+    assert writable == {CGROUPS, STATE}
+
+
+@pytest.mark.parametrize("distribution", DISTRIBUTIONS)
+def test_preset_mounts_the_paths_that_it_gives_the_agent(distribution):
+    preset, spec = DISTRIBUTIONS[distribution], pod_spec(render(distribution=distribution))
+    [agent] = spec["containers"]
+    env, mounts = environment(agent), host_mounts(spec, agent)
+    assert env["COREWARDEN_CRI_SOCKET"] == preset["criSocket"]
+    assert env["COREWARDEN_KUBELET_DIR"] == preset["kubeletDir"]
+    for folder in (preset["criSocket"].rpartition("/")[0], preset["kubeletDir"]):
+        assert mounts[folder]["mountPath"] == folder
+    assert spec["securityContext"].get("seLinuxOptions", {}).get("type") == preset.get("seLinuxType")
+
+
+def test_given_path_beats_the_preset():
+    [agent] = pod_spec(render(distribution="k0s", host={"kubeletDir": "/data/kubelet"}))["containers"]
+    assert environment(agent)["COREWARDEN_KUBELET_DIR"] == "/data/kubelet"
+    assert environment(agent)["COREWARDEN_CRI_SOCKET"] == "/run/k0s/containerd.sock"
+
+
+def test_agent_takes_every_variable_that_the_chart_sets(monkeypatch):
+    manage = {
+        "reservedCPUs": 0,
+        "cpuPolicyOptions": ["full-pcpus-only", "strict-cpu-reservation"],
+        "topologyPolicy": "restricted",
+        "topologyScope": "pod",
+        "memoryPolicy": "static",
+    }
+    [agent] = pod_spec(render(mode="manage", manage=manage, port=9999, logLevel="debug"))["containers"]
+    for name, value in environment(agent).items():
+        monkeypatch.setenv(name, value)
+    _, given = flags.parse(agent["args"])
+    assert {f"COREWARDEN_{field.upper()}" for field in given} == set(environment(agent))
+    assert flags.settings_from(given) == Settings(
+        mode=Mode.MANAGE,
+        node_name="worker",
+        cri_socket=Path("/run/containerd/containerd.sock"),
+        nri_socket=Path("/host/nri/nri.sock"),
+        kubelet_dir=Path("/var/lib/kubelet"),
+        cgroup_root=Path("/host/sys/fs/cgroup"),
+        sysfs_root=Path("/host/sys"),
+        reserved_cpus=CpuSet.parse("0"),
+        cpu_policy_options=frozenset({CpuOption.FULL_PCPUS_ONLY, CpuOption.STRICT_RESERVATION}),
+        topology_policy=TopologyPolicy.RESTRICTED,
+        topology_scope=Scope.POD,
+        memory_policy=MemoryPolicy.STATIC,
+        listen=("", 9999),
+        node_condition=False,
+        log_level="debug",
+    )
+
+
+def test_schema_offers_the_agents_own_choices():
+    manage = SCHEMA["manage"]["properties"]
+    assert set(SCHEMA["mode"]["enum"]) == {*Mode, "release"}
+    assert set(SCHEMA["repair"]["items"]["enum"]) == set(Repair)
+    assert set(SCHEMA["distribution"]["enum"]) == set(DISTRIBUTIONS)
+    assert set(manage["cpuPolicyOptions"]["items"]["enum"]) == set(CpuOption)
+    assert set(manage["topologyPolicy"]["enum"]) == set(TopologyPolicy)
+    assert set(manage["topologyScope"]["enum"]) == set(Scope)
+    assert set(manage["memoryPolicy"]["enum"]) == set(MemoryPolicy)
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"mode": "static"}, "mode"),
+        ({"repairs": ["drift"]}, "repairs"),
+        ({"repair": ["everything"]}, "repair"),
+        ({"repair": ["drift"], "mode": "manage"}, "repair is for mode audit"),
+        ({"dryRun": True, "mode": "release"}, "set dryRun to false"),
+        ({"events": "false"}, "events"),
+        ({"port": 70000}, "port"),
+        ({"maxUnavailable": 0}, "maxUnavailable"),
+        ({"manage": {"reservedCPUs": "two"}}, "reservedCPUs"),
+        ({"host": {"criSocket": "unix:///run/crio/crio.sock"}}, "criSocket"),
+        ({"host": {"criSocket": "/run/dockershim.sock"}}, "a folder of its own"),
+        ({"host": {"stateDir": "/"}}, "stateDir"),
+        ({"resources": {"limits": {"cpu": 1}}}, "cpu"),
+    ],
+)
+def test_bad_value_is_refused_by_name(values, named):
+    done = attempt("helm", *TEMPLATE, stdin=json.dumps(values))
+    assert done.returncode != 0 and named in done.stderr
+
+
+def test_every_value_is_documented():
+    documented = set(re.findall(r"`([\w.]+)`", (ROOT / "docs/install.md").read_text()))
+    for name, value in yaml.safe_load((CHART / "values.yaml").read_text()).items():
+        group = name in ("image", "host", "manage", "prometheus")
+        assert ({f"{name}.{key}" for key in value} if group else {name}) <= documented
