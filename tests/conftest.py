@@ -1,12 +1,15 @@
 """Fixtures for tests on the simulated node."""
 
 import contextlib
+import itertools
 import os
 from pathlib import Path
 
 import pytest
 
+from corewarden.config import Mode
 from corewarden.sim.node import SimNode
+from tests.agent.harness import Process, Rig
 
 # The node's files change thousands of times in a test, which a disk makes slow.
 MEMORY = Path("/dev/shm") if os.access("/dev/shm", os.W_OK) else None
@@ -19,3 +22,36 @@ def make_node():
         yield lambda *args, **options: stack.enter_context(
             SimNode(*args, **{"record": True, "parent": MEMORY, **options})
         )
+
+
+@pytest.fixture
+def audit(make_node):
+    """`audit(node, **settings)`: the real agent on a fake clock. It is closed before its node is."""
+    with contextlib.ExitStack() as stack:
+
+        def start(node, **settings):
+            rig = Rig(node, **settings)
+            stack.callback(rig.stop)
+            return rig
+
+        yield start
+
+
+@pytest.fixture
+def manage(audit):
+    """The same in manage mode."""
+    return lambda node, **settings: audit(node, mode=Mode.MANAGE, **settings)
+
+
+@pytest.fixture
+def spawn(make_node, tmp_path):
+    """`spawn("run", *node.flags())`: the command as a process, killed after the test."""
+    with contextlib.ExitStack() as stack:
+        numbers = itertools.count()
+
+        def start(*args):
+            process = Process(tmp_path / f"process-{next(numbers)}.log", *args)
+            stack.callback(process.kill)
+            return process
+
+        yield start
