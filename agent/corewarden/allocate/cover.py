@@ -10,7 +10,7 @@ from itertools import accumulate, islice
 Amounts = tuple[int, ...]  # one for each resource
 Cover = tuple[int, ...]  # ids
 
-_MAX_STEPS = 2000
+_MAX_STEPS = 1000
 _MAX_COVERS = 128
 
 

@@ -9,7 +9,10 @@ from corewarden.model.ledger import Hint, NodeBytes
 from corewarden.model.policy import CpuOption, Policy, TopologyPolicy
 from corewarden.model.topology import Topology
 
-_MAX_SOCKET_SETS = 8
+# What keeps a hint cheap on a machine with dozens of nodes.
+_MAX_SOCKETS_SEARCHED = 8
+_MAX_SEEDS = 8
+_MAX_DISTANCE_ROWS = 4
 
 
 def best_hint(
@@ -114,18 +117,21 @@ class _Request:
             for index, nodes in enumerate(sockets)
             if nodes.isdisjoint(base)
         }
-        areas = [base | union(sockets[i] for i in cover) for cover in narrowest(totals, self._beyond(base))]
-        return sorted(areas, key=self._from_near)[:_MAX_SOCKET_SETS] or machine
+        covers = narrowest(totals, self._beyond(base))
+        if not covers:
+            return machine  # it takes the memory of a node that is in no socket
+        areas = sorted((base | union(sockets[i] for i in cover) for cover in covers), key=self._from_near)
+        return areas[: max(1, _MAX_SOCKETS_SEARCHED // max(1, len(covers[0])))]
 
     def _candidates(self, area: CpuSet) -> list[CpuSet]:
         supply = {node: self.supply[node] for node in area - self.required}
         demand = self._beyond(self.required)
         covers = narrowest(supply, demand)
-        if covers[0]:
-            # On a large machine the search sees only some covers. Add each node's own neighbourhood.
-            for seed in supply if len(covers[0]) > 1 else ():
-                covers.append(first_fit(supply, demand, self._outwards(seed, supply)))
-            covers += [(node,) for node, has in supply.items() if not any(remaining(demand, [has]))]
+        if len(covers[0]) > 1:
+            # On a large machine the search sees only some covers, so add a few compact ones.
+            seeds = _sample(list(supply), _MAX_SEEDS) + list(self.required)[:1]
+            seeds += [] if self.near is None else [self.near]
+            covers += [first_fit(supply, demand, self._outwards(seed, supply)) for seed in seeds]
         return list(dict.fromkeys(self.required | CpuSet(cover) for cover in covers))
 
     def _outwards(self, seed: int, nodes: Iterable[int]) -> list[int]:
@@ -155,7 +161,7 @@ class _Request:
         if distribute:
             yield lambda nodes: any(self.supply[node][0] < cpus // len(nodes) for node in nodes)
         yield lambda nodes: _sockets_spanned(topology, nodes)
-        yield lambda nodes: sum(topology.distance(one, other) for one in nodes for other in nodes)
+        yield lambda nodes: _spread(topology, list(nodes))
         if not cpus:
             return
         if CpuOption.PREFER_UNCORE_CACHE in options:
@@ -164,6 +170,14 @@ class _Request:
         whole = topology.whole_cores(self.free_cpus)
         yield lambda nodes: max(0, in_cores - len(free(nodes) & whole))
         yield lambda nodes: -len(free(nodes)) if distribute else len(free(nodes))
+
+
+def _sample(nodes: list[int], most: int) -> list[int]:
+    return nodes[:: max(1, -(-len(nodes) // most))]
+
+
+def _spread(topology: Topology, nodes: list[int]) -> int:
+    return sum(topology.distance(one, other) for one in _sample(nodes, _MAX_DISTANCE_ROWS) for other in nodes)
 
 
 def _caches_needed(topology: Topology, free: CpuSet, cpus: int) -> int:
