@@ -26,20 +26,22 @@ def unpinned_containers(
         held = holdings.get(pod.uid)
         running = {c.name for c in pod.containers if c.state is State.RUNNING}
         for c in pod.spec.containers:
-            if not c.exclusive_cpus or c.name not in running or (held and held.containers.get(c.name)):
+            if not c.exclusive_cpus or c.name not in running:
                 continue
-            why, remedy = (
-                _shortage(snapshot, books, holdings, c.exclusive_cpus)
-                if snapshot.managing
-                else ("", _RECREATE)
-            )
+            has = held.containers.get(c.name, EMPTY) if held else EMPTY
+            # The agent leaves a container what it has when it loses a CPU or cannot grow.
+            if has and (len(has) >= c.exclusive_cpus or not snapshot.managing):
+                continue
+            why, remedy = "", _RECREATE
+            if snapshot.managing:
+                why, remedy = _shortage(snapshot, books, holdings, c.exclusive_cpus - len(has))
             summary = (
                 f"Container {c.name} of pod {pod_name(pod)} is due {cpu_count(c.exclusive_cpus)} of its own "
-                f"but runs with no assignment.{why}"
+                f"but {f'has only {cpu_list(has)}' if has else 'runs with no assignment'}.{why}"
             )
             if not same_node:
                 summary = doubted(summary, snapshot)
-            yield finding(Kind.UNPINNED_CONTAINER, summary, remedy, pod, container=c.name)
+            yield finding(Kind.UNPINNED_CONTAINER, summary, remedy, pod, container=c.name, cpus=has)
 
 
 def _shortage(snapshot: Snapshot, books: CpuBooks, holdings: Holdings, count: int) -> tuple[str, str]:

@@ -65,6 +65,8 @@ def _yaml(text: str) -> list[Any]:
     except (yaml.YAMLError, UnicodeError) as error:
         mark = getattr(error, "problem_mark", None)
         why = getattr(error, "problem", None) or getattr(error, "reason", "")
+        if "nesting depth" in str(why):  # libyaml reads ahead, and can reach its own limit first
+            raise InputError(_TOO_DEEP) from None
         raise InputError(
             f"it is neither JSON nor YAML ({f'line {mark.line + 1}: ' if mark else ''}{why})"
         ) from None
@@ -139,7 +141,7 @@ class _Builder:
             for merged in value if isinstance(value, list) else [value]:
                 for name, each in merged.items() if isinstance(merged, dict) else ():
                     mapping.setdefault(name, each)
-        elif key == "items" and key in mapping:
+        elif key in ("items", "metadata") and key in mapping:
             # Keeping only the last would make the pods of the other dumps look deleted.
             raise InputError("it holds several YAML dumps with no `---` line between them")
         else:

@@ -71,6 +71,9 @@ def _objects(value: object) -> Iterator[dict[str, Any]]:
     elif isinstance(value, dict) and "items" in value:
         if isinstance(meta := value.get("metadata"), dict) and meta.get("continue"):
             raise InputError(f"it is only one page of a longer list. {_SAVE_PODS}")
+        # Half a YAML list still parses. kubectl writes `apiVersion` before the items, and `kind` after.
+        if "apiVersion" in value and "kind" not in value:
+            raise InputError(f"it is cut short: its list has no `kind`. {_SAVE_PODS}")
         yield from _objects(value["items"] or [])
     elif isinstance(value, dict) and ("kind" in value or "metadata" in value):
         yield value
@@ -93,7 +96,7 @@ def _load(flag: str, path: str, limit: int, parse: Callable[[str], T]) -> T:
     where = f"{flag} {'(standard input)' if path == '-' else path}"
     text = ""
     try:
-        text = decode(_read(path, limit))
+        text = _unfenced(decode(_read(path, limit)))
         return parse(text)
     except OSError as error:
         raise InputError(f"{where}: cannot read it: {error.strerror}") from None
@@ -108,6 +111,13 @@ def _load(flag: str, path: str, limit: int, parse: Callable[[str], T]) -> T:
         else:
             why = str(error)
         raise InputError(f"{where}: {why}") from None
+
+
+def _unfenced(text: str) -> str:
+    """Without the Markdown fence that comes along when a file is copied from a bug report."""
+    if not text[:100].lstrip().startswith("```"):
+        return text
+    return text.strip().partition("\n")[2].removesuffix("```")
 
 
 def _recognise(text: str) -> tuple[str, str]:
@@ -132,7 +142,8 @@ def _read(path: str, limit: int) -> bytes:
 
 
 def _at_most(file: BinaryIO, limit: int, size: int) -> bytes:
-    chunks, total = [], 0
+    chunks: list[bytes] = []
+    total = 0
     while max(size, total) <= limit:
         if not (chunk := file.read(1 << 20)):
             return b"".join(chunks)
