@@ -24,6 +24,7 @@ groups:
 
       # Alerts that fire for a kind which the node's agent cannot judge now.
       # A node whose agent has not been a scrape target for 15 minutes has left the cluster.
+      # An agent without a netlink source is off the node's network, and will never judge veths again.
       - record: corewarden:problem:unjudged
         expr: |
           group by (node, kind) (ALERTS{alertname=~"Corewarden.+", alertstate="firing", kind!=""})
@@ -32,6 +33,10 @@ groups:
             corewarden_findings
             or label_replace(corewarden_leaked_exclusive_cpus, "kind", "leaked_cpus", "", "")
             or label_replace(corewarden_unaccounted_exclusive_cpus, "kind", "unaccounted_cpus", "", "")
+            or label_replace(
+              corewarden_source_up{source="cri"} unless on (node) corewarden_source_up{source="netlink"},
+              "kind", "orphaned_veth", "", ""
+            )
           )
 
       # A problem whose alert fires keeps its last value until the agent has been able to see for

@@ -57,12 +57,14 @@ def _server(name: str, folder: Path, config: Json, *flags: str) -> Iterator[str]
 
 
 @contextmanager
-def prometheus(folder: Path, agents: Mapping[str, str], every: str, alertmanager: str = "") -> Iterator[str]:
+def prometheus(
+    folder: Path, agents: Mapping[str, str], every: str, alertmanager: str = "", **overrides: Any
+) -> Iterator[str]:
     """Scrapes these addresses, by node name, as if it had discovered them as pods."""
     [job] = yaml.safe_load((DEPLOY / "prometheus/scrape.yaml").read_text())["scrape_configs"]
     del job["kubernetes_sd_configs"]
     pod = "__meta_kubernetes_pod"
-    job["scrape_interval"] = every
+    job |= {"scrape_interval": every, **overrides}
     job["static_configs"] = [
         {"targets": [address], "labels": {f"{pod}_node_name": node, f"{pod}_container_port_name": "metrics"}}
         for node, address in agents.items()

@@ -121,6 +121,17 @@ tests:
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing", pod=""}[2h])', eval_time: 120m}
 
+  - name: a veth's alert is held while netlink is down, but not once the agent has left the node's network
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'corewarden_findings{node="a", kind="orphaned_veth", severity="warning"}', values: 1x19 stale}
+      - {series: 'corewarden_source_up{node="a", source="cri"}', values: 1x60}
+      - {series: 'corewarden_source_up{node="a", source="netlink"}', values: 1x19 0x19 stale}
+    promql_expr_test:
+      - {expr: 'count(ALERTS{kind="orphaned_veth"})', eval_time: 39m, exp_samples: [{labels: "{}", value: 1}]}
+      - {expr: 'count(ALERTS{kind="orphaned_veth"})', eval_time: 43m}
+
   - name: idle init CPUs that the scheduler has counted are a ticket and nothing more
     interval: 1m
     input_series: [*up, *leaks-judged, *unaccounted-judged, {series: *leak, values: 3x120}]

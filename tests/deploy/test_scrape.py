@@ -11,6 +11,7 @@ import yaml
 
 from corewarden.sim.manifest import app, best_effort, guaranteed, init
 from corewarden.sim.node import SimNode
+from tests.deploy.chart import OPERATOR, render
 from tests.deploy.prometheus import free_address, get, prometheus, query
 from tests.deploy.tools import DEPLOY, RULES, run, tool
 from tests.e2e.waiting import until
@@ -103,10 +104,36 @@ def test_leaking_pods_labels_survive_the_scrape(fleet):
     }
 
 
+def test_pod_monitor_labels_series_as_the_plain_job_does(fleet, tmp_path):
+    [endpoint] = render(*OPERATOR)["PodMonitor"]["spec"]["podMetricsEndpoints"]
+    # The operator gives each target these labels, and then applies the PodMonitor's relabelings.
+    given = {
+        "job": "corewarden/corewarden",
+        "namespace": "corewarden",
+        "pod": "agent-x",
+        "container": "agent",
+    }
+    steps = [{"target_label": label, "replacement": value} for label, value in given.items()]
+    names = {"sourceLabels": "source_labels", "targetLabel": "target_label"}
+    steps += [{names.get(key, key): value for key, value in step.items()} for step in endpoint["relabelings"]]
+    job = {"relabel_configs": steps, "honor_labels": endpoint["honorLabels"]}
+
+    def labels(server: str) -> list[dict[str, str]]:
+        leaks = '{__name__=~"corewarden_(pod_)?unaccounted_exclusive_cpus", node="audited"}'
+        found = until("a scrape", lambda: query(server, leaks), 60)
+        return sorted((each["metric"] for each in found), key=len)
+
+    with prometheus(tmp_path, fleet[0], "200ms", **job) as operated:
+        assert labels(operated) == labels(fleet[1])
+        assert [each.get("pod") for each in labels(operated)] == [None, "db"]
+
+
 def test_every_selector_in_the_rules_matches_a_real_series(fleet):
     """Label values too: a rule that names a result or a kind that does not exist would never fire."""
     text = " ".join(rule["expr"] for rule in GROUP["rules"])
-    for selector in {found[0] for found in re.finditer(r"(?<![:\w])corewarden_\w+(\{[^}]*\})?", text)}:
+    selectors = {found[0] for found in re.finditer(r"(?<![:\w])corewarden_\w+(\{[^}]*\})?", text)}
+    selectors.remove('corewarden_source_up{source="netlink"}')  # only a real node has it: see tests/e2e
+    for selector in selectors:
         assert until(selector, lambda selector=selector: query(fleet[1], selector), 20)
     recorded = {rule["record"] for rule in GROUP["rules"] if "record" in rule}
     assert set(re.findall(r"\w+:\w+:\w+", text)) == recorded

@@ -133,6 +133,7 @@ def test_real_leak_fires_an_alert_that_names_the_pod_and_resolves(node, release,
         assert checked.returncode == 1, checked.stdout + checked.stderr
         assert parse_cpus(json.loads(checked.stdout)["leaked_cpus"]) == idle
         assert query(server, "corewarden_source_up == 0") == []
+        assert value('corewarden_source_up{source="netlink"}') == 1
         assert value('corewarden_findings{kind="orphaned_veth"}') == 0
         until("the agent's Event", lambda: node.get("events", "--field-selector=source=corewarden")["items"])
         node.kubectl("apply", "--dry-run=server", "-k", str(DEPLOY))
