@@ -3,15 +3,28 @@
 from dataclasses import replace
 
 from corewarden.allocate.cpus import select_cpus
+from corewarden.allocate.hints import best_hint
 from corewarden.allocate.pod import Machine, Placement, granted, wanted_memory
 from corewarden.model.cpuset import CpuSet
-from corewarden.model.ledger import Entry, Ledger
+from corewarden.model.ledger import Entry, Hint, Ledger
 from corewarden.model.pods import ContainerSpec, Pod, Role
+from corewarden.model.policy import Scope
 from corewarden.model.records import PodRecord, Records
+
+_MAX_ROUNDS = 4
 
 
 def allocate(ledger: Ledger, records: Records, machine: Machine) -> Ledger:
     """What a container holds stays where it is. One that finds too little is tried again at the next call."""
+    # One container's placement can free, or bring into its pod, what an earlier one lacked.
+    for _ in range(_MAX_ROUNDS):
+        before, ledger = ledger, _round(ledger, records, machine)
+        if ledger == before:
+            break
+    return ledger
+
+
+def _round(ledger: Ledger, records: Records, machine: Machine) -> Ledger:
     usable = machine.topology.online - machine.reserved
     if machine.topology.online <= ledger.exclusive & usable:  # the last shared CPU has gone offline
         usable -= CpuSet([max(usable)])
@@ -37,22 +50,40 @@ def allocate(ledger: Ledger, records: Records, machine: Machine) -> Ledger:
 
 def _trim(entry: Entry, spec: Pod | None, usable: CpuSet, machine: Machine) -> Entry:
     """Let go of CPUs that are offline or reserved, and of what a resize has given up."""
-    cpus = {}
+    cpus, hints = {}, dict(entry.hints)
     for name, held in entry.cpus.items():
         own = held & usable
         container = spec.container(name) if spec else None
-        if container and len(own) > (count := container.exclusive_cpus):
-            # Whole cores if the new size allows it; a running container is not sent to the shared pool.
-            whole = select_cpus(machine.topology, own, count, machine.policy.options) if count else CpuSet()
-            own = whole if whole is not None else CpuSet(list(own)[:count])
+        if spec and container and len(own) > (count := container.exclusive_cpus):
+            own, hints[name] = _shrink(entry, spec, name, own, count, machine)
         if own:
             cpus[name] = own
-    trimmed = Entry(cpus, entry.memory if machine.policy.pin_memory else {}, entry.hints)
+    trimmed = Entry(cpus, entry.memory if machine.policy.pin_memory else {}, hints)
     if trimmed == entry:
         return entry
     if spec and len(trimmed.held) > spec.peak({c.name: c.exclusive_cpus for c in spec.containers}):
         return trimmed.without({c.name for c in spec.inits})  # they will be placed on what is left
     return trimmed
+
+
+def _shrink(
+    entry: Entry, spec: Pod, name: str, own: CpuSet, count: int, machine: Machine
+) -> tuple[CpuSet, Hint]:
+    """The CPUs to keep: on the fewest NUMA nodes, near the pod's interface or else its memory."""
+    topology, policy = machine.topology, machine.policy
+    mems = CpuSet(entry.memory.get(name, ()))
+    near = machine.near(spec)
+    if near is None:
+        near = next(iter(mems), None)
+    hint = best_hint(topology, policy, cpus=count, memory={}, free_cpus=own, free_memory={}, near=near)
+    # Whole cores if the new size allows it; a running container is not sent to the shared pool.
+    kept = select_cpus(topology, own, count, policy.options, prefer_nodes=hint.nodes)
+    if kept is None:
+        kept = CpuSet(list(own)[:count])
+    used = topology.nodes_of(kept) | mems
+    judged = used | topology.nodes_of(entry.held - own) if policy.scope is Scope.POD else used
+    was_admissible = name not in entry.hints or entry.hints[name].admissible
+    return kept, Hint(used, was_admissible or (hint.admissible and judged <= hint.nodes))
 
 
 def _due(record: PodRecord, spec: Pod, entry: Entry, machine: Machine) -> list[ContainerSpec]:

@@ -23,6 +23,10 @@ class Machine:
     reserved_memory: int = 0
     interfaces: Mapping[str, int | str] = field(default_factory=dict)  # as in Snapshot
 
+    def near(self, spec: Pod) -> int | None:
+        node = self.interfaces.get(spec.near_interface)
+        return node if isinstance(node, int) and node in self.topology.numa_nodes else None
+
 
 def wanted_memory(container: ContainerSpec, policy: Policy) -> dict[str, int]:
     return {kind: size for kind, size in container.memory.items() if size} if policy.pin_memory else {}
@@ -33,6 +37,10 @@ def granted(grant: NodeBytes) -> dict[str, int]:
     for sizes in grant.values():
         total.update(sizes)
     return dict(+total)
+
+
+def _pinned(entry: Entry) -> int:
+    return sum(map(len, entry.cpus.values()))
 
 
 class Placement:
@@ -48,8 +56,7 @@ class Placement:
             for uid, e in others.items()
             if e.memory
         ]
-        near = machine.interfaces.get(spec.near_interface)
-        self._near = near if isinstance(near, int) and near in machine.topology.numa_nodes else None
+        self._near = machine.near(spec)
 
     def fill(self, due: list[ContainerSpec]) -> Entry:
         counts = {c.name: c.exclusive_cpus for c in self._spec.containers}
@@ -60,13 +67,19 @@ class Placement:
         pod_hint = self._pod_hint(due) if self._policy.scope is Scope.POD else None
         for container in sorted(lasting_first, key=lambda c: -c.exclusive_cpus) if borrows else lasting_first:
             self._place(container, pod_hint)
-        if len(self._entry.held) > need:
+        first, inits = self._entry, [c for c in self._spec.inits if c in due or c.name in self._entry.cpus]
+        if inits and (len(first.held) > need or self._short(due)):
             # Init containers that are placed last take all they can from the others, which always fits.
-            again = [c for c in self._spec.inits if c.name in self._entry.cpus]
-            self._entry = self._entry.without({c.name for c in again})
-            for container in again:
+            lasting = {name: own for name, own in first.cpus.items() if all(c.name != name for c in inits)}
+            self._entry = replace(first, cpus=lasting)
+            for container in [*self._short([c for c in due if c not in inits]), *inits]:
                 self._place(container, pod_hint)
+            if len(first.held) <= need and _pinned(self._entry) <= _pinned(first):
+                self._entry = first  # nothing gained, so nobody moves
         return self._entry
+
+    def _short(self, containers: list[ContainerSpec]) -> list[ContainerSpec]:
+        return [c for c in containers if len(self._entry.cpus.get(c.name, EMPTY)) < c.exclusive_cpus]
 
     def _pod_hint(self, due: list[ContainerSpec]) -> Hint:
         members = [c for c in self._spec.containers if c.role is not Role.INIT or c in due]
