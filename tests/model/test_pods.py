@@ -87,11 +87,16 @@ def test_a_deleted_pod_lives_until_its_containers_have_stopped():
 def test_a_static_pod_outlives_its_mirror_and_ends_a_grace_period_after_its_sandbox():
     notes = {"kubernetes.io/config.hash": HASH, "kubernetes.io/config.mirror": HASH}
     stopped = RuntimeView((Sandbox("s", HASH, "", "p", ready=False, static=True),))
-    records = step({}, 0, pod(meta={"annotations": notes}), runtime=stopped)
+    records = step({}, 0, pod(meta={"annotations": notes}, status={"phase": "Running"}), runtime=stopped)
     records = step(records, 100, listed_at=99, runtime=stopped)
     assert records[HASH].live
     assert step(records, 100 + GRACE - 1, listed_at=99)[HASH].live
     assert step(records, 100 + GRACE, listed_at=99) == {}
+
+
+def test_a_static_pod_that_waits_for_its_first_sandbox_is_live():
+    waiting = pod(meta={"annotations": {"kubernetes.io/config.mirror": HASH}})
+    assert step(step({}, 0, waiting), 10 * GRACE, waiting)[HASH].live
 
 
 def test_init_is_not_over_in_a_new_sandbox_though_the_condition_says_so():

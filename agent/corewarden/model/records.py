@@ -115,6 +115,8 @@ def _is_over(record: PodRecord, now: float, grace: float) -> bool:
     # A mirror pod comes and goes by itself, and may describe an earlier run of the same manifest.
     if record.spec and record.spec.finished and not any(s.ready for s in record.sandboxes):
         return True
+    if record.spec and record.in_api and record.spec.phase == "Pending":
+        return False  # its first sandbox is yet to come
     return not record.sandboxes and now - record.sandbox_seen >= grace
 
 
@@ -143,8 +145,13 @@ def sweep(records: Records, traces: Collection[str]) -> Records:
     return {
         uid: record if record.live or not record.containers else replace(record, containers=())
         for uid, record in records.items()
-        if record.live or record.in_api or record.sandboxes or record.containers or uid in traces
+        if record.in_api or record.sandboxes or record.containers or uid in traces or _awaited(record)
     }
+
+
+def _awaited(record: PodRecord) -> bool:
+    """While the apiserver is down no pod is over, but one that came and went meanwhile must not stay."""
+    return record.live and (record.spec is not None or record.static)
 
 
 def records_from_dump(pods: Iterable[Pod], traces: Collection[str]) -> Records:
