@@ -206,6 +206,16 @@ def test_a_blind_agent_does_not_look_like_a_healed_leak(make_node, audit):
     assert leaked(rig)["init_container"] == 4, "and it does not start its grace period again"
 
 
+def test_a_rotated_token_is_read_again(make_node, audit):
+    node = make_node()
+    rig = audit(node)
+    rig.look()
+    node.api.rotate_token()
+    node.api.drop_connections()
+    node.run(LEAKER)
+    assert rig.look().maps["pods"] == 1
+
+
 def test_a_pod_deleted_during_an_expired_watch_is_noticed(make_node, audit):
     node = make_node()
     rig = audit(node)

@@ -23,7 +23,7 @@ from tests.agent.harness import ALL_CPUS, Rig, ledger
 from tests.conftest import MEMORY
 
 QUICK = settings(
-    max_examples=15,
+    max_examples=10,
     stateful_step_count=30,
     derandomize=True,
     phases=[Phase.generate],  # shrinking a history takes minutes

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import select
 import tempfile
 from dataclasses import replace
 
@@ -24,9 +25,9 @@ PODS = "/api/v1/pods?fieldSelector=spec.nodeName%3Dsim"
 def ask():
     connections = []
 
-    def request(node, path, method="GET", body=None, kind="application/json", token=None):
+    def request(node, path, method="GET", body=None, kind="application/json", token=None, timeout=20):
         server = json.loads(node.api.kubeconfig.read_text())["clusters"][0]["cluster"]["server"]
-        connections.append(http.client.HTTPConnection(server.removeprefix("http://"), timeout=20))
+        connections.append(http.client.HTTPConnection(server.removeprefix("http://"), timeout=timeout))
         headers = {"Authorization": f"Bearer {token or node.api.token}", "Content-Type": kind}
         connections[-1].request(method, path, body and json.dumps(body), headers)
         return connections[-1].getresponse()
@@ -155,6 +156,44 @@ def test_only_cgroup_v2_gives_back_a_cpu_that_was_offline(make_node, version, af
     assert str(pod.cpus()) == "0-6"
     node.set_online(CpuSet.parse("0-7"))
     assert str(pod.cpus()) == after
+
+
+def test_a_resize_counts_only_once_kubelet_has_found_room(make_node):
+    node = make_node()
+    pod = node.run(guaranteed("db", app("app", 2)))
+    for cpus, accepted in (3, True), (9, False):
+        assert pod.resize("app", cpus) is accepted
+        assert parse_pod(json.loads(node.cluster.pods("sim")[0])).need == 3
+
+
+def test_a_reboot_takes_all_but_the_checkpoint(make_node):
+    node = make_node("static")
+    pod = node.run(replace(LEAKER, volume=True))
+    boot_id = node.machine.proc / "sys/kernel/random/boot_id"
+    before, own = boot_id.read_text(), pod.cpus()
+    node.reboot()
+    assert boot_id.read_text() != before
+    assert not (pod.running() or node.cgroups.exists(pod.cgroup))
+    assert pod.uid not in (node.machine.proc / "self/mountinfo").read_text()
+    node.settle()
+    assert pod.cpus() == own
+
+
+def test_a_slow_apiserver_answers_late(make_node, ask):
+    node = make_node()
+    node.api.delay = 3600
+    with pytest.raises(TimeoutError):
+        ask(node, PODS, timeout=0.2)
+
+
+def test_a_silenced_watch_stays_silent_while_a_new_one_works(make_node, ask):
+    node = make_node()
+    path = f"{PODS}&watch=true&resourceVersion=1"
+    old = ask(node, path)
+    node.api.silence_watches()
+    node.create(LEAKER)
+    assert json.loads(ask(node, path).readline())["type"] == "ADDED"
+    assert not select.select([old], [], [], 0.2)[0]
 
 
 def test_runtime_faults(make_node):

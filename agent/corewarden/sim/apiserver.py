@@ -81,12 +81,14 @@ class ApiServer:
             self.cluster.changed.notify_all()
 
     def _write_kubeconfig(self) -> None:
+        # Without `proxy-url`, Python's client would send even this to $HTTP_PROXY.
+        cluster = {"server": f"http://127.0.0.1:{self._port}", "proxy-url": ""}
         config = {
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": "sim",
             "contexts": [{"name": "sim", "context": {"cluster": "sim", "user": "sim"}}],
-            "clusters": [{"name": "sim", "cluster": {"server": f"http://127.0.0.1:{self._port}"}}],
+            "clusters": [{"name": "sim", "cluster": cluster}],
             "users": [{"name": "sim", "user": {"tokenFile": str(self._token_file)}}],
         }
         self._files.write(self.kubeconfig, json.dumps(config))

@@ -148,6 +148,8 @@ class Runtime:
         self._notify("StopContainer", container.sandbox, container)
 
     def remove_container(self, container: SimContainer) -> None:
+        if container.id not in self.containers:  # garbage collection took it before its pod's end
+            return
         with self._lock:
             del self.containers[container.id], self._container_replies[container.id]
         self._notify("RemoveContainer", container.sandbox, container)
