@@ -14,12 +14,13 @@ from hypothesis.stateful import (
 )
 
 from corewarden.config import Mode
+from corewarden.loop import WATCH_LAG
 from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.findings import Kind
 from corewarden.model.pods import Role
 from corewarden.sim.manifest import Manifest, app, init, sidecar
 from corewarden.sim.node import SimNode
-from tests.agent.harness import ALL_CPUS, Rig, ledger
+from tests.agent.harness import ALL_CPUS, LEAKER, Rig, ledger
 from tests.conftest import MEMORY
 
 QUICK = settings(
@@ -58,6 +59,7 @@ class History(RuleBasedStateMachine):
 
     def connect(self):
         self.rig.look()
+        self.rig.look(WATCH_LAG)  # a pod that went while the agent was down is confirmed by a second list
         if self.nri:
             self.node.nri.wait_for_plugin()
 
@@ -198,7 +200,8 @@ class Managed(History):
             assert len(held[uid]) <= -(-pod.manifest.millis // 1000)
             for name, cpus in entry.items():
                 if pod.manifest.member(name).role is Role.INIT:
-                    assert not init_is_over(pod)
+                    # A restarted agent has no spec for a force-deleted pod, and frees nothing on a guess.
+                    assert not (init_is_over(pod) and pod.in_api)
                 else:
                     self.homes.setdefault((uid, name), cpus)
         for (uid, name), cpus in self.homes.items():
@@ -232,6 +235,22 @@ class Managed(History):
             self.shown[write.container_id] = write.pin.cpus
             if write.pin.cpus == own.get(write.container_id):
                 assert write.pin.cpus.isdisjoint(union(self.shown.get(i, EMPTY) for i in own if not own[i]))
+
+
+@pytest.mark.parametrize("force", [False, True])
+def test_a_pod_that_is_deleted_while_the_agent_is_down(force):
+    """Too rare for the quick random runs to be sure of."""
+    history = Managed(nri=False)
+    try:
+        history.create(LEAKER, steps=2)
+        history.invariants_hold()
+        history.agent_crashes_or_returns(stays_down=True)
+        history.kubelet_works(0, steps=9)
+        history.delete(0, force, steps=0 if force else 9)
+        history.agent_crashes_or_returns(stays_down=False)
+        history.invariants_hold()
+    finally:
+        history.teardown()
 
 
 def test_audit_reports_exactly_what_kubelet_leaked_in_any_history():
