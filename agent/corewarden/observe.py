@@ -59,6 +59,7 @@ class Observer:
         self._topology = TopologyReader(settings.sysfs_root)
         self._pod_resources = PodResources(self.kubelet_dir)
         self._running: set[str] = set()
+        self._tree_proven = False
         self._booked: dict[str, set[str]] = {}
 
     def read(self, *, mems: bool) -> Reading:
@@ -106,8 +107,10 @@ class Observer:
         active = [c for c in containers if c.active]
         pins = self.cgroups.read_all(active, mems=mems)
         before, self._running = self._running, {c.id for c in active if c.state is State.RUNNING}
-        # One read can miss a container that has just exited. Missing all of them twice is a wrong tree.
-        if not pins and before & self._running:
+        # The runtime lists a container as running for seconds after its cgroup has gone, so a tree that has
+        # shown one cpuset is never doubted again.
+        self._tree_proven = self._tree_proven or bool(pins)
+        if not self._tree_proven and before & self._running:
             raise SourceError(
                 f"no running container has a cpuset under {self.cgroups.root}. Check --cgroup-root."
             )

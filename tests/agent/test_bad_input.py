@@ -133,3 +133,17 @@ def test_reserved_cpus_that_cannot_be_right_are_refused_at_the_start(make_node, 
     assert result.returncode == 2
     assert words in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_the_last_container_may_lose_its_cgroup_before_the_runtime_says_so(make_node, audit):
+    node = make_node()
+    rig = audit(node)
+    node.cgroups.remove_container(rig.run(LEAKER).containers["app"].id)
+    assert rig.outlast_grace().sources["cgroups"] == ""
+
+
+def test_a_cgroup_tree_without_the_containers_is_named(make_node, audit, tmp_path):
+    (tmp_path / "kubepods.slice").mkdir()
+    node = make_node()
+    node.run(LEAKER)
+    assert "--cgroup-root" in audit(node, cgroup_root=tmp_path).look().sources["cgroups"]
