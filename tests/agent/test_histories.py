@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
+    initialize,
     invariant,
     precondition,
     rule,
@@ -18,7 +19,7 @@ from corewarden.loop import WATCH_LAG
 from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.findings import Kind
 from corewarden.model.pods import Role
-from corewarden.sim.manifest import Manifest, app, init, sidecar
+from corewarden.sim.manifest import Manifest, app, best_effort, guaranteed, init, sidecar
 from corewarden.sim.node import SimNode
 from tests.agent.harness import ALL_CPUS, LEAKER, Rig, ledger
 from tests.conftest import MEMORY
@@ -84,6 +85,13 @@ class History(RuleBasedStateMachine):
             if self.nri and self.rig.agent:
                 self.rig.catch_up()
             pod.step()
+
+    @initialize(other=manifests(), steps=st.sampled_from([9, 2]))
+    def populate(self, other, steps):
+        """So that even a short history has a neighbour, and an init container that borrows."""
+        self.create(guaranteed("pod", init("c0", 2), app("c1", 1)), steps)
+        self.create(other, 9)
+        self.create(best_effort("pod"), 9)
 
     @rule(manifest=manifests(), steps=st.sampled_from([9, 2, 0, 4]))
     def create(self, manifest, steps):

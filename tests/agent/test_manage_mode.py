@@ -150,6 +150,19 @@ def test_a_static_pod_outlives_its_mirror(make_node, manage):
     assert ledger(node) == {}
 
 
+def test_a_container_that_is_still_listed_after_its_cgroup_went_raises_nothing(make_node, manage):
+    """containerd does this for some seconds when a pod is deleted."""
+    node = make_node()
+    rig = manage(node)
+    web, db = rig.run(best_effort("web")), rig.run(LEAKER).delete()
+    node.cgroups.remove_container(db.containers["app"].id)
+    rig.look()
+    assert not rig.look(5).unconfirmed.findings
+    assert rig.scrape().total("source_up", source="cgroups") == 1
+    rig.follow(db)
+    assert web.cpus() == ALL_CPUS
+
+
 def test_nothing_is_freed_while_the_runtime_lists_nothing(make_node, manage):
     node = make_node()
     rig = manage(node)
