@@ -2,8 +2,19 @@
 
 import logging
 import sys
+from contextlib import suppress
 
 import structlog
+
+
+class _Logger(structlog.WriteLogger):
+    """A log that cannot be written, as on a full disk, must not stop the pinning."""
+
+    def msg(self, message: str) -> None:
+        with suppress(OSError):
+            super().msg(message)
+
+    debug = info = warning = error = critical = exception = msg
 
 
 def configure(level: str, style: str) -> None:
@@ -16,7 +27,7 @@ def configure(level: str, style: str) -> None:
     structlog.configure(
         processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper(fmt="iso"), *render],
         wrapper_class=structlog.make_filtering_bound_logger(logging.getLevelNamesMapping()[level.upper()]),
-        logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
+        logger_factory=lambda *_: _Logger(sys.stderr),
     )
     # The libraries' own lines are not JSON, and what they say comes back as an error anyway.
     logging.getLogger().addHandler(logging.NullHandler())
