@@ -8,7 +8,7 @@ from typing import Self
 
 import structlog
 
-from corewarden.audit.engine import audit
+from corewarden.audit.engine import audit, audit_books
 from corewarden.audit.grace import Grace
 from corewarden.audit.teardown import follow
 from corewarden.config import Mode, Settings
@@ -17,6 +17,7 @@ from corewarden.manage.manager import Manager
 from corewarden.model.errors import CorewardenError
 from corewarden.model.findings import Audit
 from corewarden.model.leftovers import Teardown
+from corewarden.model.memo import remember_last
 from corewarden.model.records import Records
 from corewarden.model.report import Report
 from corewarden.model.snapshot import Snapshot
@@ -71,6 +72,7 @@ class Agent:
         self._repairs = Repairs(observer.settings, observer.cgroups, writer, metrics.count_repair)
         self._notifier = Notifier(self._api, settings, clock)
         self._changes = ChangeLog()
+        self._book_rules = remember_last(audit_books)
         self._grace = Grace(settings.grace)
         self._teardowns: Mapping[str, Teardown] = {}
         self.report: Report | None = None
@@ -141,7 +143,7 @@ class Agent:
         ):
             self.watcher.relist()
         snapshot = self._snapshot(seen, records, synced)
-        found = audit(snapshot)
+        found = audit(snapshot, self._book_rules)
         report = self._report(seen, records, snapshot, found)
         self.metrics.publish(report, time.monotonic() - began)
         self.report, self._heartbeat = report, time.monotonic()

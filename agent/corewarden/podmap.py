@@ -21,6 +21,7 @@ class PodMap:
         self._runtime_up = False
         self._traces: Set[str] = frozenset()
         self._newborn: dict[str, tuple[Sandbox, Container, float]] = {}
+        self._told: object = None  # what the records were last made from
         self.records: Records = {}
 
     def observe(self, runtime: RuntimeView | None, traces: Set[str]) -> None:
@@ -48,8 +49,11 @@ class PodMap:
         """The swept records, and whether the apiserver and the runtime are both in sync."""
         with self._lock:
             api = self._api_view()
-            tracked = track(self.records, api, self._with_newborn(), self._traces, self._clock(), self._grace)
-            self.records = sweep(tracked, self._traces)
+            told = api, self._with_newborn(), self._traces
+            # Only a static pod without a sandbox can end by time alone.
+            if told != self._told or any(r.static and not r.sandboxes for r in self.records.values()):
+                self.records = sweep(track(self.records, *told, self._clock(), self._grace), self._traces)
+            self._told = told
             return self.records, api is not None and self._runtime_up
 
     def active_containers(self) -> list[Container]:

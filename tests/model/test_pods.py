@@ -90,8 +90,9 @@ def test_a_static_pod_outlives_its_mirror_and_ends_a_grace_period_after_its_sand
     records = step({}, 0, pod(meta={"annotations": notes}, status={"phase": "Running"}), runtime=stopped)
     records = step(records, 100, listed_at=99, runtime=stopped)
     assert records[HASH].live
-    assert step(records, 100 + GRACE - 1, listed_at=99)[HASH].live
-    assert step(records, 100 + GRACE, listed_at=99) == {}
+    records = step(records, 110, listed_at=99)  # the sandbox may have gone only a moment ago
+    assert step(records, 110 + GRACE - 1, listed_at=99)[HASH].live
+    assert step(records, 110 + GRACE, listed_at=99) == {}
 
 
 def test_a_static_pod_that_waits_for_its_first_sandbox_is_live():

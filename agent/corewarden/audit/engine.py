@@ -1,6 +1,6 @@
 """Runs every rule whose sources are there. What is not judged is unknown, never clean."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from corewarden.audit import leaks
@@ -14,6 +14,7 @@ from corewarden.audit.teardown import teardown_rules
 from corewarden.audit.validity import checkpoint_invalid
 from corewarden.model.books import CpuBooks
 from corewarden.model.findings import Audit, Finding, Kind, Leak, Reason, Severity
+from corewarden.model.leftovers import Leftovers
 from corewarden.model.snapshot import Snapshot
 
 Verdicts = dict[Kind, Iterable[Finding]]  # a kind is a key only if it could be judged
@@ -30,9 +31,10 @@ _PINNING_KINDS = (
 _RANK = {Severity.CRITICAL: 0, Severity.WARNING: 1, Severity.INFO: 2}
 
 
-def audit(snapshot: Snapshot) -> Audit:
+def audit_books(snapshot: Snapshot) -> Audit:
+    """Every rule but those of teardown."""
     books, pods = snapshot.cpu_books, snapshot.pods
-    result = teardown_rules(snapshot)
+    result = Audit()
     verdicts = _node_rules(snapshot)
     held: Holdings = {}
     if books and not books.pins:
@@ -57,8 +59,16 @@ def audit(snapshot: Snapshot) -> Audit:
     if snapshot.memory_books and pods is not None:
         verdicts[Kind.STALE_MEMORY_ASSIGNMENT] = stale_memory(snapshot, snapshot.memory_books, pods)
         result = replace(result, last_admission=last_admission(snapshot.memory_books, pods))
-    findings = [*result.findings, *(each for found in verdicts.values() for each in found)]
-    return replace(result, findings=by_severity(findings), judged=result.judged | verdicts.keys())
+    findings = tuple(each for found in verdicts.values() for each in found)
+    return replace(result, findings=findings, judged=frozenset(verdicts))
+
+
+def audit(snapshot: Snapshot, book_rules: Callable[[Snapshot], Audit] = audit_books) -> Audit:
+    """`book_rules` is shown nothing that changes with time alone, so it may remember its last answer."""
+    teardown = teardown_rules(snapshot)
+    books = book_rules(replace(snapshot, now=0.0, leftovers=Leftovers(), teardowns={}))
+    findings = by_severity([*teardown.findings, *books.findings])
+    return replace(books, findings=findings, judged=teardown.judged | books.judged, orphans=teardown.orphans)
 
 
 def by_severity(findings: Iterable[Finding]) -> tuple[Finding, ...]:

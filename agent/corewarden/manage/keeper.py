@@ -14,6 +14,7 @@ from corewarden.allocate.sweep import sweep_ledger
 from corewarden.config import Settings
 from corewarden.model.errors import InputError, RefusedError, SourceError
 from corewarden.model.ledger import Entry, Ledger
+from corewarden.model.memo import remember_last
 from corewarden.model.records import PodRecord, Records
 from corewarden.model.runtime import Pin
 from corewarden.node.files import read_text
@@ -32,6 +33,7 @@ class Keeper:
         self._file = LedgerFile(settings.state_dir)
         self._lock = threading.Lock()  # held across the disk, never across a call to the runtime
         self._machine: Machine | None = None
+        self._next_ledger = remember_last(_next_ledger)
         self._boot_id = ""
         self._owner = False
         # Each is replaced whole, so other threads read them without the lock.
@@ -79,9 +81,7 @@ class Keeper:
                 if not synced or pins is None:
                     return records, synced
                 ledger = adopt(self._boot_id, records, pins, machine)
-            self._commit(
-                allocate(sweep_ledger(ledger, records) if synced else ledger, records, machine), records
-            )
+            self._commit(self._next_ledger(ledger, records, machine, synced), records)
             if self.ledger is not None:
                 self.plan = Plan.of(self.ledger, machine.topology, machine.policy)
             return records, synced
@@ -109,6 +109,10 @@ class Keeper:
             _log_changes(self.ledger or Ledger(), ledger, records)
             self.ledger = ledger
         self.problem = ""
+
+
+def _next_ledger(ledger: Ledger, records: Records, machine: Machine, synced: bool) -> Ledger:
+    return allocate(sweep_ledger(ledger, records) if synced else ledger, records, machine)
 
 
 def _log_changes(old: Ledger, new: Ledger, records: Records) -> None:

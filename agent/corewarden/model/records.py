@@ -21,7 +21,7 @@ class PodRecord:
     containers: tuple[Container, ...] = ()  # an ended pod keeps none
     static: bool = False
     first_seen: float = 0.0
-    sandbox_seen: float = 0.0  # for a static pod: when it last had a sandbox
+    sandbox_lost: float = 0.0  # for a static pod that has no sandbox: since when
     in_api: bool = False
     gone: bool = False  # the apiserver has shown it gone since it was first seen
     live: bool = True
@@ -67,7 +67,7 @@ def track(
         containers[container.pod_uid].append(container)
     tracked = {}
     for uid in {*records, *(api.pods if api else ()), *sandboxes, *containers, *traces}:
-        old = records.get(uid) or PodRecord(uid, first_seen=now, sandbox_seen=now)
+        old = records.get(uid) or PodRecord(uid, first_seen=now, sandbox_lost=now)
         own = tuple(sandboxes.get(uid, ())), tuple(containers.get(uid, ()))
         tracked[uid] = _follow(old, api, *own, now, grace)
     return tracked
@@ -98,7 +98,7 @@ def _follow(
         containers=containers,
         static=static,
         first_seen=old.first_seen,
-        sandbox_seen=now if sandboxes else old.sandbox_seen,
+        sandbox_lost=now if old.sandboxes and not sandboxes else old.sandbox_lost,
         in_api=listed is not None if api else old.in_api,
         gone=gone,
         init_over=spec is not None and init_is_over(spec, sandboxes, containers),
@@ -117,7 +117,7 @@ def _is_over(record: PodRecord, now: float, grace: float) -> bool:
         return True
     if record.spec and record.in_api and record.spec.phase == "Pending":
         return False  # its first sandbox is yet to come
-    return not record.sandboxes and now - record.sandbox_seen >= grace
+    return not record.sandboxes and now - record.sandbox_lost >= grace
 
 
 def init_is_over(spec: Pod, sandboxes: tuple[Sandbox, ...], containers: tuple[Container, ...]) -> bool:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from corewarden.model.cpuset import EMPTY, CpuSet
+from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import CorewardenError, SourceError
 from corewarden.model.runtime import Container, Pin
 from corewarden.node.files import read_text
@@ -19,7 +19,6 @@ _EFFECTIVE = {
     1: ("cpuset.effective_cpus", "cpuset.effective_mems"),
     2: ("cpuset.cpus.effective", "cpuset.mems.effective"),
 }
-_parse = lru_cache(maxsize=512)(CpuSet.parse)  # most containers show the same text: the shared pool
 
 
 class Cgroups:
@@ -55,8 +54,8 @@ class Cgroups:
             return None
         cpus_file, mems_file = _EFFECTIVE[self.version]
         try:
-            cpus = _parse(read_text(f"{folder}/{cpus_file}"))
-            return Pin(cpus, _parse(read_text(f"{folder}/{mems_file}")) if mems else EMPTY) if cpus else None
+            cpus = read_text(f"{folder}/{cpus_file}")
+            return _pin(cpus, read_text(f"{folder}/{mems_file}") if mems else "")
         except CorewardenError:
             del self._found[container.id]
             return None
@@ -117,6 +116,12 @@ class Cgroups:
                         self._found[container.id] = str(child) if nested else entry.path
                         return self._found[container.id]
         return None
+
+
+@lru_cache(maxsize=512)  # most containers show the same text: the shared pool
+def _pin(cpus: str, mems: str) -> Pin | None:
+    pin = Pin(CpuSet.parse(cpus), CpuSet.parse(mems))
+    return pin if pin.cpus else None
 
 
 def _subfolders(folder: str) -> list[os.DirEntry[str]]:
