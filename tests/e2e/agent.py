@@ -94,6 +94,9 @@ class Agent:
 
         until("the agent to be ready", ready)
 
+    def await_nri(self) -> None:
+        until("the NRI plugin to connect", lambda: self.scrape().total("source_up", source="nri") == 1)
+
     def pid(self) -> int:
         return int(self.node.sh(f"systemctl show -P MainPID {UNIT}"))
 

@@ -30,6 +30,8 @@ def pod(name: str, *containers: Manifest, init: Sequence[Manifest] = (), **spec:
             "initContainers": list(init),
             "terminationGracePeriodSeconds": 1,
             "automountServiceAccountToken": False,
+            # The network plugins are much of a pod's cost under emulation.
+            "hostNetwork": True,
             # Scenarios stop kubelet and containerd, which leaves the node tainted for a while.
             "tolerations": [{"operator": "Exists"}],
             **spec,

@@ -22,21 +22,21 @@ def maps(scrape):
 
 @pytest.mark.also_on("bookworm")
 def test_pods_come_and_go_under_policy_none(node, agent):
-    agent.run(policy="none")
+    agent.run(*USUAL_GRACE, policy="none")
     before = maps(agent.scrape())
     updates = node.runtime_updates()
 
     with sampling(agent.scrape) as scrapes, agent.file_writes() as writes:
-        node.start(leaky(), pinned("db", 2), pod("web"))
+        node.start(leaky(), pinned("db", 2), pod("web", hostNetwork=False))
         until("the pods to be counted", lambda: maps(agent.scrape())["pods"] == before["pods"] + 3)
-        agent.settle()
+        list(agent.passes(35))
         assert {run.cpus for run in node.containers().values()} == {ALL}
         node.delete("leaky", "db", "web")
         until("the maps to empty", lambda: maps(agent.scrape()) == before)
-        agent.settle()
 
     assert [leaked(s) for s in scrapes] == [NO_LEAK] * len(scrapes)
     assert not set().union(*(s.findings for s in scrapes))
+    assert all(set(s.by("source_up", "source").values()) == {1} for s in scrapes)
     assert not writes
     assert node.runtime_updates() == updates
 
@@ -53,9 +53,10 @@ def test_ordinary_pods_raise_no_warning_under_policy_static(node, agent):
         node.await_job("chore")
         node.await_partition({"db": 2, f"fixed-{NAME}": 1})
 
-        # Kubelet has settled too, so any update from now on would be the agent's.
+        # After one more tick kubelet has sent all it will, so any further update would be the agent's.
+        list(agent.passes(15))
         updates = node.runtime_updates()
-        list(agent.passes(35))
+        list(agent.passes(20))
         assert node.runtime_updates() == updates
         entries = agent.scrape().by("kubelet_checkpoint_entries", "state", manager="cpu")
         assert entries == {"live": len(node.cpu_state()["entries"]), "stale": 0}

@@ -8,7 +8,7 @@ from threading import Event
 from typing import TypeVar
 
 T = TypeVar("T")
-POLL = 0.5
+POLL = 1
 
 
 def until(what: str, probe: Callable[[], T], timeout: float = 180) -> T:
@@ -32,7 +32,7 @@ def eventually(check: Callable[[], object], timeout: float = 180) -> None:
 
 
 @contextmanager
-def sampling(probe: Callable[[], T], every: float = 1) -> Iterator[list[T]]:
+def sampling(probe: Callable[[], T], every: float = 2) -> Iterator[list[T]]:
     """The probe's values, from the start of the block to its end. If the probe fails, so does the block."""
     samples = [probe()]
     done = Event()

@@ -1,0 +1,114 @@
+"""Times how exclusive CPUs change hands, in the guest's kernel, whoever does the pinning."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from statistics import mean
+
+from tests.e2e.agent import MANAGE, NO_NRI, USUAL_INTERVAL, Agent
+from tests.e2e.node import ALL, Cpus, Node, parse_cpus
+from tests.e2e.pods import pinned, pod
+from tests.e2e.waiting import until
+
+# Kubelet acts on a 10 s tick. Four pods 7.5 s apart meet it at four evenly spread phases.
+OWNERS = ("first", "second", "third", "fourth")
+SPACING = 7.5
+
+Timeline = list[tuple[float, dict[str, Cpus]]]  # each change: when, and container ID -> its CPUs
+
+
+@dataclass(frozen=True)
+class Handover:
+    """Mean seconds for each exclusive container."""
+
+    overlap: float  # it ran while the neighbour could still use its CPU
+    unpinned: float  # it ran on other CPUs than its final ones
+    release: float  # from its end until the neighbour had the CPU back
+
+    def __str__(self) -> str:
+        return f"overlap {self.overlap:.2f} s, unpinned {self.unpinned:.2f} s, release {self.release:.2f} s"
+
+
+@contextmanager
+def timeline(node: Node) -> Iterator[Timeline]:
+    """Samples the cpusets in the guest during the block, and fills the list at its end."""
+    changes: Timeline = []
+    node.sh(
+        "rm -f /tmp/samples; cat >/tmp/sampler.py", stdin=Path(__file__).with_name("sampler.py").read_text()
+    )
+    node.sh(
+        "systemd-run -q --collect --unit sampler -p StandardOutput=file:/tmp/samples python3 /tmp/sampler.py"
+    )
+    try:
+        until("the first sample", lambda: node.sh("cat /tmp/samples"))
+        yield changes
+
+        def last() -> dict[str, Cpus]:
+            return _parse(node.sh("tail -1 /tmp/samples"))[0][1]
+
+        until(
+            "the last sample",
+            lambda: {r.id: r.cpus for r in node.containers().values()}.items() <= last().items(),
+        )
+    finally:
+        node.sh("systemctl stop sampler")
+    changes += _parse(node.sh("cat /tmp/samples"))
+
+
+def _parse(lines: str) -> Timeline:
+    rows = map(json.loads, lines.splitlines())
+    return [(when, {id_: parse_cpus(cpus) for id_, cpus in seen.items()}) for when, seen in rows]
+
+
+def handover(changes: Timeline, owner: str, cpus: Cpus, neighbour: str) -> Handover:
+    spans = [(end - start, seen) for (start, seen), (end, _) in pairwise(changes) if owner in seen]
+    assert spans, "the sampler never saw the container"
+    ended = next(end for (_, seen), (end, then) in pairwise(changes) if owner in seen and owner not in then)
+    back = next(when for when, seen in changes if when >= ended and cpus <= seen[neighbour])
+    return Handover(
+        overlap=sum(length for length, seen in spans if cpus & seen[neighbour]),
+        unpinned=sum(length for length, seen in spans if seen[owner] != cpus),
+        release=back - ended,
+    )
+
+
+def _spaced(names: tuple[str, ...]) -> Iterator[str]:
+    began = time.monotonic()
+    for index, name in enumerate(names):
+        time.sleep(max(0, began + index * SPACING - time.monotonic()))
+        yield name
+
+
+def measure(node: Node) -> Handover:
+    """Create and delete exclusive pods beside one BestEffort neighbour, on an empty node."""
+    node.start(pod("neighbour"))
+    with timeline(node) as changes:
+        for name in _spaced(OWNERS):
+            node.create(pinned(name, 1, hostNetwork=False))
+        node.await_partition(dict.fromkeys(OWNERS, 1))
+        runs = {name: node.await_running(name) for name in (*OWNERS, "neighbour")}
+        for name in _spaced(OWNERS):
+            node.delete("--wait=false", name)
+        until("every CPU to be shared", lambda: node.cpus("neighbour") == ALL)
+    node.clear()
+    each = [handover(changes, runs[name].id, runs[name].cpus, runs["neighbour"].id) for name in OWNERS]
+    return Handover(
+        mean(h.overlap for h in each), mean(h.unpinned for h in each), mean(h.release for h in each)
+    )
+
+
+def under_kubelet(agent: Agent) -> Handover:
+    agent.remove()
+    agent.node.use_policy("static")
+    return measure(agent.node)
+
+
+def under_agent(agent: Agent, *, nri: bool) -> Handover:
+    agent.run(*MANAGE, *USUAL_INTERVAL, *(() if nri else NO_NRI), policy="none")
+    if nri:
+        agent.await_nri()
+    return measure(agent.node)
