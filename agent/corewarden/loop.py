@@ -253,22 +253,3 @@ class Agent:
             if self._observer.fingerprint() != fingerprint:
                 return None
         return None
-
-
-def audit_once(settings: Settings) -> Report:
-    """For `check`. Anything that the first read shows is watched for the grace period before it counts."""
-    with Agent(settings, read_only=True) as agent:
-        agent.run_pass()
-        deadline = time.monotonic() + settings.grace
-        while True:
-            last = time.monotonic() >= deadline
-            time.sleep(0.2)
-            report = agent.run_pass()
-            if last or not _pending(report):
-                return report
-            time.sleep(max(0.0, min(1.0, deadline - time.monotonic())))
-
-
-def _pending(report: Report) -> bool:
-    found = report.unconfirmed
-    return bool(found.findings or found.leaks or found.unaccounted)

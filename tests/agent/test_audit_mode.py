@@ -227,3 +227,12 @@ def test_a_pod_deleted_during_an_expired_watch_is_noticed(make_node, audit):
     rig.look()
     assert node.api.requests["list pods"] == 2
     assert rig.maps["pods"] == 0
+
+
+def test_a_force_deleted_pod_that_still_runs_has_not_drifted(make_node, audit):
+    rig = audit(make_node("static"))
+    db = rig.run(guaranteed("db", app("app", 2)))
+    home = db.delete(force=True).cpus()
+    rig.node.kubelet.tick()
+    assert db.cpus() == home
+    assert Kind.CPUSET_DRIFT not in {f.kind for f in rig.outlast_grace().audit.findings}

@@ -5,6 +5,9 @@ import signal
 
 import pytest
 
+from corewarden.commands.live import audit_once
+from corewarden.commands.release import release
+from corewarden.model.errors import RefusedError
 from corewarden.sim.manifest import app, best_effort, guaranteed
 from tests.agent.harness import ALL_CPUS, LEAKER, cli, files, ledger, wait_for
 
@@ -87,6 +90,34 @@ def test_a_release_that_does_not_go_through_keeps_the_pins_and_the_ledger(make_n
     assert result.returncode == (0 if dry else 2), result.stderr
     assert "Traceback" not in result.stderr
     assert ledger(node) == {db.uid: {"app": db.cpus()}}
+
+
+def test_release_without_a_ledger_succeeds_only_if_nothing_is_confined(make_node, manage):
+    node = make_node()
+    db = node.run(LEAKER)
+    assert release(node.settings()) == 0
+    rig = manage(node)
+    rig.look()
+    rig.stop()
+    with pytest.raises(RefusedError, match="Check --state-dir"):
+        release(node.settings(state_dir=node.root / "typo"))
+    assert len(db.cpus()) == 1
+
+
+def test_check_waits_for_a_removed_static_pod_to_count_as_over(make_node):
+    node = make_node("static")
+    pod = node.run(guaranteed("etcd", app("app", 2), static=True))
+    stale = node.kubelet.cpu.checkpoint.read_text()
+    node.remove(pod)
+    node.kubelet.cpu.checkpoint.write_text(stale)
+    assert [f.kind for f in audit_once(node.settings(grace=0.6)).audit.findings] == ["stale_assignment"]
+
+
+def test_check_waits_for_a_deleted_pod_to_overstay(make_node, monkeypatch):
+    monkeypatch.setattr("corewarden.audit.teardown._DEFAULT_GRACE", 0.6)
+    node = make_node()
+    node.run(best_effort("stuck")).delete(force=True)
+    assert [f.kind for f in audit_once(node.settings(grace=0)).audit.findings] == ["stuck_teardown"]
 
 
 def test_check_on_a_live_node_names_the_leak(make_node):

@@ -97,7 +97,7 @@ def test_live_exit_codes(monkeypatch, capsys, snapshot, down, code, leaked):
     report = SimpleNamespace(
         snapshot=snapshot, audit=audit(snapshot), sources={"sysfs": "", down: down and "broken"}
     )
-    monkeypatch.setattr("corewarden.loop.audit_once", lambda settings: report)
+    monkeypatch.setattr("corewarden.commands.live.audit_once", lambda settings: report)
     assert check(Settings(), cpu_state=None, memory_state=None, pods=None, output="json") == code
     out, err = capsys.readouterr()
     assert json.loads(out)["leaked_cpus"] == leaked

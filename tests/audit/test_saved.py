@@ -151,3 +151,25 @@ def test_a_file_that_cannot_be_taken(tmp_path, name, message):
         read_saved(
             cpu_state=str(tmp_path / "cpu"), pods=str(tmp_path / name), memory_state=None, node_name=""
         )
+
+
+@pytest.mark.parametrize("missing", ["spec", "status"])
+def test_half_a_pod_is_not_taken_for_a_clean_one(run_check, missing):
+    with pytest.raises(InputError, match="cut short or filtered"):
+        run_check(STATE, {key: value for key, value in LEAKER.items() if key != missing})
+
+
+def test_a_mistyped_node_name_is_not_taken_for_a_clean_node(run_check):
+    with pytest.raises(InputError, match="no pod in --pods is on node 'typo'"):
+        run_check(cpu_state("0-7", {}), DUMP, node="typo")
+
+
+def test_a_copied_config_hash_does_not_make_a_pod_static(run_check):
+    copied = pod("p", app(), meta={"annotations": {"kubernetes.io/config.hash": "ab" * 16}})
+    assert run_check(cpu_state("0,2-7", {"p": {"app": "1"}}), copied)[0] == 0
+
+
+@pytest.mark.parametrize("state", ["waiting", "failed"])
+def test_an_init_container_that_fails_on_its_rerun_has_leaked_nothing(run_check, state):
+    _, report = run_check(STATE, pod("p", init(state=state), app(state="failed")))
+    assert report["leaked_cpus"] == ""

@@ -276,6 +276,42 @@ def test_a_stray_write_now_and_then_is_only_repaired(make_node, manage):
         assert rig.warnings == []
 
 
+def test_a_changing_shared_pool_does_not_keep_old_strikes_alive(make_node, manage):
+    node = make_node()
+    rig = manage(node)
+    web = rig.run(best_effort("web"))
+    for _ in range(STRIKES + 1):
+        overwrite(node, web, "2")
+        rig.look()
+        for _ in range(2):
+            job = node.run(guaranteed("job", app("app", 1)))
+            rig.look(CALM * 0.6)
+            node.remove(job)
+            rig.look(CALM * 0.6)
+            rig.look()
+    assert rig.warnings == []
+
+
+def test_a_restart_after_the_reserved_cpu_went_offline_moves_no_one(make_node, manage):
+    node = make_node()
+    rig = manage(node)
+    pod = rig.run(guaranteed("db", app("app", 1)))
+    node.set_online(CpuSet(range(1, 8)))
+    rig.look()
+    rig.restart()
+    rig.look()
+    assert pod.cpus() == CpuSet([1])
+
+
+@pytest.mark.parametrize("note", ["kubernetes.io/config.hash", "kubernetes.io/config.mirror"])
+def test_an_annotation_cannot_take_another_pods_cpus(make_node, manage, note):
+    rig = manage(make_node())
+    db = rig.run(guaranteed("db", app("app", 2)))
+    home = db.cpus()
+    rig.run(best_effort("copy", annotations={note: db.uid}))
+    assert db.cpus() == home
+
+
 def test_an_owner_waits_for_a_neighbour_that_cannot_be_moved_but_not_for_ever(make_node, manage, monkeypatch):
     node = make_node()
     rig = manage(node, nri_socket=None)

@@ -36,6 +36,8 @@ def cpuset_drift(
     snapshot: Snapshot, books: CpuBooks, pods: Records, pins: Mapping[str, Pin]
 ) -> Iterator[Finding]:
     for pod, container, actual in running(pods, pins):
+        if pod.forgotten and not snapshot.managing:
+            continue
         cpus = expected_cpus(books, container)
         if snapshot.topology:
             cpus &= snapshot.topology.online  # the kernel leaves offline CPUs out of an effective set

@@ -16,7 +16,7 @@ def dump_snapshot(pods: Sequence[Pod], cpu: CpuBooks, memory: MemoryBooks | None
     nodes = {pod.node_name for pod in pods} - {""}
     homes = Counter(pod.node_name for pod in pods if not booked.isdisjoint(_keys(pod)))
     home = homes.most_common(1)[0][0] if homes else None  # where the checkpoint's own pods are
-    if node_name and node_name not in nodes and (home or len(nodes) > 1):
+    if node_name and nodes and node_name not in nodes and (home or len(nodes) > 1 or not booked):
         raise InputError(f"no pod in --pods is on node {quoted(node_name)}. It has {_some(nodes)}.")
     if not node_name and not booked and len(nodes) > 1 and cpu.pins:
         raise InputError(

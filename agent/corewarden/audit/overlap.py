@@ -97,11 +97,14 @@ def intruded(
             continue
         guests = [(other, c) for other, c, extra in strays if not extra.isdisjoint(own)]
         more = f" and {len(guests) - 1} more" if len(guests) > 1 else ""
+        remedy = "Mend the cpuset_drift of the other containers."
+        if all(other.forgotten for other, _ in guests):
+            remedy = "The other pod was deleted by force and has not stopped yet. This ends when it does."
         yield finding(
             Kind.CPU_OVERLAP,
             f"Container {container.name} of pod {pod_name(pod)} should have {cpu_list(cpus)} to itself, but "
             f"container {guests[0][1].name} of pod {pod_name(guests[0][0])}{more} can run there too.",
-            CHECK_AGENT if snapshot.managing else "Mend the cpuset_drift of the other containers.",
+            CHECK_AGENT if snapshot.managing else remedy,
             pod,
             container=container.name,
             cpus=cpus,

@@ -20,8 +20,7 @@ def unpinned_containers(
 ) -> Iterator[Finding]:
     same_node = any(held.pod.spec for held in holdings.values())
     for pod in pods.values():
-        # kubelet forgets a force-deleted pod at once, while its containers are still stopping.
-        if not (pod.spec and pod.spec.guaranteed) or (pod.gone and not pod.static and not snapshot.managing):
+        if not (pod.spec and pod.spec.guaranteed) or (pod.forgotten and not snapshot.managing):
             continue
         held = holdings.get(pod.uid)
         running = {c.name for c in pod.containers if c.state is State.RUNNING}
@@ -56,6 +55,11 @@ def _shortage(snapshot: Snapshot, books: CpuBooks, holdings: Holdings, count: in
             return (
                 f"{why} Pod {pod_name(ending.pod)} is ending and still holds {cpu_list(ending.cpus)}.",
                 "It is pinned once that pod's containers have stopped. Find out why they have not.",
+            )
+        if stopped := next((h for h in holdings.values() if h.pod.static and not h.pod.active), None):
+            return (
+                f"{why} Static pod {pod_name(stopped.pod)} has stopped but holds {cpu_list(stopped.cpus)}.",
+                "If its manifest changed or went, they come free a grace period after its sandbox does.",
             )
         return why, (
             "It is pinned when CPUs come free. Make the Node's allocatable CPU fit in the CPUs outside "

@@ -35,7 +35,7 @@ def check(
             "(from: kubectl get pods -A -o json)"
         )
     else:
-        from corewarden.loop import audit_once  # brings in grpc and kubernetes, which saved files do not need
+        from corewarden.commands.live import audit_once  # saved files need neither grpc nor kubernetes
 
         report = audit_once(settings)
         snapshot, result = report.snapshot, report.audit

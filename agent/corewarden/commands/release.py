@@ -30,6 +30,12 @@ def release(settings: Settings) -> int:
         try:
             ledger = file.load()
             if ledger is None:
+                if pinned := sum(pin.cpus != seen.topology.online for pin in seen.pins.values()):
+                    raise RefusedError(
+                        f"{pinned} container(s) are confined, but there is no ledger at {file.path} to show "
+                        "that corewarden did it. Check --state-dir. If the ledger was lost, run the agent in "
+                        "manage mode once, which rebuilds it."
+                    )
                 print(f"There is no ledger at {file.path}, so there is nothing to release.")
                 return 0
             sets_mems = ledger.sets_mems

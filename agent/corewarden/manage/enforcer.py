@@ -117,7 +117,8 @@ class Enforcer:
             if now - slot.wrong_at >= CALM:
                 slot.strikes = 0
             return True
-        slot.wrong_at = now
+        if slot.sent == target:  # a new target is no dispute
+            slot.wrong_at = now
         # Without a cgroup there is nothing to read back, and in a dry run nothing ever changes.
         return slot.sent == target and (actual is None or self._dry_run or now < slot.retry_at)
 
@@ -129,7 +130,7 @@ class Enforcer:
         slot.actual = actual = self._cgroups.read(container, mems=bool(target.mems))
         slot.sent, slot.stood = target, target.met_by(actual)
         if actual and not self._dry_run and (undone or not slot.stood):
-            slot.strikes += 1
+            slot.strikes, slot.wrong_at = slot.strikes + 1, self._clock()
             if slot.contested:
                 pause = min(FIRST_BACKOFF * 2 ** min(slot.strikes - STRIKES, 8), MAX_BACKOFF)
                 slot.retry_at = self._clock() + pause

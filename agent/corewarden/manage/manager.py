@@ -140,7 +140,6 @@ class Manager:
         view = self._watcher.view()
         if topology is None:
             return None
-        # Chosen again only when the Node changes, so that a CPU going offline moves no one but its owner.
         if self._reserved is None or (view and view.node != self._reserved[0]):
             node = view.node if view else None
             reserved = self._choose_reserved(topology, node)
@@ -158,7 +157,8 @@ class Manager:
         if reserved is None:
             withheld = -(-(node.capacity_milli_cpu - node.allocatable_milli_cpu) // 1000)
             count = min(max(1, withheld), len(topology.online))
-            kept = before if self._reserved and before and len(before) == count else None
+            # The lowest cores change when a CPU goes offline, and that must move no one but its owner.
+            kept = before if before and len(before) == count else None
             reserved = kept or default_reserved(topology, count)
         unreserved = len(topology.online - reserved)
         if node.allocatable_milli_cpu // 1000 > unreserved:

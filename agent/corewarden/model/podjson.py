@@ -29,10 +29,8 @@ def _pod(meta: Json, spec: Json, status: Json) -> Pod:
     if not api_uid:
         raise InputError("it has no metadata.uid, so it is a manifest and not a pod read from a cluster")
     notes = _get(meta, "annotations", dict)
-    # kubelet rewrites config.source on its own copy only, so a copied annotation proves nothing by itself.
+    # Its value is the config hash. `config.hash` itself proves nothing: it gets copied into ordinary pods.
     mirror = _get(notes, "kubernetes.io/config.mirror", str)
-    config_hash = _get(notes, "kubernetes.io/config.hash", str)
-    static = bool(mirror or (config_hash and _get(notes, "kubernetes.io/config.source", str) != "api"))
     members = [
         *(
             (c, Role.SIDECAR if c.get("restartPolicy") == "Always" else Role.INIT)
@@ -49,7 +47,7 @@ def _pod(meta: Json, spec: Json, status: Json) -> Pod:
     qos = _get(status, "qosClass", str)
     guaranteed = qos == "Guaranteed" if qos else all(_is_guaranteed(c) for c, _ in members)
     return Pod(
-        uid=(config_hash or mirror) if static else api_uid,
+        uid=mirror or api_uid,
         api_uid=api_uid,
         namespace=_get(meta, "namespace", str),
         name=_get(meta, "name", str),
@@ -62,7 +60,7 @@ def _pod(meta: Json, spec: Json, status: Json) -> Pod:
         phase=_get(status, "phase", str) or "Pending",
         restart_policy=_get(spec, "restartPolicy", str) or "Always",
         guaranteed=guaranteed,
-        static=static,
+        static=bool(mirror),
         deleting=bool(meta.get("deletionTimestamp")),
         deletion_deadline=str(meta.get("deletionTimestamp") or ""),
         # A forced deletion sets the first to 0, and kubelet then goes by the second.

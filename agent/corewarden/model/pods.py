@@ -1,6 +1,6 @@
 """A pod as the apiserver describes it, cut down to what decides its CPUs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -95,6 +95,11 @@ class Pod:
             return False
         pair = [c for c in self.containers if c.name in (one, other)]
         return len(pair) < 2 or pair[0].role is not Role.INIT
+
+
+def by_uid(pods: Iterable[Pod]) -> dict[str, Pod]:
+    """A mirror's key is an annotation that anyone can write, so it never displaces a pod's real UID."""
+    return {pod.uid: pod for pod in sorted(pods, key=lambda pod: not pod.static)}
 
 
 @dataclass(frozen=True, slots=True)

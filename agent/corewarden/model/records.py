@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from corewarden.model.pods import ApiView, Pod, Role, Status
+from corewarden.model.pods import ApiView, Pod, Role, Status, by_uid
 from corewarden.model.runtime import Container, RuntimeView, Sandbox, State
 
 _CONFIG_HASH = re.compile(r"[0-9a-f]{32}")
@@ -37,6 +37,11 @@ class PodRecord:
         if self.static:
             return not self.live
         return self.gone or (self.spec is not None and (self.spec.finished or self.spec.deleting))
+
+    @property
+    def forgotten(self) -> bool:
+        """kubelet drops a force-deleted pod from its books at once, while its containers still run."""
+        return self.gone and not self.static
 
     @property
     def unconfirmed(self) -> bool:
@@ -128,11 +133,12 @@ def init_is_over(spec: Pod, sandboxes: tuple[Sandbox, ...], containers: tuple[Co
     if any(c.active and c.name == init.name for c in containers for init in inits):
         return False
     newest = max(sandboxes, key=lambda s: (s.ready, s.attempt), default=None)
-    begun = {c.name for c in containers if newest is None or c.sandbox_id == newest.id}
+    done = all(c.status in (Status.SUCCEEDED, Status.UNREPORTED) for c in inits)
+    # A dump has no sandboxes, and there an app that has exited may be from before a re-run.
+    begun = {c.name for c in containers if (c.sandbox_id == newest.id if newest else c.active or done)}
     if any(c.role is Role.APP and c.name in begun for c in spec.containers):
         return True
     rerun_due = newest is not None and newest.attempt > 0 and inits[-1].name not in begun
-    done = all(c.status in (Status.SUCCEEDED, Status.UNREPORTED) for c in inits)
     return spec.initialized and done and not rerun_due
 
 
@@ -157,7 +163,7 @@ def _awaited(record: PodRecord) -> bool:
 def records_from_dump(pods: Iterable[Pod], traces: Collection[str]) -> Records:
     """Records for an audit of saved files, where the pods' status stands in for the runtime."""
     records = {uid: PodRecord(uid, gone=True, live=False) for uid in traces}
-    for pod in pods:
+    for pod in by_uid(pods).values():
         containers = tuple(
             Container(
                 c.container_id or f"{pod.uid}/{c.name}",

@@ -12,7 +12,7 @@ import urllib3
 
 from corewarden.model.errors import CorewardenError, InputError
 from corewarden.model.podjson import parse_pod
-from corewarden.model.pods import ApiView, NodeInfo, Pod
+from corewarden.model.pods import ApiView, NodeInfo, Pod, by_uid
 from corewarden.model.quantity import parse_bytes, parse_millis
 from corewarden.node.api import Api, ApiError, Json, watch_events
 
@@ -57,9 +57,7 @@ class PodWatcher:
             if self.problem or self._node is None:
                 return None
             if self._view is None:
-                self._view = ApiView(
-                    self._node, {pod.uid: pod for pod in self._pods.values()}, self._listed_at
-                )
+                self._view = ApiView(self._node, by_uid(self._pods.values()), self._listed_at)
             return self._view
 
     def wait_until(self, condition: Callable[[], object], timeout: float) -> bool:

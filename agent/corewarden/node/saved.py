@@ -57,11 +57,22 @@ def parse_pods(text: str) -> list[Pod]:
     documents = load_documents(text)
     objects = [each for document in documents for each in _objects(document)]
     # The apiserver leaves `kind` out of a list's items.
-    pods = [parse_pod(each) for each in objects if each.get("kind", "Pod") == "Pod"]
+    pods = [_whole_pod(each) for each in objects if each.get("kind", "Pod") == "Pod"]
     if not pods and (objects or not documents):
         found = f", only kind {quoted(objects[0]['kind'])}" if objects else ""
         raise InputError(f"it holds no pods{found}. {_SAVE_PODS}")
     return pods
+
+
+def _whole_pod(raw: dict[str, Any]) -> Pod:
+    """Half a YAML pod still parses, and would pass for a clean one."""
+    pod = parse_pod(raw)
+    if not (pod.containers and raw.get("status")):
+        lacks = "status" if pod.containers else "containers"
+        raise InputError(
+            f"pod {quoted(pod.name)} has no {lacks}, so it is cut short or filtered. {_SAVE_PODS}"
+        )
+    return pod
 
 
 def _objects(value: object) -> Iterator[dict[str, Any]]:

@@ -97,7 +97,8 @@ class Kubelet:
         self._sent = self.cpu.default
         for container in list(self.runtime.containers.values()):
             cpus = self.cpu.cpus(container.sandbox.uid, container.member.name)
-            if container.active and cpus != container.pin.cpus:
+            known = container.sandbox.uid in self._requests  # a force-deleted pod is left where it is
+            if known and container.active and cpus != container.pin.cpus:
                 self.runtime.update(container, Pin(cpus), "kubelet")
 
     def cpus_at_creation(self, uid: str, name: str) -> CpuSet:
