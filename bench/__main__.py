@@ -1,0 +1,38 @@
+"""`make bench`: each figure beside its baseline from the same run. Exits 1 if a target is missed."""
+
+import argparse
+import sys
+
+from bench import real, simulated
+from bench.process import BenchError
+from bench.table import HEADER
+from corewarden.config import Mode
+
+PARTS = {"simulated": simulated.rows, "real": real.rows}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--only", choices=PARTS, help="the real node needs the lab, and so root")
+    choice.add_argument("--profile", choices=[*map(str, Mode)], help="show where a settled pass's time goes")
+    options = parser.parse_args()
+    missed = False
+    try:
+        if options.profile:
+            with simulated.full_node(Mode(options.profile)) as node:
+                print(simulated.probe("profile", node, Mode(options.profile)))
+            return 0
+        for name in [options.only] if options.only else PARTS:
+            print(f"\nOn the {name} node:\n\n{HEADER}", flush=True)
+            for row in PARTS[name]():
+                print(row, flush=True)
+                missed |= not row.met
+    except BenchError as error:
+        print(f"bench: {error}", file=sys.stderr)
+        return 2
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,123 @@
+"""The figures that are taken on the lab's real node, beside kubelet. See docs/testing.md for the lab."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import median
+
+from bench.mix import WAVES, run_mix
+from bench.pinning import NEIGHBOURS, reply_seconds
+from bench.process import BenchError, resident_bytes
+from bench.table import Row, amount, ratio
+from tests.e2e.agent import MANAGE, UNIT, USUAL_GRACE, USUAL_INTERVAL, Agent
+from tests.e2e.measure import measure
+from tests.e2e.node import Node
+
+IDLE_SECONDS, SCRAPE_EVERY = 60, 30
+DEFAULTS = *USUAL_INTERVAL, *USUAL_GRACE
+_CREATING = re.compile(r"CreateContainer within sandbox \W+(\w{64})(?:.* returns container id \W+(\w{64}))?")
+_STARTED = re.compile(r"StartContainer for \W+(\w{64})\W+ returns successfully")
+
+
+@dataclass(frozen=True)
+class Usage:
+    when: float
+    cpu_seconds: float
+    resident: int
+
+
+def usage(node: Node, unit: str) -> Usage:
+    script = f"""cut -d' ' -f1 /proc/uptime; systemctl show -P CPUUsageNSec {unit}
+        cat /proc/$(systemctl show -P MainPID {unit})/status"""
+    uptime, nanoseconds, status = node.sh(script).split("\n", 2)
+    return Usage(float(uptime), int(nanoseconds) / 1e9, resident_bytes(status))
+
+
+def idle(agent: Agent, mode: str) -> Iterator[Row]:
+    """Both over the same minute. Only the agent is scraped."""
+    before = [usage(agent.node, unit) for unit in (UNIT, "kubelet")]
+    for _ in range(IDLE_SECONDS // SCRAPE_EVERY):
+        agent.scrape()
+        time.sleep(SCRAPE_EVERY)
+    own, kubelet = after = [usage(agent.node, unit) for unit in (UNIT, "kubelet")]
+    rates = [(b.cpu_seconds - a.cpu_seconds) / (b.when - a.when) for a, b in zip(before, after, strict=True)]
+    yield ratio(f"resident memory beside kubelet, {mode}", own.resident, kubelet.resident, "MiB", 1)
+    yield ratio(f"idle CPU beside kubelet, {mode}", rates[0], rates[1], "% of a CPU", 0.25)
+
+
+def settled_writes(agent: Agent) -> Row:
+    updates = agent.node.runtime_updates()
+    with agent.file_writes() as calls:
+        for _ in range(2):
+            agent.next_pass()
+    writes = len(calls) + agent.node.runtime_updates() - updates
+    return Row("file and runtime writes in 2 settled passes, manage", str(writes), "", "0", writes == 0)
+
+
+def container_starts(journal: str) -> list[float]:
+    """Seconds from CreateContainer to the end of StartContainer, from containerd's log."""
+    began: dict[str, float] = {}  # by sandbox ID, and then by container ID
+    seconds = []
+    for line in journal.splitlines():
+        when = line.partition(" ")[0]
+        if creating := _CREATING.search(line):
+            sandbox, container = creating.groups()
+            began[container or sandbox] = began.pop(sandbox, float(when)) if container else float(when)
+        elif (started := _STARTED.search(line)) and started[1] in began:
+            seconds.append(float(when) - began[started[1]])
+    if not seconds:
+        raise BenchError("containerd's log shows no container's start")
+    return seconds
+
+
+def compare(agent: Agent) -> Iterator[Row]:
+    node = agent.node
+    agent.run(*MANAGE, *DEFAULTS, policy="none")
+    agent.await_nri()
+    handover, mix = measure(node), run_mix(node)
+    yield from idle(agent, "manage")
+    yield settled_writes(agent)
+    node.clear()
+
+    agent.run(*DEFAULTS, policy="static")
+    since = node.sh("date +%s").strip()
+    kubelet = measure(node)
+    overlaps = (amount(each.overlap, "s") for each in (handover, kubelet))
+    yield Row(
+        "a neighbour's time on an exclusive CPU", next(overlaps), next(overlaps), "0", not handover.overlap
+    )
+    yield ratio("time to release an exclusive CPU", handover.release, kubelet.release, "s", 0.5)
+    journal = node.sh(f"journalctl -u containerd -o short-unix --since @{since}")
+
+    static = run_mix(node)
+    failed = [f"{each.rejected} and {each.unpinned}" for each in (mix, static)]
+    what = f"pods rejected, and left unpinned, of {mix.pods}"
+    yield Row(what, failed[0], failed[1], "0 and 0", not (mix.rejected or mix.unpinned))
+    idle_cpus = [f"{each.idle_cpus / WAVES:.1f}" for each in (mix, static)]
+    yield Row(f"idle CPUs of 8, mean of {WAVES} waves", idle_cpus[0], idle_cpus[1], "0", not mix.idle_cpus)
+    yield from idle(agent, "audit")
+
+    what = f"NRI reply with {NEIGHBOURS} simulated neighbours, against a container's start"
+    yield ratio(what, reply_seconds(), median(container_starts(journal)), "ms", 0.05)
+
+
+def rows() -> Iterator[Row]:
+    """With LAB_KEEP=1 it uses a lab that is up, and leaves it so."""
+    keep = os.environ.get("LAB_KEEP") == "1"
+    agent = Agent(node := Node())
+    try:
+        if not (keep and node.is_up()):
+            node.lab("up", "none")
+        agent.remove()
+        node.clear()
+        node.lab("sync")
+        yield from compare(agent)
+        agent.remove()
+        node.clear()
+    except AssertionError as error:  # how the lab's harness reports
+        raise BenchError(f"{error}\nWithout a lab, use --only simulated.") from None
+    finally:
+        if not keep:
+            node.lab("down", check=False)

@@ -1,0 +1,227 @@
+"""`make soak`: pod lifecycles through one agent process for each mode. It must end as it began."""
+
+import argparse
+import itertools
+import random
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from statistics import median
+
+from bench.process import MEMORY, MIB, AgentProcess, BenchError, Scrape
+from corewarden.config import Mode
+from corewarden.model.cpuset import CpuSet
+from corewarden.sim.machine import Shape
+from corewarden.sim.manifest import Manifest, app, best_effort, burstable, guaranteed, init, sidecar
+from corewarden.sim.node import SimNode
+from corewarden.sim.pod import SimPod
+
+MOST_GROWTH = 0.02
+LARGEST_BATCH = 125
+RESERVED = CpuSet([0])
+# With so short a grace period findings open and close, so their series and Events are soaked too.
+FLAGS = "--grace=100ms", "--interval=500ms"
+WITHOUT_SWEEP = (
+    "-c",
+    "import sys, corewarden.podmap as podmap, corewarden.cli as cli;"
+    "podmap.sweep = lambda records, traces: records; sys.exit(cli.main())",
+)
+
+
+@dataclass(frozen=True)
+class Sizes:
+    maps: dict[str, int]
+    series: int
+    threads: int
+    descriptors: int
+
+    def leaks_since(self, start: "Sizes") -> list[str]:
+        leaked = {
+            "maps": self.maps != start.maps,
+            "series": self.series != start.series,
+            "threads": self.threads > start.threads,
+            # The apiserver client holds the watch's connection, and at times an idle one for Events.
+            "descriptors": self.descriptors > start.descriptors + 1,
+        }
+        return [f"{name} did not return to the start" for name, grew in leaked.items() if grew]
+
+
+@dataclass
+class Result:
+    mode: Mode
+    start: Sizes
+    end: Sizes
+    lifecycles: int = 0
+    seconds: float = 0.0
+    heap: list[int] = field(default_factory=list)  # after each batch
+    faults: list[str] = field(default_factory=list)
+
+    @property
+    def memory(self) -> tuple[float, float]:
+        """At the end of the first tenth, and at the end. Each is the median of a few batches."""
+        tenth = max(1, len(self.heap) // 10)
+        few = max(1, tenth // 10)
+        return median(self.heap[tenth - few : tenth]), median(self.heap[-few:])
+
+    @property
+    def growth(self) -> float:
+        return self.memory[1] / self.memory[0] - 1
+
+    def failures(self) -> list[str]:
+        grown = [f"memory grew by {self.growth:.1%}"] if self.growth >= MOST_GROWTH else []
+        return [*self.faults, *self.end.leaks_since(self.start), *grown]
+
+    def __str__(self) -> str:
+        lines = [f"{self.mode}: {self.lifecycles:,} lifecycles in {self.seconds:.0f} s"]
+        lines += [f"  {name}: {was} -> {getattr(self.end, name)}" for name, was in vars(self.start).items()]
+        early, late = (size / MIB for size in self.memory)
+        lines.append(f"  memory after the first tenth: {early:.2f} -> {late:.2f} MiB ({self.growth:+.2%})")
+        return "\n".join([*lines, *(f"  FAILED: {why}" for why in self.failures())])
+
+
+def manifests(seed: int) -> Iterator[Manifest]:
+    """No name comes twice, so a map that is keyed by name would grow too."""
+    choose = random.Random(seed).choices
+    for number in itertools.count():
+        name = f"pod-{number}"
+        kinds = {
+            3: guaranteed(name, init("warm", 3), app("app", 1)),
+            2: guaranteed(name, sidecar("proxy", 1), app("app", 2), volume=True),
+            5: guaranteed(name, app("app", 1), restart_policy="OnFailure"),
+            10: guaranteed(name, app("app", 0.5)),
+            15: burstable(name, init("warm", 0.2), app("app", 0.1), namespace=f"team-{number}"),
+            65: best_effort(name),
+        }
+        yield choose(list(kinds.values()), list(kinds))[0]
+
+
+class Soak:
+    def __init__(self, node: SimNode, agent: AgentProcess, mode: Mode) -> None:
+        self._node, self._agent, self._mode = node, agent, mode
+        self._manifests = manifests(0)
+        self._usual = True
+
+    def set_usual(self, usual: bool) -> None:
+        """Audit: kubelet's policy is static, or else none. Manage: the runtime offers NRI, or else not."""
+        if usual == self._usual:
+            return
+        node, self._usual = self._node, usual
+        if self._mode is Mode.AUDIT:
+            node.kubelet.set_policy("static" if self._usual else "none")
+        elif self._usual:
+            node.nri.start()
+            node.nri.wait_for_plugin()
+        else:
+            node.nri.stop()
+
+    def batch(self, size: int) -> None:
+        """The agent is seen to hold every pod and container of each stage before the next begins."""
+        pods = [self._node.create(each) for each in itertools.islice(self._manifests, size)]
+        if refused := [pod.reason for pod in pods if pod.reason]:
+            raise BenchError(f"the simulated kubelet refused a pod: {refused[0]}")
+        exclusive = [pod for pod in pods if _exclusive(pod)]
+        shared = [pod for pod in pods if not _exclusive(pod)]
+        # Owners first and last: each change of the shared pool costs a write for each of its containers.
+        for pod in exclusive:
+            pod.settle(until="warm")
+        self._await_agent()
+        for pod in exclusive:
+            pod.settle()
+        self._node.kubelet.tick()
+        for pod in shared:
+            pod.settle()
+        for pod in pods[::5]:
+            pod.exit(code=1)
+            pod.settle()
+        for pod in shared[1::25]:
+            pod.kill_sandbox()
+            pod.settle()
+        self._await_agent()
+        for pod in exclusive:
+            if pod.manifest.restart_policy == "OnFailure":
+                pod.exit()
+        for index, pod in enumerate(shared + exclusive):
+            pod.delete(force=index % 20 == 0).settle()
+        self._node.kubelet.tick()
+        self._await_agent()
+
+    def sizes(self) -> Sizes:
+        """At rest. A scrape's own thread and socket linger for a moment, so the least of several counts."""
+        scrape, counts = self._agent.after_passes(2), []
+        for _ in range(10):
+            time.sleep(0.02)
+            counts.append((self._agent.threads(), self._agent.descriptors()))
+        return Sizes(scrape.maps, len(scrape), *map(min, zip(*counts, strict=True)))
+
+    def _await_agent(self) -> None:
+        node = self._node
+        wanted = {"pods": len(node.pods), "containers": len(node.runtime.containers)}
+        owners = [(pod, name) for pod in node.pods.values() for name in _exclusive(pod) & {*pod.running()}]
+
+        def in_step(scrape: Scrape) -> bool:
+            pinned = self._mode is Mode.AUDIT or all(pod.cpus(n).isdisjoint(RESERVED) for pod, n in owners)
+            return pinned and wanted.items() <= scrape.maps.items()
+
+        self._agent.until(f"{wanted}", in_step)
+
+
+def _exclusive(pod: SimPod) -> set[str]:
+    return {member.name for member in pod.manifest.members if pod.manifest.exclusive_cpus(member)}
+
+
+def soak(mode: Mode, lifecycles: int, *, sweep: bool = True) -> Result:
+    size = max(1, min(LARGEST_BATCH, lifecycles // 10))
+    batches = -(-lifecycles // size)
+    managed = mode is Mode.MANAGE
+    with SimNode("none" if managed else "static", shape=Shape(cores=32), nri=managed, parent=MEMORY) as node:
+        node.run(best_effort("resident"))
+        launcher = ("-m", "corewarden") if sweep else WITHOUT_SWEEP
+        with AgentProcess(node, f"--mode={mode}", *FLAGS, launcher=launcher) as agent:
+            agent.until("the first pass", lambda scrape: scrape.passes)
+            run = Soak(node, agent, mode)
+            if managed:
+                # The threads that answer the runtime begin with its first call.
+                node.nri.wait_for_plugin()
+                node.run(guaranteed("owner", app("app", 2)))
+            start = run.sizes()
+            result, began = Result(mode, start, start), time.monotonic()
+            try:
+                for number in range(batches):
+                    run.set_usual(number % 3 == 0)
+                    run.batch(size)
+                    result.lifecycles += size
+                    result.heap.append(agent.heap())
+                    if result.lifecycles % 10_000 == 0:
+                        print(f"{mode}: {result.lifecycles:,}, {agent.heap() / MIB:.2f} MiB", file=sys.stderr)
+            except BenchError as error:
+                result.faults.append(str(error))
+                result.heap.append(agent.heap())
+            run.set_usual(True)
+            result.seconds, result.end = time.monotonic() - began, run.sizes()
+            # gRPC adds a thread when it is busy, and ends it after a while.
+            deadline = time.monotonic() + 60
+            while result.end.threads > start.threads and time.monotonic() < deadline:
+                result.end = run.sizes()
+            with agent.log.open() as log:
+                result.faults += [line for line in log if '"level": "error"' in line or line[0] != "{"][:3]
+            return result
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench.soak", description=__doc__)
+    parser.add_argument("--lifecycles", type=int, default=100_000, help="for each mode")
+    parser.add_argument("--without-sweep", action="store_true", help="show that the soak can fail")
+    options = parser.parse_args()
+    if options.lifecycles < 1:
+        parser.error("--lifecycles must be at least 1")
+    with ProcessPoolExecutor(len(Mode)) as pool:
+        runs = [pool.submit(soak, mode, options.lifecycles, sweep=not options.without_sweep) for mode in Mode]
+        results = [run.result() for run in runs]
+    print(*results, sep="\n")
+    return int(any(result.failures() for result in results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

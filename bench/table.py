@@ -1,0 +1,30 @@
+"""A figure beside its baseline and its target."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Row:
+    what: str
+    figure: str
+    baseline: str
+    target: str
+    met: bool
+
+    def __str__(self) -> str:
+        verdict = "met" if self.met else "**missed**"
+        return f"| {self.what} | {self.figure} | {self.baseline} | {self.target} | {verdict} |"
+
+
+HEADER = "| what | corewarden | baseline | target | |\n| --- | --- | --- | --- | --- |"
+_UNITS = {"MiB": 2**20, "KiB": 2**10, "ms": 1e-3, "s": 1, "% of a CPU": 1e-2}
+
+
+def amount(value: float, unit: str) -> str:
+    scaled = value / _UNITS[unit]
+    return f"{scaled:.{0 if scaled >= 100 else 1 if scaled >= 10 else 2}f} {unit}".replace(" %", "%")
+
+
+def ratio(what: str, figure: float, baseline: float, unit: str, most: float) -> Row:
+    shown = f"{amount(figure, unit)} ({figure / baseline:.3g}x)"
+    return Row(what, shown, amount(baseline, unit), f"at most {most:g}x", figure <= most * baseline)
