@@ -2,12 +2,14 @@
 
 import argparse
 import itertools
+import math
 import random
 import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from statistics import median
 
 from bench.process import MEMORY, MIB, AgentProcess, BenchError, Scrape
@@ -171,7 +173,7 @@ def _exclusive(pod: SimPod) -> set[str]:
     return {member.name for member in pod.manifest.members if pod.manifest.exclusive_cpus(member)}
 
 
-def soak(mode: Mode, lifecycles: int, *, sweep: bool = True) -> Result:
+def soak(mode: Mode, lifecycles: int, *, sweep: bool = True, minutes: float = math.inf) -> Result:
     size = max(1, min(LARGEST_BATCH, lifecycles // 10))
     batches = -(-lifecycles // size)
     managed = mode is Mode.MANAGE
@@ -195,6 +197,8 @@ def soak(mode: Mode, lifecycles: int, *, sweep: bool = True) -> Result:
                     result.heap.append(agent.heap())
                     if result.lifecycles % 10_000 == 0:
                         print(f"{mode}: {result.lifecycles:,}, {agent.heap() / MIB:.2f} MiB", file=sys.stderr)
+                    if time.monotonic() - began > 60 * minutes:
+                        break
             except BenchError as error:
                 result.faults.append(str(error))
                 result.heap.append(agent.heap())
@@ -213,13 +217,18 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.soak", description=__doc__)
     parser.add_argument("--lifecycles", type=int, default=100_000, help="for each mode")
     parser.add_argument("--without-sweep", action="store_true", help="show that the soak can fail")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="stop early, and judge what was run")
     options = parser.parse_args()
     if options.lifecycles < 1:
         parser.error("--lifecycles must be at least 1")
     with ProcessPoolExecutor(len(Mode)) as pool:
-        runs = [pool.submit(soak, mode, options.lifecycles, sweep=not options.without_sweep) for mode in Mode]
-        results = [run.result() for run in runs]
-    print(*results, sep="\n")
+        run = partial(
+            soak, lifecycles=options.lifecycles, sweep=not options.without_sweep, minutes=options.minutes
+        )
+        results = []
+        for result in pool.map(run, Mode):
+            print(result, flush=True)
+            results.append(result)
     return int(any(result.failures() for result in results))
 
 

@@ -1,7 +1,8 @@
 """`corewarden run`: the agent, until it is told to stop."""
 
+import ctypes
 import signal
-from contextlib import closing
+from contextlib import closing, suppress
 
 import structlog
 
@@ -12,8 +13,13 @@ from corewarden.report.http import Server
 
 log = structlog.get_logger()
 
+_M_ARENA_MAX = -8
+
 
 def run(settings: Settings) -> int:
+    # glibc gives each thread, and so each scrape, a heap that it then keeps: up to 8 for each CPU.
+    with suppress(AttributeError):  # another C library
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     agent = Agent(settings)
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, lambda *_: agent.stop())
