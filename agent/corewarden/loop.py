@@ -16,10 +16,11 @@ from corewarden.manage.keeper import STANDBY
 from corewarden.manage.manager import Manager
 from corewarden.model.errors import CorewardenError
 from corewarden.model.findings import Audit
+from corewarden.model.ledger import Ledger
 from corewarden.model.leftovers import Teardown
 from corewarden.model.memo import remember_last
-from corewarden.model.records import Records
-from corewarden.model.report import Report
+from corewarden.model.records import Records, named_interfaces
+from corewarden.model.report import Report, checkpoint_maps, ledger_maps, pod_maps
 from corewarden.model.snapshot import Snapshot
 from corewarden.node.api import Api
 from corewarden.node.cpusets import CpusetWriter
@@ -184,7 +185,6 @@ class Agent:
         self._teardowns, finished = follow(self._teardowns, records if synced else None, leftovers, now)
         for phase, seconds in finished:
             self.metrics.time_teardown(phase, seconds)
-        names = {r.spec.near_interface for r in records.values() if r.live and r.spec} - {""}
         snapshot = Snapshot(
             now=now,
             pods=records if synced else None,
@@ -199,7 +199,7 @@ class Agent:
             kubelet_config=seen.kubelet_config,
             leftovers=leftovers,
             teardowns=self._teardowns,
-            interfaces=interface_nodes(names, self._settings.sysfs_root) if names else {},
+            interfaces=interface_nodes(named_interfaces(records), self._settings.sysfs_root),
         )
         return self._manager.describe(snapshot) if self._manager else snapshot
 
@@ -207,25 +207,17 @@ class Agent:
         view, runtime = self.watcher.view(), seen.runtime
         sources = {"apiserver": self.watcher.problem, **snapshot.leftovers.problems}
         sources |= {name: why or sources.get(name, "") for name, why in seen.sources.items()}
-        ledger = self._manager.keeper.ledger if self._manager else None
-        entries = ledger.pods.values() if ledger else ()
-        cpu, memory = (None, None) if self._manager else (seen.kubelet_cpu, seen.kubelet_memory)
-        live = sum(record.live for record in records.values())
+        if self._manager:
+            maps = pod_maps(records) | ledger_maps(self._manager.keeper.ledger or Ledger())
+        else:
+            maps = pod_maps(records) | checkpoint_maps(seen.kubelet_cpu, seen.kubelet_memory)
         return Report(
             snapshot=snapshot,
             audit=self._grace.confirm(found, snapshot.now),
             unconfirmed=found,
             sources=sources,
-            maps={
-                "pods": live,
-                "containers": sum(len(record.containers) for record in records.values()),
-                "cpu_assignments": sum(map(len, cpu.entries.values() if cpu else (e.cpus for e in entries))),
-                "memory_assignments": sum(
-                    map(len, memory.entries.values() if memory else (e.memory for e in entries))
-                ),
-                "topology_hints": sum(len(e.hints) for e in entries),
-            },
-            ended_pods=len(records) - live,
+            maps=maps,
+            ended_pods=len(records) - maps["pods"],
             runtime_objects=(
                 {"sandboxes": len(runtime.sandboxes), "containers": len(runtime.containers)}
                 if runtime

@@ -15,7 +15,7 @@ from corewarden.config import Settings
 from corewarden.model.errors import InputError, RefusedError, SourceError
 from corewarden.model.ledger import Entry, Ledger
 from corewarden.model.memo import remember_last
-from corewarden.model.records import PodRecord, Records
+from corewarden.model.records import PodRecord, Records, named_interfaces
 from corewarden.model.runtime import Pin
 from corewarden.node.files import read_text
 from corewarden.node.ledgerfile import LedgerFile
@@ -71,10 +71,8 @@ class Keeper:
             self._machine = machine = machine or self._machine
             if not self._owner or machine is None:
                 return records, synced
-            names = {r.spec.near_interface for r in records.values() if r.live and r.spec} - {""}
-            machine = replace(
-                machine, interfaces=interface_nodes(names, self._settings.sysfs_root) if names else {}
-            )
+            interfaces = interface_nodes(named_interfaces(records), self._settings.sysfs_root)
+            machine = replace(machine, interfaces=interfaces)
             ledger = self.ledger
             if ledger is None:
                 # Without the specs, every pinned container would be taken for a shared one and moved.

@@ -142,6 +142,10 @@ def init_is_over(spec: Pod, sandboxes: tuple[Sandbox, ...], containers: tuple[Co
     return spec.initialized and done and not rerun_due
 
 
+def named_interfaces(records: Records) -> set[str]:
+    return {r.spec.near_interface for r in records.values() if r.live and r.spec and r.spec.near_interface}
+
+
 def sweep(records: Records, traces: Collection[str]) -> Records:
     """Drop what belongs to no live pod (F1). A container's stop removes nothing.
 

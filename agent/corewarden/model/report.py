@@ -3,8 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from corewarden.model.books import CpuBooks, MemoryBooks
 from corewarden.model.findings import Audit
+from corewarden.model.ledger import Ledger
 from corewarden.model.pods import NodeInfo
+from corewarden.model.records import Records
 from corewarden.model.snapshot import Snapshot
 
 
@@ -19,3 +22,28 @@ class Report:
     runtime_objects: Mapping[str, int] | None
     node: NodeInfo | None
     synced: bool  # every source that the mode cannot work without is up
+
+
+def pod_maps(records: Records) -> dict[str, int]:
+    return {
+        "pods": sum(record.live for record in records.values()),
+        "containers": sum(len(record.containers) for record in records.values()),
+    }
+
+
+def ledger_maps(ledger: Ledger) -> dict[str, int]:
+    entries = ledger.pods.values()
+    return {
+        "cpu_assignments": sum(len(entry.cpus) for entry in entries),
+        "memory_assignments": sum(len(entry.memory) for entry in entries),
+        "topology_hints": sum(len(entry.hints) for entry in entries),
+    }
+
+
+def checkpoint_maps(cpu: CpuBooks | None, memory: MemoryBooks | None) -> dict[str, int]:
+    """In audit mode the agent's assignment maps are its copy of kubelet's files, which have no hints."""
+    return {
+        "cpu_assignments": sum(map(len, cpu.entries.values())) + len(cpu.by_container_id) if cpu else 0,
+        "memory_assignments": sum(map(len, memory.entries.values())) if memory else 0,
+        "topology_hints": 0,
+    }

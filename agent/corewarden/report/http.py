@@ -39,7 +39,7 @@ class Server(socketserver.ThreadingTCPServer):
             why = getattr(error, "strerror", None) or error
             raise InputError(f"cannot listen on {host}:{port}: {why}. Choose another --listen.") from None
         self.port: int = self.socket.getsockname()[1]
-        threading.Thread(target=self.serve_forever, args=(None,), name="http", daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=(2,), name="http", daemon=True).start()
 
     def server_bind(self) -> None:
         if self._dual_stack:
@@ -67,7 +67,7 @@ class Server(socketserver.ThreadingTCPServer):
             super().handle_error(request, client_address)
 
     def close(self) -> None:
-        # The accept loop sleeps without a timeout; shutting its socket wakes it.
+        # The accept loop polls seldom, to cost nothing when idle. On Linux this wakes it at once.
         with suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)
         self.shutdown()
