@@ -1,6 +1,7 @@
 """`make bench`: each figure beside its baseline from the same run. Exits 1 if a target is missed."""
 
 import argparse
+import signal
 import sys
 
 from bench import real, simulated
@@ -17,6 +18,7 @@ def main() -> int:
     choice.add_argument("--only", choices=PARTS, help="the real node needs the lab, and so root")
     choice.add_argument("--profile", choices=[*map(str, Mode)], help="show where a settled pass's time goes")
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the nodes are taken down
     missed = False
     try:
         if options.profile:
@@ -31,6 +33,8 @@ def main() -> int:
     except BenchError as error:
         print(f"bench: {error}", file=sys.stderr)
         return 2
+    except KeyboardInterrupt:
+        return 130
     return int(missed)
 
 

@@ -23,14 +23,16 @@ from bench.bare import bare_pass
 from corewarden import flags, logs
 from corewarden.loop import Agent
 
-REPEATS = 100
+CPU_BUDGET = 4.0  # seconds of repeats
+PROFILED_PASSES = 100
 Work = Callable[[], object]
 
 
 def cpu_seconds(works: Mapping[str, Work]) -> dict[str, float]:
     """Of all threads, gRPC's too. The works take turns, so that all meet the same load."""
     times: dict[str, list[float]] = {name: [] for name in works}
-    for _ in range(REPEATS):
+    enough = time.process_time() + CPU_BUDGET
+    while time.process_time() < enough:
         for name, work in works.items():
             began = time.process_time()
             work()
@@ -78,7 +80,7 @@ def main(task: str, *run_flags: str) -> None:
             print(json.dumps([seconds, {name: peak_bytes(work) for name, work in works.items()}]))
         else:
             with cProfile.Profile() as profile:
-                for _ in range(REPEATS):
+                for _ in range(PROFILED_PASSES):
                     agent.run_pass()
             pstats.Stats(profile).strip_dirs().sort_stats("cumtime").print_stats(40)
 

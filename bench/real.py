@@ -90,6 +90,8 @@ def compare(agent: Agent) -> Iterator[Row]:
     )
     yield ratio("time to release an exclusive CPU", handover.release, kubelet.release, "s", 0.5)
     journal = node.sh(f"journalctl -u containerd -o short-unix --since @{since}")
+    what = f"NRI reply with {NEIGHBOURS} simulated neighbours, against a container's start"
+    yield ratio(what, reply_seconds(), median(container_starts(journal)), "ms", 0.05)
 
     static = run_mix(node)
     failed = [f"{each.rejected} and {each.unpinned}" for each in (mix, static)]
@@ -98,9 +100,6 @@ def compare(agent: Agent) -> Iterator[Row]:
     idle_cpus = [f"{each.idle_cpus / WAVES:.1f}" for each in (mix, static)]
     yield Row(f"idle CPUs of 8, mean of {WAVES} waves", idle_cpus[0], idle_cpus[1], "0", not mix.idle_cpus)
     yield from idle(agent, "audit")
-
-    what = f"NRI reply with {NEIGHBOURS} simulated neighbours, against a container's start"
-    yield ratio(what, reply_seconds(), median(container_starts(journal)), "ms", 0.05)
 
 
 def rows() -> Iterator[Row]:
@@ -114,10 +113,10 @@ def rows() -> Iterator[Row]:
         node.clear()
         node.lab("sync")
         yield from compare(agent)
-        agent.remove()
-        node.clear()
     except AssertionError as error:  # how the lab's harness reports
         raise BenchError(f"{error}\nWithout a lab, use --only simulated.") from None
     finally:
-        if not keep:
+        if keep:
+            agent.stop()
+        else:
             node.lab("down", check=False)

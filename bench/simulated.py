@@ -86,7 +86,8 @@ class Costs:
 
 
 def probe(task: str, node: SimNode, mode: Mode, stdin: str = "") -> str:
-    return python("-m", "bench.probe", task, f"--mode={mode}", *node.flags(), stdin=stdin)
+    """Without a grace period the leaks are open at once, so that a scrape has their series."""
+    return python("-m", "bench.probe", task, f"--mode={mode}", "--grace=0s", *node.flags(), stdin=stdin)
 
 
 def costs(node: SimNode, mode: Mode) -> Costs:

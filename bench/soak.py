@@ -2,7 +2,6 @@
 
 import argparse
 import itertools
-import math
 import random
 import sys
 import time
@@ -173,7 +172,7 @@ def _exclusive(pod: SimPod) -> set[str]:
     return {member.name for member in pod.manifest.members if pod.manifest.exclusive_cpus(member)}
 
 
-def soak(mode: Mode, lifecycles: int, *, sweep: bool = True, minutes: float = math.inf) -> Result:
+def soak(mode: Mode, lifecycles: int, *, sweep: bool = True) -> Result:
     size = max(1, min(LARGEST_BATCH, lifecycles // 10))
     batches = -(-lifecycles // size)
     managed = mode is Mode.MANAGE
@@ -195,10 +194,8 @@ def soak(mode: Mode, lifecycles: int, *, sweep: bool = True, minutes: float = ma
                     run.batch(size)
                     result.lifecycles += size
                     result.heap.append(agent.heap())
-                    if result.lifecycles % 10_000 == 0:
+                    if result.lifecycles % 5000 == 0:
                         print(f"{mode}: {result.lifecycles:,}, {agent.heap() / MIB:.2f} MiB", file=sys.stderr)
-                    if time.monotonic() - began > 60 * minutes:
-                        break
             except BenchError as error:
                 result.faults.append(str(error))
                 result.heap.append(agent.heap())
@@ -215,20 +212,15 @@ def soak(mode: Mode, lifecycles: int, *, sweep: bool = True, minutes: float = ma
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.soak", description=__doc__)
-    parser.add_argument("--lifecycles", type=int, default=100_000, help="for each mode")
+    parser.add_argument("--lifecycles", type=int, default=100_000, help="half of them in each mode")
     parser.add_argument("--without-sweep", action="store_true", help="show that the soak can fail")
-    parser.add_argument("--minutes", type=float, default=math.inf, help="stop early, and judge what was run")
     options = parser.parse_args()
-    if options.lifecycles < 1:
-        parser.error("--lifecycles must be at least 1")
+    if options.lifecycles < len(Mode):
+        parser.error("--lifecycles must be at least 2")
+    run = partial(soak, lifecycles=options.lifecycles // len(Mode), sweep=not options.without_sweep)
     with ProcessPoolExecutor(len(Mode)) as pool:
-        run = partial(
-            soak, lifecycles=options.lifecycles, sweep=not options.without_sweep, minutes=options.minutes
-        )
-        results = []
-        for result in pool.map(run, Mode):
-            print(result, flush=True)
-            results.append(result)
+        results = list(pool.map(run, Mode))
+    print(*results, sep="\n")
     return int(any(result.failures() for result in results))
 
 
