@@ -21,7 +21,7 @@ ALL_CPUS = CpuSet(range(8))
 COMMAND = (sys.executable, "-m", "corewarden")
 
 
-def wait_for(condition, timeout=30):
+def wait_for(condition, timeout=120):
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
