@@ -60,6 +60,7 @@ class Observer:
         self._pod_resources = PodResources(self.kubelet_dir)
         self._running: set[str] = set()
         self._tree_proven = False
+        self._last_reserved: CpuSet | None = None
         self._booked: dict[str, set[str]] = {}
 
     def read(self, *, mems: bool) -> Reading:
@@ -126,11 +127,14 @@ class Observer:
             return self.settings.reserved_cpus
         allocatable = seen.attempt("pod_resources", self._pod_resources.allocatable_cpus)
         if not allocatable:
-            return seen.kubelet_config.reserved or None
+            # A kubelet that refuses its checkpoint cannot be asked, and that finding needs the last answer.
+            return seen.kubelet_config.reserved or self._last_reserved
         withheld = seen.topology.online - allocatable
         if withheld.isdisjoint(books.default):  # strict reservation
+            self._last_reserved = withheld
             return seen.kubelet_config.reserved or withheld
         # A CPU that came online after kubelet started is not allocatable either, but no one reserved it.
-        return withheld & (
+        self._last_reserved = withheld & (
             books.default | union(c for entry in books.entries.values() for c in entry.values())
         )
+        return self._last_reserved

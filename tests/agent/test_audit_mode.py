@@ -8,6 +8,7 @@ import pytest
 
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.findings import Kind
+from corewarden.node.checkpoints import cpu_checksum_v2, read_cpu_checkpoint
 from corewarden.sim.cgroups import Layout
 from corewarden.sim.kubelet import Fault
 from corewarden.sim.manifest import app, best_effort, burstable, guaranteed, init, sidecar
@@ -236,3 +237,20 @@ def test_a_force_deleted_pod_that_still_runs_has_not_drifted(make_node, audit):
     rig.node.kubelet.tick()
     assert db.cpus() == home
     assert Kind.CPUSET_DRIFT not in {f.kind for f in rig.outlast_grace().audit.findings}
+
+
+def test_an_invalid_checkpoint_stays_reported_once_kubelet_has_refused_it(make_node, audit):
+    node = make_node("static")
+    rig = audit(node)
+    books = read_cpu_checkpoint(node.kubelet.root)
+    short = str(CpuSet(list(books.default)[:-1]))
+    state = {"policyName": "static", "defaultCpuSet": short, "checksum": cpu_checksum_v2("static", short, {})}
+    (node.kubelet.root / "cpu_manager_state").write_text(json.dumps(state))
+    (node.kubelet.root / "config.yaml").unlink()  # so only kubelet can tell the reserved CPUs
+    rig.look()
+    assert Kind.CHECKPOINT_INVALID in kinds(rig.outlast_grace())
+
+    node.kubelet.pod_resources.stop()
+    report = rig.look()
+    assert report.sources["pod_resources"]
+    assert Kind.CHECKPOINT_INVALID in kinds(report)

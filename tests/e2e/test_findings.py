@@ -58,9 +58,6 @@ def test_drift_is_found_and_repaired_only_when_asked(node, agent):
     agent.run(*PATIENT, policy="static")
     node.start(pinned("db", 2))
     own = node.assigned("db")["app"]
-    # Kubelet sends each cpuset once more at its next tick, and then never again.
-    sent = f"journalctl -u containerd | grep 'UpdateContainerResources.*{node.running('db').id}.*success'"
-    until("kubelet's one update", lambda: node.sh(sent))
 
     node.overwrite_cpus("db", ALL)
     until("the finding", lambda: agent.scrape().total("pod_findings", pod="db", kind="cpuset_drift"))
