@@ -92,6 +92,12 @@ def test_gauge_equals_the_cpus_that_only_the_init_container_holds(node, agent):
         assert set(scrape.by("source_up", "source").values()) == {1}
 
     node.delete("leaky")
+    if node.suite == "bookworm":
+        # Kubelet 1.30 sweeps all but the pod that it admitted last, so this leak is a real one too.
+        stale = NO_LEAK | {"stale_assignment": len(held["warm"] | held["app"])}
+        until("the stale entry to be shown", lambda: leaked(agent.scrape()) == stale)
+        assert node.cpu_state()["entries"]
+        node.start(pod("next"))
 
     @eventually
     def the_leak_is_gone():

@@ -68,8 +68,9 @@ def stale_assignment(snapshot: Snapshot, held: Holding) -> Finding:
     pod = held.pod
     summary = f"Pod {pod_name(pod)} {fate(pod, snapshot)} but still holds {cpu_list(held.cpus)}."
     remedy = (
-        "A running kubelet frees these within seconds, so check that it runs and read its log. If the entry "
-        f"stays, {reset('cpu_manager_state')}."
+        "A running kubelet frees these within seconds, so check that it runs and read its log. An older one "
+        "keeps the CPUs of the pod that it admitted last until it admits another, so start any pod here. "
+        f"If the entry stays, {reset('cpu_manager_state')}."
     )
     if snapshot.offline:
         remedy = f"First save both files again, from this node and all namespaces. {remedy}"
