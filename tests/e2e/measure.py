@@ -26,7 +26,7 @@ class Handover:
     """Mean seconds for each exclusive container."""
 
     overlap: float  # it ran while the neighbour could still use its CPU
-    unpinned: float  # it ran on other CPUs than its final ones
+    unpinned: float  # its cgroup had a process, runc's set-up included, but not yet its final CPUs
     release: float  # from its end until the neighbour had the CPU back
 
     def __str__(self) -> str:

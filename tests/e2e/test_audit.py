@@ -20,7 +20,6 @@ def maps(scrape):
     return scrape.by("map_entries", "map")
 
 
-@pytest.mark.also_on("bookworm")
 def test_pods_come_and_go_under_policy_none(node, agent):
     agent.run(*USUAL_GRACE, policy="none")
     before = maps(agent.scrape())

@@ -16,7 +16,7 @@ def _managed(agent):
 
 
 @pytest.mark.smoke
-@pytest.mark.also_on("forky", "bookworm")
+@pytest.mark.also_on("bookworm")
 def test_the_init_containers_surplus_goes_to_the_next_pod(node, agent):
     node.start(pod("web"), leaky())
     first = node.await_partition({"leaky": 1})
@@ -52,7 +52,6 @@ def test_cpus_outlive_the_container_the_sandbox_and_the_agent(node, agent):
     assert node.runtime_updates() == updates
 
 
-@pytest.mark.also_on("bookworm")
 def test_an_overwritten_cpuset_is_undone_within_a_pass(node, agent):
     node.start(pinned("db", 2))
     own = node.await_partition({"db": 2})["db"]

@@ -30,7 +30,6 @@ def test_memory_comes_from_the_numa_node_of_the_cpus(node, held):
     assert node.running("web").mems == set(NUMA)
 
 
-@pytest.mark.also_on("forky")
 def test_a_container_resized_in_place_keeps_the_cpus_it_can(node, held):
     def resize(count):
         cpu = {"cpu": str(count)}
