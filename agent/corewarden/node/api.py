@@ -4,10 +4,12 @@ import json
 import os
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
+from urllib.request import getproxies
 
 import urllib3
 import yaml
@@ -109,7 +111,7 @@ class Api:
             return self._client, {each["key"]: each["value"] for each in auth if each["value"]}
 
     def _configure(self) -> Any:
-        settings = Configuration()
+        settings = Configuration(proxy="")
         if self._kubeconfig:
             try:
                 read_text(self._kubeconfig)
@@ -122,8 +124,18 @@ class Api:
             config.load_incluster_config(settings)
         else:
             raise SourceError("not running in a pod, so there is no service account: give --kubeconfig")
+        settings.proxy = settings.proxy or _environment_proxy(settings.host)
         settings.retries = False  # the callers back off
         return settings
+
+
+def _environment_proxy(server: str) -> str | None:
+    """As kubectl chooses it. Python's client would send even loopback traffic to the proxy."""
+    url = urlsplit(server)
+    with suppress(ValueError):
+        if url.hostname == "localhost" or ip_address(url.hostname or "").is_loopback:
+            return None
+    return getproxies().get(url.scheme)
 
 
 def watch_events(response: urllib3.HTTPResponse) -> Iterator[Json]:

@@ -81,8 +81,7 @@ class ApiServer:
             self.cluster.changed.notify_all()
 
     def _write_kubeconfig(self) -> None:
-        # Without `proxy-url`, Python's client would send even this to $HTTP_PROXY.
-        cluster = {"server": f"http://127.0.0.1:{self._port}", "proxy-url": ""}
+        cluster = {"server": f"http://127.0.0.1:{self._port}"}
         config = {
             "apiVersion": "v1",
             "kind": "Config",
