@@ -12,7 +12,7 @@ from bench.pinning import NEIGHBOURS, reply_seconds
 from bench.process import BenchError, resident_bytes
 from bench.table import Row, amount, ratio
 from tests.e2e.agent import MANAGE, UNIT, USUAL_GRACE, USUAL_INTERVAL, Agent
-from tests.e2e.measure import measure
+from tests.e2e.measure import Handover, measure, under_agent
 from tests.e2e.node import Node
 
 IDLE_SECONDS, SCRAPE_EVERY = 60, 30
@@ -72,6 +72,18 @@ def container_starts(journal: str) -> list[float]:
     return seconds
 
 
+def handovers(with_nri: Handover, without: Handover, kubelet: Handover) -> Iterator[Row]:
+    what, theirs = "a neighbour's time on an exclusive CPU", amount(kubelet.overlap, "s")
+    yield Row(what, amount(with_nri.overlap, "s"), theirs, "0", not with_nri.overlap)
+    shorter = without.overlap < kubelet.overlap
+    yield Row("the same without NRI", amount(without.overlap, "s"), theirs, "shorter", shorter)
+    yield ratio("time to release an exclusive CPU", with_nri.release, kubelet.release, "s", 0.5)
+    yield ratio("the same without NRI", without.release, kubelet.release, "s", 0.5)
+    theirs = amount(kubelet.unpinned, "s")
+    yield Row("time until a new container's cgroup has its CPUs", amount(with_nri.unpinned, "s"), theirs)
+    yield Row("the same without NRI", amount(without.unpinned, "s"), theirs)
+
+
 def compare(agent: Agent) -> Iterator[Row]:
     node = agent.node
     agent.run(*MANAGE, *DEFAULTS, policy="none")
@@ -80,15 +92,12 @@ def compare(agent: Agent) -> Iterator[Row]:
     yield from idle(agent, "manage")
     yield settled_writes(agent)
     node.clear()
+    without_nri = under_agent(agent, nri=False)
 
     agent.run(*DEFAULTS, policy="static")
     since = node.sh("date +%s").strip()
     kubelet = measure(node)
-    overlaps = (amount(each.overlap, "s") for each in (handover, kubelet))
-    yield Row(
-        "a neighbour's time on an exclusive CPU", next(overlaps), next(overlaps), "0", not handover.overlap
-    )
-    yield ratio("time to release an exclusive CPU", handover.release, kubelet.release, "s", 0.5)
+    yield from handovers(handover, without_nri, kubelet)
     journal = node.sh(f"journalctl -u containerd -o short-unix --since @{since}")
     what = f"NRI reply with {NEIGHBOURS} simulated neighbours, against a container's start"
     yield ratio(what, reply_seconds(), median(container_starts(journal)), "ms", 0.05)

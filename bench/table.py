@@ -8,11 +8,11 @@ class Row:
     what: str
     figure: str
     baseline: str
-    target: str
-    met: bool
+    target: str = ""
+    met: bool = True
 
     def __str__(self) -> str:
-        verdict = "met" if self.met else "**missed**"
+        verdict = ("met" if self.met else "**missed**") if self.target else ""
         return f"| {self.what} | {self.figure} | {self.baseline} | {self.target} | {verdict} |"
 
 

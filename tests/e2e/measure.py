@@ -14,9 +14,9 @@ from tests.e2e.node import ALL, Cpus, Node, parse_cpus
 from tests.e2e.pods import pinned, pod
 from tests.e2e.waiting import until
 
-# Kubelet acts on a 10 s tick. Four pods 7.5 s apart meet it at four evenly spread phases.
-OWNERS = ("first", "second", "third", "fourth")
-SPACING = 7.5
+TICK = 10  # kubelet moves neighbours only this often
+# Seconds after a tick at which each measured pod is created, and later deleted: evenly spread.
+OWNERS = {"first": 1.25, "second": 3.75, "third": 6.25, "fourth": 8.75}
 
 Timeline = list[tuple[float, dict[str, Cpus]]]  # each change: when, and container ID -> its CPUs
 
@@ -76,26 +76,41 @@ def handover(changes: Timeline, owner: str, cpus: Cpus, neighbour: str) -> Hando
     )
 
 
-def _spaced(names: tuple[str, ...]) -> Iterator[str]:
-    began = time.monotonic()
-    for index, name in enumerate(names):
-        time.sleep(max(0, began + index * SPACING - time.monotonic()))
-        yield name
+def _await_phase(node: Node, neighbour: str, shared: int, phase: float) -> None:
+    """Wait for the neighbour to have so many CPUs. That move marks a tick: go on at this phase of one."""
+
+    def since_the_move() -> list[float]:
+        uptime, samples = node.sh("cat /proc/uptime /tmp/samples").split("\n", 1)
+        sizes = [(when, len(seen[neighbour])) for when, seen in _parse(samples)]
+        moves = [when for (_, before), (when, size) in pairwise(sizes) if size != before]
+        return [float(uptime.split()[0]) - moves[-1]] if sizes[-1][1] == shared else []
+
+    [elapsed] = until(f"the neighbour to have {shared} CPUs", since_the_move)
+    time.sleep((phase - elapsed) % TICK)
 
 
 def measure(node: Node) -> Handover:
-    """Create and delete exclusive pods beside one BestEffort neighbour, on an empty node."""
+    """Create and delete exclusive pods beside one BestEffort neighbour, on an empty node.
+
+    They go one at a time. Starts that overlap take so long under emulation that a tick always comes first."""
     node.start(pod("neighbour"))
+    neighbour = node.await_running("neighbour").id
     with timeline(node) as changes:
-        for name in _spaced(OWNERS):
-            node.create(pinned(name, 1, hostNetwork=False))
-        node.await_partition(dict.fromkeys(OWNERS, 1))
-        runs = {name: node.await_running(name) for name in (*OWNERS, "neighbour")}
-        for name in _spaced(OWNERS):
-            node.delete("--wait=false", name)
-        until("every CPU to be shared", lambda: node.cpus("neighbour") == ALL)
+        node.start(pinned("marker", 1))  # shows where the first tick lies
+        shared = len(ALL) - 1
+        for name, phase in OWNERS.items():
+            _await_phase(node, neighbour, shared, phase)
+            node.start(pinned(name, 1))
+            shared -= 1
+        node.await_partition(dict.fromkeys((*OWNERS, "marker"), 1))
+        runs = node.containers()
+        for name, phase in OWNERS.items():
+            _await_phase(node, neighbour, shared, phase)
+            node.delete(name)
+            shared += 1
+        node.await_partition({"marker": 1})
     node.clear()
-    each = [handover(changes, runs[name].id, runs[name].cpus, runs["neighbour"].id) for name in OWNERS]
+    each = [handover(changes, runs[name, "app"].id, runs[name, "app"].cpus, neighbour) for name in OWNERS]
     return Handover(
         mean(h.overlap for h in each), mean(h.unpinned for h in each), mean(h.release for h in each)
     )

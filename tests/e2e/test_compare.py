@@ -12,6 +12,7 @@ def test_cpus_change_hands_sooner_than_under_kubelet(agent, figure):
     figure(f"kubelet's static policy: {kubelet}")
 
     assert with_nri.overlap == 0
+    assert kubelet.overlap, "pods start so slowly on this host that kubelet's tick always came first"
     assert without_nri.overlap < kubelet.overlap
     assert with_nri.release < kubelet.release / 2
     assert without_nri.release < kubelet.release / 2
