@@ -5,6 +5,7 @@ import subprocess
 import time
 from functools import cache
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 
@@ -168,6 +169,23 @@ def test_real_leak_fires_an_alert_that_names_the_pod_and_resolves(node, release,
         until("the alerts to resolve", lambda: sent("resolved") == LEAK_ALERTS, 300)
         figure(f"alerts resolved {time.monotonic() - deleted:.0f} s after the pod was gone")
         assert sent("firing") == LEAK_ALERTS
+
+
+def test_both_repairs_work_with_the_rights_that_the_chart_gives(node, release):
+    node.use_policy("static")
+    release.install("repair={drift,pod-cgroups}")
+    node.start(pinned("db", 2))
+    own = node.assigned("db")["app"]
+    node.overwrite_cpus("db", ALL)
+    until("the drift to be repaired", lambda: node.cpus("db") == own)
+
+    orphan = f"/sys/fs/cgroup/kubepods.slice/kubepods-pod{str(uuid4()).replace('-', '_')}.slice"
+    # A running kubelet would clean up first.
+    node.sh(f"systemctl stop kubelet && mkdir {orphan}")
+    try:
+        until("the orphan to be removed", lambda: not node.sh(f"ls -d {orphan}", check=False))
+    finally:
+        node.sh("systemctl start kubelet")
 
 
 def assert_older_pods_volume_is_let_go(node: Node, release: Release, figure) -> None:
