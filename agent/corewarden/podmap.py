@@ -2,10 +2,11 @@
 
 import threading
 from collections.abc import Callable, Set
+from dataclasses import replace
 
 from corewarden.model.pods import ApiView
 from corewarden.model.records import Records, sweep, track
-from corewarden.model.runtime import Container, RuntimeView, Sandbox
+from corewarden.model.runtime import Container, RuntimeView, Sandbox, State
 
 # A container that NRI announced and the runtime still does not list after this long was never created.
 BIRTH_TIMEOUT = 60.0
@@ -21,6 +22,7 @@ class PodMap:
         self._runtime_up = False
         self._traces: Set[str] = frozenset()
         self._newborn: dict[str, tuple[Sandbox, Container, float]] = {}
+        self._stopped: set[str] = set()  # container IDs that NRI reported before CRI did
         self._told: object = None  # what the records were last made from
         self.records: Records = {}
 
@@ -29,6 +31,8 @@ class PodMap:
         with self._lock:
             self._runtime, self._runtime_up = runtime or self._runtime, runtime is not None
             self._traces = traces
+            if self._stopped:
+                self._stopped &= {c.id for c in self._runtime.containers if c.active}
             if self._newborn:
                 listed = {c.id for c in self._runtime.containers}
                 oldest = self._clock() - BIRTH_TIMEOUT
@@ -42,14 +46,16 @@ class PodMap:
             self._newborn[container.id] = sandbox, container, self._clock()
 
     def withdraw(self, container_id: str) -> None:
+        """containerd tells NRI of an exit at once, and CRI only after its own clean-up."""
         with self._lock:
+            self._stopped.add(container_id)
             self._newborn.pop(container_id, None)
 
     def refresh(self) -> tuple[Records, bool]:
         """The swept records, and whether the apiserver and the runtime are both in sync."""
         with self._lock:
             api = self._api_view()
-            told = api, self._with_newborn(), self._traces
+            told = api, self._current(), self._traces
             # Only a static pod without a sandbox can end by time alone.
             if told != self._told or any(r.static and not r.sandboxes for r in self.records.values()):
                 self.records = sweep(track(self.records, *told, self._clock(), self._grace), self._traces)
@@ -58,17 +64,20 @@ class PodMap:
 
     def active_containers(self) -> list[Container]:
         with self._lock:
-            return [c for c in self._with_newborn().containers if c.active]
+            return [c for c in self._current().containers if c.active]
 
     def unlisted(self, container_id: str) -> bool:
         """Announced, but perhaps not yet known to CRI."""
         return container_id in self._newborn
 
-    def _with_newborn(self) -> RuntimeView:
-        if not self._newborn:
+    def _current(self) -> RuntimeView:
+        """The runtime's last list, with what NRI has told since."""
+        if not (self._newborn or self._stopped):
             return self._runtime
         sandboxes = {s.id: s for s, _, _ in self._newborn.values()} | {
             s.id: s for s in self._runtime.sandboxes
         }
-        containers = (*self._runtime.containers, *(c for _, c, _ in self._newborn.values()))
-        return RuntimeView(tuple(sandboxes.values()), containers)
+        listed = (
+            replace(c, state=State.EXITED) if c.id in self._stopped else c for c in self._runtime.containers
+        )
+        return RuntimeView(tuple(sandboxes.values()), (*listed, *(c for _, c, _ in self._newborn.values())))

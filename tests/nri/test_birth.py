@@ -135,6 +135,28 @@ def test_restarted_container_is_born_on_its_old_cpus(node, agent, web):
     assert born_on(db.settle()) == before
 
 
+@pytest.mark.parametrize(("deleted", "still_held"), [(True, 0), (False, 2)])
+def test_exit_frees_only_an_ending_pod_and_before_cri_lists_it(
+    node, agent, web, monkeypatch, deleted, still_held
+):
+    db = node.run(DB)
+    if deleted:
+        db.delete()
+        agent.watcher.wait_until(lambda: agent.watcher.view().pods[db.uid].deleting, WAIT)
+    agent.run_pass()
+    assert apart(db, 2, web)
+    notify, shared = node.nri.notify, []
+
+    def notify_then_pass(*event):
+        notify(*event)
+        agent.run_pass()
+        shared.append(web.cpus())
+
+    monkeypatch.setattr(node.nri, "notify", notify_then_pass)
+    db.exit(code=1)
+    assert len(ONLINE - shared[0]) == still_held
+
+
 def test_init_container_borrows_again_before_it_runs_again(node, agent, web):
     warm = node.run(WARM)
     own = warm.cpus()

@@ -144,8 +144,9 @@ class Runtime:
         with self._lock:
             self._cgroups.remove_container(container.id)
             container.state, container.exit_code = State.EXITED, exit_code
-            self._encode_container(container)
         self._notify("StopContainer", container.sandbox, container)
+        with self._lock:  # as in containerd, CRI lists it as running until the plugins have been told
+            self._encode_container(container)
 
     def remove_container(self, container: SimContainer) -> None:
         if container.id not in self.containers:  # garbage collection took it before its pod's end
