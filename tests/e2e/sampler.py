@@ -1,10 +1,21 @@
-"""Runs in the guest. Prints a JSON line whenever a container starts, ends or changes its cpuset."""
+"""Runs in the guest. Prints a JSON line whenever a container starts, ends or changes its cpuset.
 
+It sleeps until the kernel reports a change. Polling takes a whole emulated CPU, and slows what it measures.
+"""
+
+import ctypes
 import json
+import os
 import time
 from pathlib import Path
 
 ROOT = Path("/sys/fs/cgroup/kubepods.slice")
+BEST_EFFORT = "kubepods-besteffort.slice"
+PODS = ("kubepods-pod*", f"{BEST_EFFORT}/*.slice")
+SCOPES = tuple(f"{pods}/*.scope" for pods in PODS)
+
+LIBC = ctypes.CDLL(None)
+IN_MODIFY, IN_CREATE, IN_DELETE = 0x2, 0x100, 0x200
 
 
 def read(path: Path) -> str:
@@ -14,22 +25,36 @@ def read(path: Path) -> str:
         return ""
 
 
+def populated(scope: Path) -> bool:
+    """Reading the file also caches its inode, without which the kernel reports no change to it."""
+    return "populated 1" in read(scope / "cgroup.events")
+
+
 def sample() -> dict[str, str]:
     """Container ID -> CPU list, of the Guaranteed and BestEffort containers that have a process."""
-    scopes = [*ROOT.glob("kubepods-pod*/*.scope"), *ROOT.glob("*besteffort.slice/*.slice/*.scope")]
     # Alive both before and after all the cpusets were read, so two of them did run at one time.
-    alive = [scope for scope in scopes if read(scope / "cgroup.procs")]
+    alive = [scope for pattern in SCOPES for scope in ROOT.glob(pattern) if populated(scope)]
     cpus = {scope: read(scope / "cpuset.cpus.effective") for scope in alive}
-    return {scope.stem[-64:]: cpus[scope] for scope in alive if read(scope / "cgroup.procs")}
+    return {scope.stem[-64:]: cpus[scope] for scope in alive if populated(scope)}
+
+
+def watch(inotify: int) -> None:
+    """Hear of new cgroups, of writes to their files, and of their first and last process (cgroup.events)."""
+    # Parents are watched before they are listed, so that no new child goes unnoticed.
+    for pattern in ("", BEST_EFFORT, *PODS, *SCOPES):
+        for folder in ROOT.glob(pattern) if pattern else [ROOT]:
+            LIBC.inotify_add_watch(inotify, bytes(folder), IN_MODIFY | IN_CREATE | IN_DELETE)
 
 
 def main() -> None:
+    inotify = LIBC.inotify_init()
     last = None
     while True:
+        watch(inotify)
         if (now := sample()) != last:
             print(json.dumps([time.monotonic(), now]), flush=True)
             last = now
-        time.sleep(0.03)
+        os.read(inotify, 1 << 20)
 
 
 if __name__ == "__main__":
