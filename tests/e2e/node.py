@@ -122,6 +122,18 @@ class Node:
             if (id_, "cpus") in sets and (id_, "mems") in sets
         }
 
+    def mend_log_links(self) -> None:
+        """kubelet makes none for a container whose start was cut off by a restart and yet succeeded."""
+        commands = ["set -e"]
+        for each in self.get("pods")["items"]:
+            pod, uid = each["metadata"]["name"], each["metadata"]["uid"]
+            for run in each["status"].get("containerStatuses", ()):
+                if "running" in run["state"]:
+                    log = f"/var/log/pods/default_{pod}_{uid}/{run['name']}/{run['restartCount']}.log"
+                    link = f"/var/log/containers/{pod}_default_{run['name']}-{run['containerID'][-64:]}.log"
+                    commands.append(f"ln -sf {log} {link}")
+        self.sh("\n".join(commands))
+
     def running(self, pod: str, container: str = "app") -> Running:
         found = self.containers()
         assert (pod, container) in found, f"{pod}/{container} does not run; these do: {sorted(found)}"
