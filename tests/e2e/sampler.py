@@ -3,19 +3,17 @@
 It sleeps until the kernel reports a change. Polling takes a whole emulated CPU, and slows what it measures.
 """
 
-import ctypes
 import json
-import os
 import time
+from contextlib import suppress
 from pathlib import Path
+
+from corewarden.sim.inotify import CREATE, DELETE, MODIFY, WriteWatcher
 
 ROOT = Path("/sys/fs/cgroup/kubepods.slice")
 BEST_EFFORT = "kubepods-besteffort.slice"
 PODS = ("kubepods-pod*", f"{BEST_EFFORT}/*.slice")
 SCOPES = tuple(f"{pods}/*.scope" for pods in PODS)
-
-LIBC = ctypes.CDLL(None)
-IN_MODIFY, IN_CREATE, IN_DELETE = 0x2, 0x100, 0x200
 
 
 def read(path: Path) -> str:
@@ -38,23 +36,24 @@ def sample() -> dict[str, str]:
     return {scope.stem[-64:]: cpus[scope] for scope in alive if populated(scope)}
 
 
-def watch(inotify: int) -> None:
+def watch(watcher: WriteWatcher) -> None:
     """Hear of new cgroups, of writes to their files, and of their first and last process (cgroup.events)."""
     # Parents are watched before they are listed, so that no new child goes unnoticed.
     for pattern in ("", BEST_EFFORT, *PODS, *SCOPES):
         for folder in ROOT.glob(pattern) if pattern else [ROOT]:
-            LIBC.inotify_add_watch(inotify, bytes(folder), IN_MODIFY | IN_CREATE | IN_DELETE)
+            with suppress(FileNotFoundError):
+                watcher.watch(folder)
 
 
 def main() -> None:
-    inotify = LIBC.inotify_init()
+    watcher = WriteWatcher(MODIFY | CREATE | DELETE)
     last = None
     while True:
-        watch(inotify)
+        watch(watcher)
         if (now := sample()) != last:
             print(json.dumps([time.monotonic(), now]), flush=True)
             last = now
-        os.read(inotify, 1 << 20)
+        watcher.wait()
 
 
 if __name__ == "__main__":

@@ -2,24 +2,26 @@
 
 import ctypes
 import os
+import select
 import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-_CLOSE_WRITE = 0x8
+MODIFY, CLOSE_WRITE, CREATE, DELETE = 0x2, 0x8, 0x100, 0x200
 _HEADER = struct.Struct("iIII")
 
 
 class WriteWatcher:
     """A file that is renamed into place does not count, which leaves out the simulator's own writes."""
 
-    def __init__(self) -> None:
+    def __init__(self, events: int = CLOSE_WRITE) -> None:
+        self._events = events
         self._libc = ctypes.CDLL(None, use_errno=True)
         self._fd = _checked(self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
 
     def watch(self, folder: Path) -> int:
         """The watch's number. It ends when the folder is removed."""
-        return _checked(self._libc.inotify_add_watch(self._fd, bytes(folder), _CLOSE_WRITE))
+        return _checked(self._libc.inotify_add_watch(self._fd, bytes(folder), self._events))
 
     def written(self) -> Iterator[int]:
         """The watch of each write since the last call."""
@@ -32,8 +34,13 @@ class WriteWatcher:
             while offset < len(data):
                 watch, mask, _, length = _HEADER.unpack_from(data, offset)
                 offset += _HEADER.size + length
-                if mask & _CLOSE_WRITE:
+                if mask & self._events:
                     yield watch
+
+    def wait(self) -> None:
+        """Sleep until something has been written, and forget what."""
+        select.select([self._fd], [], [])
+        list(self.written())
 
     def close(self) -> None:
         os.close(self._fd)
