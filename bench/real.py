@@ -1,6 +1,5 @@
 """The figures that are taken on the lab's real node, beside kubelet. See docs/testing.md for the lab."""
 
-import os
 import re
 import time
 from collections.abc import Iterator
@@ -11,8 +10,8 @@ from bench.mix import WAVES, run_mix
 from bench.pinning import NEIGHBOURS, reply_seconds
 from bench.process import BenchError, resident_bytes
 from bench.table import Row, amount, ratio
-from tests.e2e.agent import MANAGE, UNIT, USUAL_GRACE, USUAL_INTERVAL, Agent
-from tests.e2e.measure import Handover, measure, under_agent
+from tests.e2e.agent import KEEP, MANAGE, UNIT, USUAL_GRACE, USUAL_INTERVAL, Agent
+from tests.e2e.measure import Handover, measure, under_agent, under_kubelet
 from tests.e2e.node import Node
 
 IDLE_SECONDS, SCRAPE_EVERY = 60, 30
@@ -94,14 +93,14 @@ def compare(agent: Agent) -> Iterator[Row]:
     node.clear()
     without_nri = under_agent(agent, nri=False)
 
-    agent.run(*DEFAULTS, policy="static")
     since = node.sh("date +%s").strip()
-    kubelet = measure(node)
+    kubelet = under_kubelet(agent)
     yield from handovers(handover, without_nri, kubelet)
     journal = node.sh(f"journalctl -u containerd -o short-unix --since @{since}")
     what = f"NRI reply with {NEIGHBOURS} simulated neighbours, against a container's start"
     yield ratio(what, reply_seconds(), median(container_starts(journal)), "ms", 0.05)
 
+    agent.run(*DEFAULTS, policy="static")
     static = run_mix(node)
     failed = [f"{each.rejected} and {each.unpinned}" for each in (mix, static)]
     what = f"pods rejected, and left unpinned, of {mix.pods}"
@@ -112,20 +111,14 @@ def compare(agent: Agent) -> Iterator[Row]:
 
 
 def rows() -> Iterator[Row]:
-    """With LAB_KEEP=1 it uses a lab that is up, and leaves it so."""
-    keep = os.environ.get("LAB_KEEP") == "1"
     agent = Agent(node := Node())
     try:
-        if not (keep and node.is_up()):
-            node.lab("up", "none")
-        agent.remove()
-        node.clear()
-        node.lab("sync")
+        agent.install()
         yield from compare(agent)
     except AssertionError as error:  # how the lab's harness reports
         raise BenchError(f"{error}\nWithout a lab, use --only simulated.") from None
     finally:
-        if keep:
+        if KEEP:
             agent.stop()
         else:
             node.lab("down", check=False)

@@ -1,6 +1,7 @@
 """The agent under test, as a systemd unit in the guest."""
 
 import json
+import os
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from tests.e2e.node import NAME, Node
 from tests.e2e.pods import Manifest
 from tests.e2e.waiting import until
 
+KEEP = os.environ.get("LAB_KEEP") == "1"  # use a lab that is up, and leave it so
 UNIT = "corewarden"
 STATE_DIR = "/var/lib/corewarden"
 INTERVAL, GRACE = 2, 5
@@ -67,6 +69,14 @@ class Agent:
     def __init__(self, node: Node) -> None:
         self.node = node
         self.flags: tuple[str, ...] | None = None
+
+    def install(self) -> None:
+        """Have an empty node, with the work tree's code on it and no agent running."""
+        if not (KEEP and self.node.is_up()):
+            self.node.boot()
+        self.remove()
+        self.node.clear()
+        self.node.lab("sync")
 
     def run(self, *flags: str, policy: str, memory: str = "None") -> None:
         """Have an agent with these flags, ready, beside a kubelet with these policies.

@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterator
 
 import pytest
 
-from tests.e2e.agent import UNIT, Agent
+from tests.e2e.agent import KEEP, UNIT, Agent
 from tests.e2e.node import Node
 
 SUITES = ("trixie", "forky", "bookworm")
 # The main job first and the long run last; neighbours share kubelet's policy where they can.
 ORDER = ("audit", "manage", "nri", "placement", "compare", "findings", "teardown", "deploy", "churn")
-KEEP = os.environ.get("LAB_KEEP") == "1"
 FAILED = pytest.StashKey[bool]()
 FIGURES = pytest.StashKey[list[str]]()
 
@@ -76,13 +75,8 @@ def boot() -> Iterator[Callable[[str], Agent]]:
     def agent_on(suite: str) -> Agent:
         if suite not in booted:
             booted.clear()
-            node = Node(suite)
-            if not (KEEP and node.is_up()):
-                node.lab("up", "none")
-            agent = Agent(node)
-            agent.remove()
-            node.clear()
-            node.lab("sync")
+            agent = Agent(Node(suite))
+            agent.install()
             booted[suite] = agent
         return booted[suite]
 

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from tests.e2e.waiting import eventually, until
 
 SCRIPT = Path(__file__).with_name("lab")
 NAME = "localhost"
+BOOTS = 3
 KUBELET_DIR = "/var/lib/kubelet"
 CPU_STATE = f"{KUBELET_DIR}/cpu_manager_state"
 MEMORY_STATE = f"{KUBELET_DIR}/memory_manager_state"
@@ -22,10 +24,11 @@ ALL = frozenset(range(8))
 RESERVED = frozenset({0})
 NUMA = {0: frozenset(range(4)), 1: frozenset(range(4, 8))}
 
-# Kubelet's log links name each container ID; the cgroups of those that run give their cpusets.
-_CONTAINERS = """echo /var/log/containers/*; cd /sys/fs/cgroup; [ -d cpuset ] && cd cpuset
+# containerd's bundles name each container ID; the cgroups of those that run give their cpusets.
+_CONTAINERS = """cd /run/containerd/io.containerd.runtime.v2.task/k8s.io &&
+grep -sHoE '(sandbox|container)-name":"[^"]*' */config.json; cd /sys/fs/cgroup; [ -d cpuset ] && cd cpuset
 grep -rs . "$PWD"/kubepods* --include 'cpuset.*effective*'; true"""
-_LOG_LINK = re.compile(r"/([^/_ ]+)_[^/_ ]+_([^/_ ]+)-([0-9a-f]{64})\.log")
+_NAME = re.compile(r'^([0-9a-f]{64})/config\.json:(sandbox|container)-name":"(.*)$', re.M)
 _CPUSET = re.compile(
     r"^(.*([0-9a-f]{64})[^/]*)/cpuset\.(?:effective_)?(cpus|mems)(?:\.effective)?:(.*)$", re.M
 )
@@ -58,6 +61,17 @@ class Node:
         done = subprocess.run([SCRIPT, *args], input=stdin, capture_output=True, text=True, env=env)
         assert not (check and done.returncode), f"lab {' '.join(args)}: {done.stdout}{done.stderr}"
         return done.stdout
+
+    def boot(self) -> None:
+        """Start from a fresh disk. An emulated boot can hang before anything under test has run."""
+        self.lab("build")
+        for _ in range(BOOTS - 1):
+            try:
+                self.lab("up", "none")
+                return
+            except AssertionError as error:
+                warnings.warn(f"booting again after: {error}", stacklevel=2)
+        self.lab("up", "none")
 
     def is_up(self) -> bool:
         return self.lab("status", check=False).startswith(f"{self.suite} ")
@@ -116,23 +130,12 @@ class Node:
         found = _CPUSET.findall(text)
         cgroups = {id_: path for path, id_, _, _ in found}
         sets = {(id_, kind): parse_cpus(value) for _, id_, kind, value in found}
+        names = {(id_, kind): name for id_, kind, name in _NAME.findall(text)}
         return {
-            (pod, name): Running(id_, cgroups[id_], sets[id_, "cpus"], sets[id_, "mems"])
-            for pod, name, id_ in _LOG_LINK.findall(text)
-            if (id_, "cpus") in sets and (id_, "mems") in sets
+            (names[id_, "sandbox"], name): Running(id_, cgroups[id_], sets[id_, "cpus"], sets[id_, "mems"])
+            for (id_, kind), name in names.items()
+            if kind == "container" and (id_, "cpus") in sets and (id_, "mems") in sets
         }
-
-    def mend_log_links(self) -> None:
-        """kubelet makes none for a container whose start was cut off by a restart and yet succeeded."""
-        commands = ["set -e"]
-        for each in self.get("pods")["items"]:
-            pod, uid = each["metadata"]["name"], each["metadata"]["uid"]
-            for run in each["status"].get("containerStatuses", ()):
-                if "running" in run["state"]:
-                    log = f"/var/log/pods/default_{pod}_{uid}/{run['name']}/{run['restartCount']}.log"
-                    link = f"/var/log/containers/{pod}_default_{run['name']}-{run['containerID'][-64:]}.log"
-                    commands.append(f"ln -sf {log} {link}")
-        self.sh("\n".join(commands))
 
     def running(self, pod: str, container: str = "app") -> Running:
         found = self.containers()

@@ -74,7 +74,6 @@ def test_ten_pods_at_once_while_everything_restarts(node, agent):
     agent.await_nri()
     for each in pods:
         node.await_phase(each["metadata"]["name"], "Running")
-    node.mend_log_links()
     held = node.await_partition(exclusive)
 
     # Once more with the agent left running: it must find the new socket by itself.
