@@ -10,6 +10,12 @@ from tests.e2e.waiting import until
 
 pytestmark = pytest.mark.also_on("forky")
 
+CONTAINERS = "/var/lib/containerd/io.containerd.grpc.v1.cri/containers"
+# containerd makes a container's folder early in CreateContainer, and kubelet is frozen before the reply.
+FREEZE_KUBELET_AT_NEXT_CREATION = f"""kubelet=$(systemctl show -P MainPID kubelet); cd {CONTAINERS}
+before=$(echo *); while ((SECONDS < 180)); do for id in *; do
+[[ $before == *$id* ]] || {{ kill -STOP $kubelet; echo $id; exit; }}; done; done; exit 1"""
+
 
 @pytest.fixture(autouse=True)
 def _managed(agent):
@@ -56,6 +62,22 @@ def test_a_rerun_init_container_borrows_its_surplus_again(node):
     node.await_running("leaky", after=app)
     assert node.born_on("leaky") == own
     assert node.await_partition({"leaky": 1}) == {"leaky": own}
+
+
+def test_a_container_that_kubelet_never_started_holds_no_cpus(node):
+    node.start(pod("web"))
+    node.create(pinned("db", 2))
+    abandoned = node.sh(FREEZE_KUBELET_AT_NEXT_CREATION).strip()
+    until("its creation", lambda: node.sh(f"journalctl -u containerd | grep 'container id.*{abandoned}'"))
+    node.sh("systemctl kill -s KILL kubelet")
+    node.await_phase("db", "Running")
+    assert node.running("db").id != abandoned
+    node.await_partition({"db": 2})
+    node.sh(f"test -d {CONTAINERS}/{abandoned}")
+
+    node.delete("db")
+    node.sh("systemctl stop kubelet")  # or its garbage collection would remove the container
+    node.await_partition({})
 
 
 def test_ten_pods_at_once_while_everything_restarts(node, agent):

@@ -1,5 +1,6 @@
 """The container runtime, over CRI."""
 
+from collections.abc import Sequence, Set
 from pathlib import Path
 
 from corewarden.model.runtime import Container, Pin, RuntimeView, Sandbox, State
@@ -34,7 +35,9 @@ class Cri:
         states = {c.id: c.state for c in containers}, {s.id: s.state for s in sandboxes}
         if states != self._last[0]:
             uids = {s.id: s.metadata.uid for s in sandboxes}
-            converted = (_container(c, uids) for c in sorted(containers, key=lambda c: (c.created_at, c.id)))
+            abandoned = _abandoned(containers, sandboxes)
+            in_order = sorted(containers, key=lambda c: (c.created_at, c.id))
+            converted = (_container(c, uids, abandoned) for c in in_order)
             view = RuntimeView(
                 tuple(
                     _sandbox(s)
@@ -65,8 +68,27 @@ def _sandbox(raw: pb.PodSandbox) -> Sandbox:
     )
 
 
-def _container(raw: pb.Container, uids: dict[str, str]) -> Container:
+def _abandoned(containers: Sequence[pb.Container], sandboxes: Sequence[pb.PodSandbox]) -> set[str]:
+    """Created containers that will never start: their sandbox has stopped, or a later attempt has been made.
+
+    A restart of kubelet or the runtime between CreateContainer and StartContainer leaves one. containerd
+    lists it as created, even after its pod's end, until kubelet's garbage collection removes it."""
+    created = [c for c in containers if c.state == pb.CONTAINER_CREATED]
+    if not created:
+        return set()
+    stopped = {s.id for s in sandboxes if s.state != pb.SANDBOX_READY}
+    latest = {
+        (c.pod_sandbox_id, c.metadata.name): c.metadata.attempt
+        for c in sorted(containers, key=lambda c: c.metadata.attempt)
+    }
+    return {
+        c.id
+        for c in created
+        if c.pod_sandbox_id in stopped or c.metadata.attempt < latest[c.pod_sandbox_id, c.metadata.name]
+    }
+
+
+def _container(raw: pb.Container, uids: dict[str, str], abandoned: Set[str]) -> Container:
     uid = uids.get(raw.pod_sandbox_id) or raw.labels.get("io.kubernetes.pod.uid", "")
-    return Container(
-        raw.id, raw.pod_sandbox_id, uid, raw.metadata.name, _STATES.get(raw.state, State.UNKNOWN)
-    )
+    state = State.EXITED if raw.id in abandoned else _STATES.get(raw.state, State.UNKNOWN)
+    return Container(raw.id, raw.pod_sandbox_id, uid, raw.metadata.name, state)

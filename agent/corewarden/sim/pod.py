@@ -31,6 +31,7 @@ class SimPod(PodState):
         self._runtime = kubelet.runtime
         self._gone: Callable[[], object] | None = gone
         self._previous: dict[str, SimContainer] = {}
+        self._abandoned: list[SimContainer] = []
         self._teardown = list(_FAULTY_ORDER if Fault.F5 in kubelet.faults else Phase)
         if not kubelet.request(self.uid, manifest.millis):
             self.reason = "Unschedulable"
@@ -82,6 +83,10 @@ class SimPod(PodState):
             for each in inits if Fault.F2 not in self._kubelet.faults else ():
                 self._kubelet.cpu.release(self.uid, each)
         self._conclude()
+
+    def abandon(self, name: str = "app") -> None:
+        """A restart cuts kubelet off before StartContainer. The container stays created until collected."""
+        self._abandoned.append(self._create(self.manifest.member(name)))
 
     def kill_sandbox(self) -> None:
         """Later steps make a new one, and run the init containers again."""
@@ -150,16 +155,22 @@ class SimPod(PodState):
         self._runtime.run_sandbox(self.sandboxes[-1])
         self._collect_sandboxes(keep=self.sandboxes[-1])
 
+    def _create(self, member: Member) -> SimContainer:
+        earlier = (c for c in (*self.containers.values(), *self._abandoned) if c.member.name == member.name)
+        attempt = max((c.attempt + 1 for c in earlier), default=0)
+        pin = Pin(self._kubelet.cpus_at_creation(self.uid, member.name))
+        container = SimContainer(self.sandboxes[-1], member, attempt, pin=pin)
+        self._runtime.create_container(container)
+        self._kubelet.container_map[container.id] = self.uid, member.name
+        return container
+
     def _start(self, member: Member) -> None:
         # kubelet keeps one dead instance of each container.
         if older := self._previous.pop(member.name, None):
             self._remove(older)
         if last := self.containers.get(member.name):
             self._previous[member.name] = last
-        pin = Pin(self._kubelet.cpus_at_creation(self.uid, member.name))
-        container = SimContainer(self.sandboxes[-1], member, last.attempt + 1 if last else 0, pin=pin)
-        self._runtime.create_container(container)
-        self._kubelet.container_map[container.id] = self.uid, member.name
+        container = self._create(member)
         self._runtime.start_container(container)
         self.containers[member.name] = container
         if member.role is Role.APP:
@@ -184,7 +195,7 @@ class SimPod(PodState):
             del self._kubelet.container_map[container.id]
 
     def _collect_sandboxes(self, keep: SimSandbox | None) -> None:
-        used = {c.sandbox.id for c in (*self.containers.values(), *self._previous.values())}
+        used = {c.sandbox.id for c in (*self.containers.values(), *self._previous.values(), *self._abandoned)}
         for sandbox in [s for s in self.sandboxes if s.id not in used and s is not keep]:
             self._runtime.remove_sandbox(sandbox)
             self.sandboxes.remove(sandbox)
@@ -225,6 +236,8 @@ class SimPod(PodState):
         for containers in (self._previous, self.containers):
             while containers:
                 self._remove(containers.popitem()[1])
+        while self._abandoned:
+            self._remove(self._abandoned.pop())
         self._collect_sandboxes(keep=None)
         if Fault.F4 not in self._kubelet.faults:
             self._kubelet.hints.pop(self.uid, None)
