@@ -119,12 +119,20 @@ assert code in (0, 1)
 print(tracemalloc.get_traced_memory()[1] or time.process_time() - began)"""
 
 
-def check_cost(node: SimNode) -> tuple[float, float]:
+def _saved_check(node: SimNode) -> tuple[str, ...]:
     pods = node.root / "pods.json"
     pods.write_bytes(b'{"kind":"List","items":[%s]}' % b",".join(node.cluster.pods(None)))
-    args = "check", f"--cpu-state={node.kubelet.cpu.checkpoint}", f"--pods={pods}"
-    seconds = median(float(python("-c", _CHECK, "time", *args)) for _ in range(3))
-    return seconds, float(python("-c", _CHECK, "memory", *args))
+    return "check", f"--cpu-state={node.kubelet.cpu.checkpoint}", f"--pods={pods}"
+
+
+def check_costs(*nodes: SimNode) -> list[tuple[float, float]]:
+    """CPU time and memory for each node. They take turns, so that a slow spell of the host falls on all."""
+    checks = [_saved_check(node) for node in nodes]
+    rounds = [[float(python("-c", _CHECK, "time", *args)) for args in checks] for _ in range(15)]
+    return [
+        (median(seconds), float(python("-c", _CHECK, "memory", *args)))
+        for args, seconds in zip(checks, zip(*rounds, strict=True), strict=True)
+    ]
 
 
 def settled_writes(node: SimNode, mode: Mode) -> Row:
@@ -159,4 +167,4 @@ def rows() -> Iterator[Row]:
             yield from _scaling(f"a pass, {mode}", large.settled_pass, small.settled_pass)
             yield from _scaling(f"a scrape, {mode}", large.scrape, small.scrape)
             if mode is Mode.AUDIT:
-                yield from _scaling("`check` of saved files", check_cost(large_node), check_cost(node))
+                yield from _scaling("`check` of saved files", *check_costs(large_node, node))
