@@ -1,6 +1,6 @@
 """From the ledger to the cpuset that each container should have."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from corewarden.model.cpuset import EMPTY, CpuSet
 from corewarden.model.ledger import Ledger
@@ -14,6 +14,8 @@ class Plan:
     ledger: Ledger
     online: CpuSet
     shared: Pin  # for each container that has nothing of its own
+    # By pod UID and container name. Every pass asks for the same ones until the ledger changes.
+    _targets: dict[tuple[str, str], Pin] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
     def of(cls, ledger: Ledger, topology: Topology, policy: Policy) -> "Plan":
@@ -31,8 +33,11 @@ class Plan:
         entry = self.ledger.pods.get(container.pod_uid)
         if entry is None:
             return self.shared
-        mems = CpuSet(entry.memory.get(container.name, ())) & self.shared.mems
-        return Pin(self.exclusive(container) or self.shared.cpus, mems or self.shared.mems)
+        key = container.pod_uid, container.name
+        if key not in self._targets:
+            mems = CpuSet(entry.memory.get(container.name, ())) & self.shared.mems
+            self._targets[key] = Pin(self.exclusive(container) or self.shared.cpus, mems or self.shared.mems)
+        return self._targets[key]
 
     def turn(self, container: Container, actual: Pin | None) -> int:
         """The order of writes: a CPU is left before its owner arrives."""

@@ -34,6 +34,7 @@ class Keeper:
         self._lock = threading.Lock()  # held across the disk, never across a call to the runtime
         self._machine: Machine | None = None
         self._next_ledger = remember_last(_next_ledger)
+        self._plan_of = remember_last(Plan.of)
         self._boot_id = ""
         self._owner = False
         # Each is replaced whole, so other threads read them without the lock.
@@ -81,7 +82,7 @@ class Keeper:
                 ledger = adopt(self._boot_id, records, pins, machine)
             self._commit(self._next_ledger(ledger, records, machine, synced), records)
             if self.ledger is not None:
-                self.plan = Plan.of(self.ledger, machine.topology, machine.policy)
+                self.plan = self._plan_of(self.ledger, machine.topology, machine.policy)
             return records, synced
 
     def close(self) -> None:
