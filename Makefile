@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-STUBS := agent/corewarden/node/stubs
-PROTOC = $(BIN)/python -m grpc_tools.protoc -Icorewarden/node/stubs=proto $(wildcard proto/*.proto)
+STUBS := agent/corewarden/runtime/stubs
+PROTOC = $(BIN)/python -m grpc_tools.protoc -Icorewarden/runtime/stubs=proto $(wildcard proto/*.proto)
 
 .PHONY: demo test lint stubs check-stubs lock e2e e2e-smoke soak bench
 
@@ -35,7 +35,7 @@ stubs: .venv/.dev
 check-stubs: .venv/.dev
 	rm -rf build/stubs && mkdir -p build/stubs
 	$(PROTOC) --python_out=build/stubs --pyi_out=build/stubs
-	diff -r -x __init__.py -x __pycache__ build/stubs/corewarden/node/stubs $(STUBS)
+	diff -r -x __init__.py -x __pycache__ build/stubs/corewarden/runtime/stubs $(STUBS)
 
 # Needs uv.
 lock:

@@ -7,7 +7,7 @@ import sys
 from bench import real, simulated
 from bench.process import BenchError
 from bench.table import HEADER
-from corewarden.config import Mode
+from corewarden.settings import Mode
 
 PARTS = {"simulated": simulated.rows, "real": real.rows}
 

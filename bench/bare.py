@@ -7,7 +7,7 @@ from typing import Any
 
 import grpc
 
-from corewarden.node.stubs import cri_pb2, podresources_pb2
+from corewarden.runtime.stubs import cri_pb2, podresources_pb2
 
 REPLIES = {
     "ListContainers": cri_pb2.ListContainersResponse,

@@ -8,9 +8,9 @@ from typing import Any
 from unittest.mock import patch
 
 from bench.process import MEMORY, AgentProcess, BenchError
-from corewarden.sim.machine import Shape
-from corewarden.sim.manifest import app, best_effort, guaranteed
-from corewarden.sim.node import SimNode
+from corewarden.demo.sim.machine import Shape
+from corewarden.demo.sim.manifest import app, best_effort, guaranteed
+from corewarden.demo.sim.node import SimNode
 
 NEIGHBOURS = 100
 STARTS = 30

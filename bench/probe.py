@@ -20,8 +20,9 @@ from typing import Any
 from prometheus_client import generate_latest
 
 from bench.bare import bare_pass
-from corewarden import flags, logs
-from corewarden.loop import Agent
+from corewarden.agent.loop import Agent
+from corewarden.cli import options as flags
+from corewarden.export import logs
 
 CPU_BUDGET = 4.0  # seconds of repeats
 PROFILED_PASSES = 100

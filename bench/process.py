@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Self
 
-from corewarden.sim.node import SimNode
+from corewarden.demo.sim.node import SimNode
 
 ROOT = Path(__file__).parent.parent
 # The node's files change millions of times in a run, which a disk makes slow.

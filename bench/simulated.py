@@ -11,10 +11,10 @@ from typing import Any
 from bench.bare import REPLIES
 from bench.process import MEMORY, AgentProcess, BenchError, python, resident_bytes
 from bench.table import Row, ratio
-from corewarden.config import Mode
-from corewarden.sim.machine import Shape
-from corewarden.sim.manifest import Manifest, app, best_effort, burstable, guaranteed, init, sidecar
-from corewarden.sim.node import SimNode
+from corewarden.demo.sim.machine import Shape
+from corewarden.demo.sim.manifest import Manifest, app, best_effort, burstable, guaranteed, init, sidecar
+from corewarden.demo.sim.node import SimNode
+from corewarden.settings import Mode
 
 PODS = 250
 
@@ -111,7 +111,7 @@ def costs(node: SimNode, mode: Mode) -> Costs:
 
 # Imports are left out: they are most of a small check, and would hide how the rest grows.
 _CHECK = """import contextlib, io, sys, time, tracemalloc
-import corewarden.cli, corewarden.commands.check
+import corewarden.cli, corewarden.cli.check
 if sys.argv[1] == "memory": tracemalloc.start()
 began = time.process_time()
 with contextlib.redirect_stdout(io.StringIO()): code = corewarden.cli.main(sys.argv[2:])

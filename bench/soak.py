@@ -12,12 +12,12 @@ from functools import partial
 from statistics import median
 
 from bench.process import MEMORY, MIB, AgentProcess, BenchError, Scrape
-from corewarden.config import Mode
+from corewarden.demo.sim.machine import Shape
+from corewarden.demo.sim.manifest import Manifest, app, best_effort, burstable, guaranteed, init, sidecar
+from corewarden.demo.sim.node import SimNode
+from corewarden.demo.sim.pod import SimPod
 from corewarden.model.cpuset import CpuSet
-from corewarden.sim.machine import Shape
-from corewarden.sim.manifest import Manifest, app, best_effort, burstable, guaranteed, init, sidecar
-from corewarden.sim.node import SimNode
-from corewarden.sim.pod import SimPod
+from corewarden.settings import Mode
 
 MOST_GROWTH = 0.02
 LARGEST_BATCH = 125
@@ -26,7 +26,7 @@ RESERVED = CpuSet([0])
 FLAGS = "--grace=100ms", "--interval=500ms"
 WITHOUT_SWEEP = (
     "-c",
-    "import sys, corewarden.podmap as podmap, corewarden.cli as cli;"
+    "import sys, corewarden.pods.podmap as podmap, corewarden.cli as cli;"
     "podmap.sweep = lambda records, traces: records; sys.exit(cli.main())",
 )
 

@@ -2,13 +2,15 @@
 
 import contextlib
 import itertools
+import json
 import os
 from pathlib import Path
 
 import pytest
 
-from corewarden.config import Mode
-from corewarden.sim.node import SimNode
+from corewarden.cli.check import check
+from corewarden.demo.sim.node import SimNode
+from corewarden.settings import Mode, Settings
 from tests.agent.harness import Process, Rig
 
 # The node's files change thousands of times in a test, which a disk makes slow.
@@ -55,3 +57,26 @@ def spawn(make_node, tmp_path):
             return process
 
         yield start
+
+
+@pytest.fixture
+def run_check(tmp_path, capsys):
+    """Saves the inputs and checks them. Gives the exit code and the output, parsed if it is JSON."""
+
+    def save(name, content):
+        text = content if isinstance(content, str | bytes) else json.dumps(content)
+        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
+        return str(tmp_path / name)
+
+    def run(state, pods, *, memory=None, node="", output="json"):
+        code = check(
+            Settings(node_name=node),
+            cpu_state=save("cpu", state),
+            memory_state=memory and save("memory", memory),
+            pods=save("pods", pods),
+            output=output,
+        )
+        out = capsys.readouterr().out
+        return code, json.loads(out) if output == "json" else out
+
+    return run

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from corewarden.flags import COMMANDS
+from corewarden.cli.options import COMMANDS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -11,10 +11,10 @@ import time
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from corewarden.loop import WATCH_LAG, Agent
+from corewarden.agent.loop import WATCH_LAG, Agent
+from corewarden.demo.sim.manifest import app, guaranteed, init
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.findings import Severity
-from corewarden.sim.manifest import app, guaranteed, init
 
 LEAKER = guaranteed("db", init("warm", 4), app("app", 1))
 ALL_CPUS = CpuSet(range(8))

@@ -2,9 +2,9 @@
 
 import pytest
 
-from corewarden.sim.manifest import app, best_effort, guaranteed
+from corewarden.demo.sim.manifest import app, best_effort, guaranteed
 from tests.agent.harness import ALL_CPUS, LEAKER, ledger
-from tests.nri.wire import WAIT
+from tests.runtime.wire import WAIT
 
 DB = guaranteed("db", app("app", 2))
 

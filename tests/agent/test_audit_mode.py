@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import pytest
 
+from corewarden.demo.sim.cgroups import Layout
+from corewarden.demo.sim.kubelet import Fault
+from corewarden.demo.sim.manifest import app, best_effort, burstable, guaranteed, init, sidecar
+from corewarden.kubelet.checkpoints import cpu_checksum_v2, read_cpu_checkpoint
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.findings import Kind
-from corewarden.node.checkpoints import cpu_checksum_v2, read_cpu_checkpoint
-from corewarden.sim.cgroups import Layout
-from corewarden.sim.kubelet import Fault
-from corewarden.sim.manifest import app, best_effort, burstable, guaranteed, init, sidecar
 from tests.agent.harness import LEAKER, files, wait_for
 
 ORDINARY = (

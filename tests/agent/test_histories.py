@@ -14,13 +14,13 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from corewarden.config import Mode
-from corewarden.loop import WATCH_LAG
+from corewarden.agent.loop import WATCH_LAG
+from corewarden.demo.sim.manifest import Manifest, app, best_effort, guaranteed, init, sidecar
+from corewarden.demo.sim.node import SimNode
 from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.findings import Kind
 from corewarden.model.pods import Role
-from corewarden.sim.manifest import Manifest, app, best_effort, guaranteed, init, sidecar
-from corewarden.sim.node import SimNode
+from corewarden.settings import Mode
 from tests.agent.harness import ALL_CPUS, LEAKER, Rig, ledger
 from tests.conftest import MEMORY
 
@@ -143,7 +143,7 @@ def is_live(pod):
     return bool(pod.running()) or not (pod.finished or pod.deleted_at)
 
 
-def init_is_over(pod):
+def init_is_finished(pod):
     """In the newest sandbox, every init container has succeeded."""
     inits = [pod.containers.get(m.name) for m in pod.manifest.members if m.role is Role.INIT]
     return all(c and c.sandbox is pod.sandboxes[-1] and not c.active and not c.exit_code for c in inits)
@@ -167,7 +167,7 @@ class Audited(History):
             )
             if not is_live(pod):
                 leaked |= union(held.values())
-            elif init_is_over(pod):
+            elif init_is_finished(pod):
                 leaked |= union(held.values()) - lasting
         assert audit.leaked_cpus == leaked
         assert not self.node.runtime.server.calls["UpdateContainerResources"]
@@ -209,7 +209,7 @@ class Managed(History):
             for name, cpus in entry.items():
                 if pod.manifest.member(name).role is Role.INIT:
                     # A restarted agent has no spec for a force-deleted pod, and frees nothing on a guess.
-                    assert not (init_is_over(pod) and pod.in_api)
+                    assert not (init_is_finished(pod) and pod.in_api)
                 else:
                     self.homes.setdefault((uid, name), cpus)
         for (uid, name), cpus in self.homes.items():

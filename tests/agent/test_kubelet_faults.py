@@ -2,7 +2,7 @@
 
 import pytest
 
-from corewarden.sim.manifest import app, best_effort, burstable, guaranteed, init
+from corewarden.demo.sim.manifest import app, best_effort, burstable, guaranteed, init
 from tests.agent.harness import ALL_CPUS, LEAKER, ledger, wait_for
 
 

@@ -4,11 +4,11 @@ import itertools
 
 import pytest
 
+from corewarden.demo.sim.cgroups import Layout
+from corewarden.demo.sim.machine import Shape
+from corewarden.demo.sim.manifest import app, best_effort, burstable, guaranteed
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.findings import Kind
-from corewarden.sim.cgroups import Layout
-from corewarden.sim.machine import Shape
-from corewarden.sim.manifest import app, best_effort, burstable, guaranteed
 from tests.agent.harness import ALL_CPUS, LEAKER, files, ledger
 
 LAYOUTS = [

@@ -8,10 +8,10 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
+from corewarden.linux.sysfs import TopologyReader
 from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.policy import CpuOption
 from corewarden.model.topology import Topology
-from corewarden.node.sysfs import TopologyReader
 
 GI = 1 << 30
 SAVED = ("amd-48-sparse", "arm-128", "hybrid-20", "offline-cpu0", "power-256", "xeon-112")

@@ -4,7 +4,7 @@ from corewarden.allocate.pod import Machine
 from corewarden.model.cpuset import EMPTY, CpuSet
 from corewarden.model.ledger import Hint
 from corewarden.model.policy import CpuOption, Policy, Scope, TopologyPolicy
-from tests.allocate.books import Books, container
+from tests.allocate.ledgers import Books, container
 from tests.allocate.machines import machine
 
 SINGLE = TopologyPolicy.SINGLE_NUMA_NODE
@@ -54,9 +54,9 @@ def test_init_container_borrows_returns_and_borrows_again():
     books.add("pod", container("init", 8, gib=8), container("app", 1))
     app = books.cpus("pod")
     assert app <= books.cpus("pod", "init") == CpuSet.parse("8-15")
-    books.change("pod", init_over=True)
+    books.change("pod", init_finished=True)
     assert (books.ledger.exclusive, books.mems("pod", "init")) == (app, [])
-    books.change("pod", init_over=False)
+    books.change("pod", init_finished=False)
     assert books.cpus("pod") == app <= books.cpus("pod", "init") == CpuSet.parse("8-15")
 
 

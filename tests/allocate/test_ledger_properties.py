@@ -12,7 +12,7 @@ from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.ledger import Entry, Ledger
 from corewarden.model.pods import ContainerSpec, Pod, Role
 from corewarden.model.policy import CpuOption, Policy, Scope, TopologyPolicy
-from tests.allocate.books import Books, container, resized
+from tests.allocate.ledgers import Books, container, resized
 from tests.allocate.machines import GI, OPTION_SETS, machine
 
 FULL, STRICT = CpuOption.FULL_PCPUS_ONLY, CpuOption.STRICT_RESERVATION
@@ -46,7 +46,7 @@ def schedulable(books: Books, specs: dict[str, Pod]) -> bool:
     spare = STRICT in books.machine.policy.options or reserved.isdisjoint(topology.online)
     memory = sum(s.peak({c.name: c.memory["memory"] for c in s.containers}) for s in specs.values())
     return (
-        sum(spec.need for spec in specs.values()) <= len(topology.online - reserved) - spare
+        sum(spec.effective_request for spec in specs.values()) <= len(topology.online - reserved) - spare
         and memory <= 16 * GI * len(topology.memory) - books.machine.reserved_memory
     )
 
@@ -61,8 +61,8 @@ def random_event(rng: Random, books: Books, overbook: bool) -> tuple[str, str]:
             books.add(uid, *containers, near=rng.choice(["", "", "eth1"]))
             return f"add {uid} {[(c.name, c.milli_cpu, c.memory['memory'] // GI) for c in containers]}", ""
     elif roll < 0.6:
-        books.change(uid, init_over=not (specs[uid].inits and books.records[uid].init_over))
-        return f"{uid} init_over={books.records[uid].init_over}", ""
+        books.change(uid, init_finished=not (specs[uid].inits and books.records[uid].init_finished))
+        return f"{uid} init_finished={books.records[uid].init_finished}", ""
     elif roll < 0.72:
         books.change(uid, live=False)
         return f"end {uid}", ""
@@ -98,12 +98,12 @@ def check_cpus(books: Books) -> None:
     assert shared and shared.isdisjoint(books.ledger.exclusive), "no shared pool"
     for uid, entry in pods.items():
         spec = specs[uid]
-        assert len(entry.held) <= spec.need, "more than the pod's need"
+        assert len(entry.held) <= spec.effective_request, "more than the pod's need"
         assert all(len(books.cpus(uid, c.name)) <= c.exclusive_cpus for c in spec.containers), "too many"
         for names in at_once(spec):
             together = [cpu for name in names for cpu in books.cpus(uid, name)]
             assert len(together) == len(set(together)), "two containers on a CPU"
-        if books.records[uid].init_over:
+        if books.records[uid].init_finished:
             assert not {c.name for c in spec.inits} & {*entry.cpus, *entry.memory}, "a finished init holds on"
 
 
@@ -111,7 +111,7 @@ def due(books: Books) -> list[tuple[str, ContainerSpec]]:
     return [
         (uid, c)
         for uid, spec in live_specs(books).items()
-        for c in (spec.lasting if books.records[uid].init_over else spec.containers)
+        for c in (spec.lasting if books.records[uid].init_finished else spec.containers)
     ]
 
 
@@ -189,7 +189,7 @@ def test_a_pod_fits_in_exactly_its_need_however_the_free_cpus_lie():
         roles = [*rng.choices(["init", "sidecar"], k=rng.randint(2, 4)), "app"]
         sizes = [2, 4, 6] if whole_cores else [1, 1, 2, 3, 5]
         containers = [container(f"{role}{i}", rng.choice(sizes)) for i, role in enumerate(roles)]
-        need = Pod("", "", "", tuple(containers)).need
+        need = Pod("", "", "", tuple(containers)).effective_request
         pieces = books.whole.cores if whole_cores else [CpuSet([cpu]) for cpu in books.whole.online]
         if need >= len(books.whole.online) or STRICT in books.machine.policy.options:
             continue

@@ -5,10 +5,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from corewarden import __version__, flags
-from corewarden.config import MemoryPolicy, Mode, Repair, Settings
+from corewarden import __version__
+from corewarden.cli import options as flags
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.policy import CpuOption, Scope, TopologyPolicy
+from corewarden.settings import MemoryPolicy, Mode, Repair, Settings
 from tests.deploy.chart import OPERATOR, TEMPLATE, by_kind, environment, host_mounts, pod_spec, render
 from tests.deploy.tools import CHART, DEPLOY, ROOT, RULES, attempt, run
 

@@ -5,7 +5,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from corewarden.sim.manifest import app, guaranteed, init
+from corewarden.demo.sim.manifest import app, guaranteed, init
 from tests.deploy.tools import DEPLOY
 
 SITE = Path(sysconfig.get_path("purelib"))

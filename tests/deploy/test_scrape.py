@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager
 import pytest
 import yaml
 
-from corewarden.sim.manifest import app, best_effort, guaranteed, init
-from corewarden.sim.node import SimNode
+from corewarden.demo.sim.manifest import app, best_effort, guaranteed, init
+from corewarden.demo.sim.node import SimNode
 from tests.deploy.chart import OPERATOR, render
 from tests.deploy.prometheus import free_address, get, prometheus, query
 from tests.deploy.tools import DEPLOY, RULES, run, tool

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from corewarden.sim.inotify import CREATE, DELETE, MODIFY, WriteWatcher
+from corewarden.demo.sim.inotify import CREATE, DELETE, MODIFY, WriteWatcher
 
 ROOT = Path("/sys/fs/cgroup/kubepods.slice")
 BEST_EFFORT = "kubepods-besteffort.slice"

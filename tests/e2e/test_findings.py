@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from corewarden.node.checkpoints import cpu_checksum_v2
+from corewarden.kubelet.checkpoints import cpu_checksum_v2
 from tests.e2e.agent import GRACE
 from tests.e2e.node import ALL, CPU_STATE, MEMORY_STATE, NAME, parse_cpus
 from tests.e2e.pods import leaky, pinned

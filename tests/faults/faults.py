@@ -9,7 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
 
-from corewarden.node import api, cri, podwatch
+from corewarden.kube import api, podwatch
+from corewarden.runtime import cri
 from tests.agent.harness import wait_for
 
 

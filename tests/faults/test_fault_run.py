@@ -9,10 +9,11 @@ from contextlib import contextmanager
 import pytest
 from structlog.testing import capture_logs
 
-from corewarden.config import Mode
+from corewarden.demo.sim.machine import Shape
+from corewarden.kube import podwatch
 from corewarden.manage import birth
-from corewarden.node import nri, podwatch
-from corewarden.sim.machine import Shape
+from corewarden.runtime import nri
+from corewarden.settings import Mode
 from tests.faults.faults import FAULTS, apiserver_down, runtime_is_down
 from tests.faults.world import World
 

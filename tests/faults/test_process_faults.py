@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from corewarden.report.http import MAX_CONNECTIONS
-from corewarden.sim.manifest import app, best_effort, guaranteed
+from corewarden.demo.sim.manifest import app, best_effort, guaranteed
+from corewarden.export.http import MAX_CONNECTIONS
 from tests.agent.harness import COMMAND, environment, wait_for
 
 REQUEST = b"GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n"

@@ -3,11 +3,11 @@
 import itertools
 import random
 
-from corewarden.config import Mode
+from corewarden.demo.sim.manifest import app, best_effort, burstable, guaranteed, init, sidecar
 from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.findings import Kind
 from corewarden.model.pods import Role
-from corewarden.sim.manifest import app, best_effort, burstable, guaranteed, init, sidecar
+from corewarden.settings import Mode
 from tests.agent.harness import ledger, wait_for
 
 RESERVED = CpuSet([0])

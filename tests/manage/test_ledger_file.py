@@ -6,10 +6,10 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from corewarden.manage.ledgerfile import decode, encode
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import InputError, RefusedError
 from corewarden.model.ledger import Entry, Hint, Ledger
-from corewarden.node.ledgerfile import decode, encode
 
 SAMPLE = Path(__file__).with_name("ledger-v1.json")
 SAMPLE_LEDGER = Ledger(

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from corewarden.config import MemoryPolicy
-from corewarden.manage.enforcer import CALM, FIRST_BACKOFF, STRIKES
+from corewarden.demo.sim.manifest import app, best_effort, guaranteed, init
+from corewarden.enforce.enforcer import CALM, FIRST_BACKOFF, STRIKES
+from corewarden.linux import cgroups
 from corewarden.model.cpuset import CpuSet, union
 from corewarden.model.errors import RefusedError
 from corewarden.model.findings import Kind
-from corewarden.node import cgroups
-from corewarden.node.cri import Cri
-from corewarden.sim.manifest import app, best_effort, guaranteed, init
+from corewarden.runtime.cri import Cri
+from corewarden.settings import MemoryPolicy
 from tests.agent.harness import ALL_CPUS, LEAKER, ledger
 
 

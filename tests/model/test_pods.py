@@ -46,7 +46,7 @@ def test_nothing_is_exclusive_outside_a_guaranteed_pod_or_under_pod_level_resour
     ],
 )
 def test_need_is_what_the_scheduler_counts(spec, need):
-    assert spec.need == need
+    assert spec.effective_request == need
 
 
 def test_a_resize_counts_only_once_kubelet_has_accepted_it():
@@ -104,5 +104,5 @@ def test_init_is_not_over_in_a_new_sandbox_though_the_condition_says_so():
     spec = pod(inits=[member("warm", 4)], status={"conditions": [{"type": "Initialized", "status": "True"}]})
     old, new = Sandbox("s0", "u", "", "p", ready=False), Sandbox("s1", "u", "", "p", attempt=1)
     past = tuple(Container(name, "s0", "u", name, State.EXITED) for name in ("warm", "app"))
-    assert step({}, 1, spec, runtime=RuntimeView((old,), past))["u"].init_over
-    assert not step({}, 1, spec, runtime=RuntimeView((old, new), past))["u"].init_over
+    assert step({}, 1, spec, runtime=RuntimeView((old,), past))["u"].init_finished
+    assert not step({}, 1, spec, runtime=RuntimeView((old, new), past))["u"].init_finished

@@ -3,7 +3,7 @@
 import pytest
 
 from bench.soak import Result, Sizes, soak
-from corewarden.config import Mode
+from corewarden.settings import Mode
 
 
 @pytest.mark.parametrize("mode", Mode)

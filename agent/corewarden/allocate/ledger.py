@@ -92,7 +92,7 @@ def _due(record: PodRecord, spec: Pod, entry: Entry, machine: Machine) -> list[C
     return [
         c
         for c in spec.containers
-        if not (c.role is Role.INIT and record.init_over)
+        if not (c.role is Role.INIT and record.init_finished)
         and (
             len(entry.cpus.get(c.name, ())) < c.exclusive_cpus
             or granted(entry.memory.get(c.name, {})) != wanted_memory(c, machine.policy)

@@ -19,7 +19,7 @@ def sweep_ledger(ledger: Ledger, records: Records) -> Ledger:
 
 def return_borrowed(entry: Entry, record: PodRecord) -> Entry:
     """Once init is over, what only the init containers held goes back (F2)."""
-    if not (record.spec and record.init_over):
+    if not (record.spec and record.init_finished):
         return entry
     return entry.without({c.name for c in record.spec.inits})
 
@@ -40,7 +40,7 @@ def _start_due(record: PodRecord, name: str) -> bool:
     if container is None:
         return False
     if container.role is Role.INIT:
-        return not record.init_over
+        return not record.init_finished
     if container.role is Role.SIDECAR or record.spec.restart_policy == "Always":
         return True
     if container.status is Status.FAILED:

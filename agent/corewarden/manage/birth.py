@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from corewarden.manage.enforcer import Enforcer
+from corewarden.enforce.enforcer import Enforcer
+from corewarden.export.metrics import Metrics
+from corewarden.kube.podwatch import PodWatcher
 from corewarden.manage.keeper import Keeper
 from corewarden.model.pods import Pod, Role
 from corewarden.model.runtime import Container, Pin, Sandbox
-from corewarden.node.podwatch import PodWatcher
-from corewarden.podmap import PodMap
-from corewarden.report.metrics import Metrics
+from corewarden.pods.podmap import PodMap
 
 BUDGET = 0.45  # for the pod's spec and the ledger write together; the rest of 500 ms is for the reply
 

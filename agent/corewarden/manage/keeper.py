@@ -11,16 +11,16 @@ from corewarden.allocate.ledger import allocate
 from corewarden.allocate.plan import Plan
 from corewarden.allocate.pod import Machine
 from corewarden.allocate.sweep import sweep_ledger
-from corewarden.config import Settings
+from corewarden.linux.files import read_text
+from corewarden.linux.netlink import interface_nodes
+from corewarden.manage.ledgerfile import LedgerFile
 from corewarden.model.errors import InputError, RefusedError, SourceError
 from corewarden.model.ledger import Entry, Ledger
 from corewarden.model.memo import remember_last
 from corewarden.model.records import PodRecord, Records, named_interfaces
 from corewarden.model.runtime import Pin
-from corewarden.node.files import read_text
-from corewarden.node.ledgerfile import LedgerFile
-from corewarden.node.netlink import interface_nodes
-from corewarden.podmap import PodMap
+from corewarden.pods.podmap import PodMap
+from corewarden.settings import Settings
 
 log = structlog.get_logger()
 

@@ -8,9 +8,11 @@ import structlog
 from corewarden.allocate.cpus import default_reserved
 from corewarden.allocate.plan import Plan
 from corewarden.allocate.pod import Machine
-from corewarden.config import Settings
+from corewarden.enforce.cpusets import CpusetWriter
+from corewarden.enforce.enforcer import Enforcer
+from corewarden.export.metrics import Metrics
+from corewarden.kube.podwatch import PodWatcher
 from corewarden.manage.birth import Births
-from corewarden.manage.enforcer import Enforcer
 from corewarden.manage.keeper import Keeper
 from corewarden.manage.rival import rival
 from corewarden.model.cpuset import CpuSet
@@ -19,12 +21,10 @@ from corewarden.model.pods import NodeInfo
 from corewarden.model.records import Records
 from corewarden.model.snapshot import Snapshot
 from corewarden.model.topology import Topology
-from corewarden.node.cpusets import CpusetWriter
-from corewarden.node.nri import NriPlugin
-from corewarden.node.podwatch import PodWatcher
-from corewarden.observe import Observer, Reading
-from corewarden.podmap import PodMap
-from corewarden.report.metrics import Metrics
+from corewarden.pods.podmap import PodMap
+from corewarden.runtime.nri import NriPlugin
+from corewarden.settings import Settings
+from corewarden.sources.reader import Observer, Reading
 
 log = structlog.get_logger()
 
@@ -110,8 +110,8 @@ class Manager:
             snapshot,
             managing=True,
             policy=policy,
-            cpu_books=None,
-            memory_books=None,
+            cpu_state=None,
+            memory_state=None,
             rival=self._rival or "",
             contested=self._enforcer.contested,
             pins=None
@@ -125,8 +125,8 @@ class Manager:
         return replace(
             snapshot,
             ledger=ledger,
-            cpu_books=ledger.cpu_books(Plan.of(ledger, topology, policy).shared.cpus),
-            memory_books=ledger.memory_books(),
+            cpu_state=ledger.cpu_state(Plan.of(ledger, topology, policy).shared.cpus),
+            memory_state=ledger.memory_state(),
             reserved=ledger.reserved & topology.online,
         )
 

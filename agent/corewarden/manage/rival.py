@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from corewarden.model.books import CpuBooks, MemoryBooks
 from corewarden.model.policy import Policy
+from corewarden.model.state import CpuState, MemoryState
 
 
-def rival(cpu: CpuBooks | None, memory: MemoryBooks | None, policy: Policy, kubelet_dir: Path) -> str:
+def rival(cpu: CpuState | None, memory: MemoryState | None, policy: Policy, kubelet_dir: Path) -> str:
     """Why not, or empty."""
     if cpu and cpu.pins:
         return (

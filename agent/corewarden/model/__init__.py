@@ -1,1 +1,1 @@
-"""Frozen values: CPU sets, topology, pods, books, snapshots."""
+"""Frozen values: CPU sets, topology, pods, state, snapshots."""

@@ -1,10 +1,10 @@
-"""Manage mode's books."""
+"""Manage mode's assignments."""
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 
-from corewarden.model.books import CpuBooks, MemoryBlock, MemoryBooks
 from corewarden.model.cpuset import EMPTY, CpuSet, union
+from corewarden.model.state import CpuState, MemoryBlock, MemoryState
 
 # NUMA node id -> "memory" or "hugepages-2Mi" -> bytes
 NodeBytes = Mapping[int, Mapping[str, int]]
@@ -52,16 +52,16 @@ class Ledger:
     def exclusive(self) -> CpuSet:
         return union(cpus for entry in self.pods.values() for cpus in entry.cpus.values())
 
-    def cpu_books(self, shared: CpuSet) -> CpuBooks:
-        return CpuBooks("static", shared, {uid: entry.cpus for uid, entry in self.pods.items() if entry.cpus})
+    def cpu_state(self, shared: CpuSet) -> CpuState:
+        return CpuState("static", shared, {uid: entry.cpus for uid, entry in self.pods.items() if entry.cpus})
 
-    def memory_books(self) -> MemoryBooks:
+    def memory_state(self) -> MemoryState:
         entries = {
             uid: {name: _blocks(grant) for name, grant in entry.memory.items()}
             for uid, entry in self.pods.items()
             if entry.memory
         }
-        return MemoryBooks("Static" if self.sets_mems else "None", entries)
+        return MemoryState("Static" if self.sets_mems else "None", entries)
 
 
 def _blocks(grant: NodeBytes) -> tuple[MemoryBlock, ...]:

@@ -70,7 +70,7 @@ class Pod:
         return tuple(c for c in self.containers if c.role is not Role.INIT)
 
     @property
-    def need(self) -> int:
+    def effective_request(self) -> int:
         """The CPUs that the scheduler counts for the pod's whole life, rounded up."""
         millis = self.pod_milli_cpu or self.peak({c.name: c.milli_cpu for c in self.containers})
         return -(-(millis + self.overhead_milli_cpu) // 1000)

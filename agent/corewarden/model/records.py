@@ -14,7 +14,7 @@ _CONFIG_HASH = re.compile(r"[0-9a-f]{32}")
 @dataclass(frozen=True, slots=True)
 class PodRecord:
     uid: str
-    namespace: str = ""  # both empty when only an entry in the books tells of the pod
+    namespace: str = ""  # both empty when only an assignment tells of the pod
     name: str = ""
     spec: Pod | None = None  # the last that the apiserver showed
     sandboxes: tuple[Sandbox, ...] = ()
@@ -25,7 +25,7 @@ class PodRecord:
     in_api: bool = False
     gone: bool = False  # the apiserver has shown it gone since it was first seen
     live: bool = True
-    init_over: bool = False
+    init_finished: bool = False
 
     @property
     def active(self) -> tuple[Container, ...]:
@@ -40,7 +40,7 @@ class PodRecord:
 
     @property
     def forgotten(self) -> bool:
-        """kubelet drops a force-deleted pod from its books at once, while its containers still run."""
+        """kubelet drops a force-deleted pod from its checkpoint at once, while its containers still run."""
         return self.gone and not self.static
 
     @property
@@ -60,7 +60,7 @@ def track(
     now: float,
     grace: float,
 ) -> Records:
-    """Bring the records up to date. `traces` are the pod UIDs that books or cgroups mention.
+    """Bring the records up to date. `traces` are the pod UIDs that checkpoints or cgroups mention.
 
     Without `api`, the containers are followed but no pod is declared over.
     """
@@ -106,13 +106,13 @@ def _follow(
         sandbox_lost=now if old.sandboxes and not sandboxes else old.sandbox_lost,
         in_api=listed is not None if api else old.in_api,
         gone=gone,
-        init_over=spec is not None and init_is_over(spec, sandboxes, containers),
+        init_finished=spec is not None and init_is_finished(spec, sandboxes, containers),
     )
-    over = _is_over(record, now, grace) and (api is not None or not old.live)
+    over = _is_terminated(record, now, grace) and (api is not None or not old.live)
     return replace(record, live=False) if over else record
 
 
-def _is_over(record: PodRecord, now: float, grace: float) -> bool:
+def _is_terminated(record: PodRecord, now: float, grace: float) -> bool:
     if record.active:
         return False
     if not record.static:
@@ -125,7 +125,7 @@ def _is_over(record: PodRecord, now: float, grace: float) -> bool:
     return not record.sandboxes and now - record.sandbox_lost >= grace
 
 
-def init_is_over(spec: Pod, sandboxes: tuple[Sandbox, ...], containers: tuple[Container, ...]) -> bool:
+def init_is_finished(spec: Pod, sandboxes: tuple[Sandbox, ...], containers: tuple[Container, ...]) -> bool:
     """Ask the runtime first: `Initialized` can stay true while a new sandbox runs its init containers."""
     inits = spec.inits
     if not inits:
@@ -189,6 +189,6 @@ def records_from_dump(pods: Iterable[Pod], traces: Collection[str]) -> Records:
             static=pod.static,
             in_api=True,
             live=not ending or any(c.active for c in containers),
-            init_over=init_is_over(pod, (), containers),
+            init_finished=init_is_finished(pod, (), containers),
         )
     return records

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from corewarden.model.books import CpuBooks, MemoryBooks
 from corewarden.model.findings import Audit
 from corewarden.model.ledger import Ledger
 from corewarden.model.pods import NodeInfo
 from corewarden.model.records import Records
 from corewarden.model.snapshot import Snapshot
+from corewarden.model.state import CpuState, MemoryState
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +40,7 @@ def ledger_maps(ledger: Ledger) -> dict[str, int]:
     }
 
 
-def checkpoint_maps(cpu: CpuBooks | None, memory: MemoryBooks | None) -> dict[str, int]:
+def checkpoint_maps(cpu: CpuState | None, memory: MemoryState | None) -> dict[str, int]:
     """In audit mode the agent's assignment maps are its copy of kubelet's files, which have no hints."""
     return {
         "cpu_assignments": sum(map(len, cpu.entries.values())) + len(cpu.by_container_id) if cpu else 0,

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from corewarden.model.books import CpuBooks, MemoryBooks
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.ledger import Ledger
 from corewarden.model.leftovers import Leftovers, Teardown
 from corewarden.model.policy import Policy
 from corewarden.model.records import Records
 from corewarden.model.runtime import Pin
+from corewarden.model.state import CpuState, MemoryState
 from corewarden.model.topology import Topology
 
 
@@ -33,13 +33,13 @@ class Snapshot:
     # None unless both the apiserver and the runtime are in sync. Every pod UID in the books has a record.
     pods: Records | None = None
     topology: Topology | None = None
-    cpu_books: CpuBooks | None = None  # kubelet's in audit mode, the ledger's in manage mode
-    memory_books: MemoryBooks | None = None
+    cpu_state: CpuState | None = None  # kubelet's in audit mode, the ledger's in manage mode
+    memory_state: MemoryState | None = None
     reserved: CpuSet | None = None
     pins: Mapping[str, Pin] | None = None  # effective, by container ID; only containers that have a cgroup
     # In both modes: kubelet's own files, and by "cpu" or "memory" why one cannot be parsed.
-    kubelet_cpu: CpuBooks | None = None
-    kubelet_memory: MemoryBooks | None = None
+    kubelet_cpu: CpuState | None = None
+    kubelet_memory: MemoryState | None = None
     damaged: Mapping[str, str] = field(default_factory=dict)
     kubelet_config: KubeletConfig = KubeletConfig()
     leftovers: Leftovers = field(default_factory=Leftovers)

@@ -1,0 +1,1 @@
+"""Wiring, the pass, and when to wake."""

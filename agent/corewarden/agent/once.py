@@ -1,0 +1,43 @@
+"""A live `check`: the agent, read-only, for as long as it takes to be sure."""
+
+import time
+from collections.abc import Hashable
+
+from corewarden.agent.loop import Agent
+from corewarden.model.report import Report
+from corewarden.settings import Settings
+
+# A pod that may take longer than this to stop is in its rights, and is not waited for.
+LONGEST_STOP = 30.0
+
+
+def audit_once(settings: Settings) -> Report:
+    """Whatever the first read leaves in doubt is watched until it clears or would be reported."""
+    with Agent(settings, read_only=True) as agent:
+        report = agent.run_pass()
+        first, pause = _suspects(report, settings.grace), 0.2
+        while True:
+            time.sleep(pause)
+            report, pause = agent.run_pass(), 0.5
+            still = _suspects(report, settings.grace).keys() & first.keys()
+            # The margin lets one read fall after a suspect has surfaced, and another after its grace period.
+            if all(report.snapshot.now >= first[key] + 3 * pause for key in still):
+                return report
+
+
+def _suspects(report: Report, grace: float) -> dict[Hashable, float]:
+    """What is not settled, and when each would be reported if nothing changed."""
+    snapshot, found, now = report.snapshot, report.unconfirmed, report.snapshot.now
+    due: dict[Hashable, float] = {finding.key: now + grace for finding in found.findings}
+    if found.unaccounted != report.audit.unaccounted:
+        due["unaccounted"] = now + grace
+    for uid, teardown in snapshot.teardowns.items():
+        if teardown.since is not None and teardown.due <= now + LONGEST_STOP:
+            due[uid] = max(now, teardown.due) + grace
+    for uid, pod in (snapshot.pods or {}).items():
+        if pod.static and not (pod.sandboxes or pod.in_api):  # it counts as live for a grace period first
+            due[uid] = now + 2 * grace
+    for finding in report.audit.findings:
+        due.pop(finding.key, None)
+        due.pop(finding.pod_uid, None)
+    return due

@@ -1,0 +1,94 @@
+"""`corewarden check`: one audit, of this node or of saved files."""
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+
+from corewarden.export.terminal import cpu_map, findings_text, paragraph, totals
+from corewarden.model.errors import InputError
+from corewarden.model.findings import Audit, Severity
+from corewarden.model.snapshot import Snapshot
+from corewarden.offline.saved import read_saved
+from corewarden.rules.engine import audit
+from corewarden.rules.pools import pools
+from corewarden.settings import Settings
+
+CLEAN, FOUND, UNKNOWN = 0, 1, 2
+# Without these, check can still tell whether the node is clean.
+_OPTIONAL_SOURCES = ("netlink", "nri")
+_OFFLINE = "Saved files do not show drift, unowned CPUs, the reservation, NUMA or teardown."
+
+
+def check(
+    settings: Settings, *, cpu_state: str | None, memory_state: str | None, pods: str | None, output: str
+) -> int:
+    down: Mapping[str, str] = {}
+    if cpu_state is not None and pods is not None:
+        snapshot = read_saved(
+            cpu_state=cpu_state, pods=pods, memory_state=memory_state, node_name=settings.node_name
+        )
+        result = audit(snapshot)
+    elif (cpu_state, memory_state, pods) != (None, None, None):
+        raise InputError(
+            "a check of saved files needs both --cpu-state (kubelet's cpu_manager_state) and --pods "
+            "(from: kubectl get pods -A -o json)"
+        )
+    else:
+        from corewarden.agent.once import audit_once  # saved files need neither grpc nor kubernetes
+
+        report = audit_once(settings)
+        snapshot, result = report.snapshot, report.audit
+        down = {source: why for source, why in report.sources.items() if why}
+    complete = result.leaks is not None and all(source in _OPTIONAL_SOURCES for source in down)
+    for source, why in down.items():
+        print(paragraph(f"Cannot read {source}: {why}", rest="  "), file=sys.stderr)
+    _write(_json(result) if output == "json" else _text(snapshot, result, complete))
+    if any(finding.severity is not Severity.INFO for finding in result.findings):
+        return FOUND
+    return CLEAN if complete else UNKNOWN
+
+
+def _json(result: Audit) -> str:
+    findings = [
+        {
+            "kind": f.kind,
+            "severity": f.severity,
+            "namespace": f.namespace,
+            "pod": f.pod,
+            "container": f.container,
+            "cpus": str(f.cpus),
+            "summary": f.summary,
+            "remedy": f.remedy,
+        }
+        for f in result.findings
+    ]
+    document = {
+        "leaked_cpus": None if result.leaks is None else str(result.leaked_cpus),
+        "unaccounted_cpus": None if result.unaccounted is None else result.unaccounted_cpus,
+        "findings": findings,
+    }
+    return json.dumps(document, indent=2)
+
+
+def _text(snapshot: Snapshot, result: Audit, complete: bool) -> str:
+    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    by_pool = pools(snapshot, result)
+    unpinned = snapshot.cpu_state is not None and not snapshot.cpu_state.pins
+    sections = (
+        cpu_map(by_pool, snapshot.topology, colour=colour) if by_pool and any(by_pool.values()) else "",
+        "kubelet's CPU manager policy is none: all CPUs are shared." if unpinned else "",
+        findings_text(result.findings, colour=colour),
+        totals(result, complete=complete),
+        _OFFLINE if snapshot.offline else "",
+    )
+    return "\n\n".join(filter(None, sections))
+
+
+def _write(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except BrokenPipeError:
+        # The reader has seen enough, as `head` does. Python would otherwise fail on its last flush at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

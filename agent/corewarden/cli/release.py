@@ -1,0 +1,63 @@
+"""`corewarden release`: the way out of manage mode."""
+
+from contextlib import closing
+
+from corewarden.enforce.cpusets import CpusetWriter
+from corewarden.manage.ledgerfile import LedgerFile
+from corewarden.model.cpuset import EMPTY
+from corewarden.model.errors import InputError, RefusedError, SourceError
+from corewarden.model.runtime import Pin
+from corewarden.settings import Settings
+from corewarden.sources.reader import Observer
+
+
+def release(settings: Settings) -> int:
+    with closing(Observer(settings)) as observer, closing(LedgerFile(settings.state_dir)) as file:
+        seen = observer.read(mems=True)
+        if seen.kubelet_cpu and seen.kubelet_cpu.pins:
+            raise RefusedError(
+                f'kubelet\'s cpuManagerPolicy is "{seen.kubelet_cpu.policy}", so the cpusets here are '
+                "kubelet's, and releasing them would unpin its containers. Nothing was changed."
+            )
+        if settings.state_dir.exists() and not file.lock():
+            raise RefusedError(
+                f"an agent is running with {file.path}, and would pin everything again. Stop it first."
+            )
+        if not (seen.kubelet_cpu and seen.topology and seen.runtime) or seen.pins is None:
+            needed = "cpu_checkpoint", "sysfs", "cri", "cgroups"
+            problems = " ".join(why for name in needed if (why := seen.sources.get(name)))
+            raise SourceError(f"nothing was changed: {problems}")
+        try:
+            ledger = file.load()
+            if ledger is None:
+                if pinned := sum(pin.cpus != seen.topology.online for pin in seen.pins.values()):
+                    raise RefusedError(
+                        f"{pinned} container(s) are confined, but there is no ledger at {file.path} to show "
+                        "that corewarden did it. Check --state-dir. If the ledger was lost, run the agent in "
+                        "manage mode once, which rebuilds it."
+                    )
+                print(f"There is no ledger at {file.path}, so there is nothing to release.")
+                return 0
+            sets_mems = ledger.sets_mems
+        except InputError:
+            sets_mems = True  # the ledger cannot say
+        kubelet_sets_mems = seen.kubelet_memory is not None and seen.kubelet_memory.policy.lower() != "none"
+        everything = Pin(
+            seen.topology.online, seen.topology.memory_nodes if sets_mems and not kubelet_sets_mems else EMPTY
+        )
+        confined = [
+            c for c in seen.runtime.containers if c.active and not everything.met_by(seen.pins.get(c.id))
+        ]
+        writer = CpusetWriter(observer.cri, observer.cgroups, lambda *_: None, dry_run=settings.dry_run)
+        stuck = [c for c in confined if not writer.write(c, everything) and observer.cgroups.read(c)]
+        if settings.dry_run:
+            print(
+                f"Would return {len(confined)} container(s) to CPUs {everything.cpus} and remove {file.path}."
+            )
+            return 0
+        if stuck:
+            names = ", ".join(f"{c.name!r} ({c.id[:13]})" for c in stuck)
+            raise SourceError(f"could not unpin {names}. The ledger is kept: run `corewarden release` again.")
+        file.remove()
+        print(f"Returned {len(confined)} container(s) to CPUs {everything.cpus} and removed {file.path}.")
+        return 0

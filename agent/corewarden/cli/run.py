@@ -1,0 +1,39 @@
+"""`corewarden run`: the agent, until it is told to stop."""
+
+import ctypes
+import signal
+from contextlib import closing, suppress
+
+import structlog
+
+from corewarden import __version__
+from corewarden.agent.loop import Agent
+from corewarden.export.http import Server
+from corewarden.settings import Settings
+
+log = structlog.get_logger()
+
+_M_ARENA_MAX = -8
+
+
+def run(settings: Settings) -> int:
+    # glibc gives each thread, and so each scrape, a heap that it then keeps: up to 8 for each CPU.
+    with suppress(AttributeError):  # another C library
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+    agent = Agent(settings)
+    for number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(number, lambda *_: agent.stop())
+    probes = {"/healthz": agent.stalled, "/readyz": agent.unready}
+    with closing(Server(settings.listen, agent.metrics.registry, probes)) as server, agent:
+        log.info(
+            "started",
+            version=__version__,
+            mode=settings.mode,
+            node=settings.node_name,
+            port=server.port,
+            dry_run=settings.dry_run,
+        )
+        agent.run_forever()
+    # Pins stay: a restart or an upgrade must move nothing. `release` undoes them.
+    log.info("stopped")
+    return 0

@@ -1,0 +1,1 @@
+"""The simulated node and the demo's story."""

@@ -1,0 +1,86 @@
+"""Where the demo plays: a simulated node, the real agent on it, and a scraper."""
+
+import http.client
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+
+from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
+
+from corewarden.agent.loop import Agent
+from corewarden.demo.sim.manifest import Manifest
+from corewarden.demo.sim.node import SimNode
+from corewarden.demo.sim.pod import SimPod
+from corewarden.export.http import Server
+from corewarden.model.errors import SourceError
+from corewarden.model.report import Report
+from corewarden.settings import Mode
+
+GRACE = 1.0
+_PATIENCE = 15.0
+
+
+@dataclass(frozen=True, slots=True)
+class Scrape:
+    samples: Sequence[Sample]
+
+    def series(self, name: str) -> list[Sample]:
+        return [sample for sample in self.samples if sample.name == f"corewarden_{name}"]
+
+    def total(self, name: str) -> str:
+        found = self.series(name)
+        return f"{sum(sample.value for sample in found):g}" if found else "unknown"
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    node: SimNode
+    agent: Agent
+    port: int
+
+    def run(self, manifest: Manifest, until: str = "") -> SimPod:
+        return self.follow(self.node.create(manifest), until)
+
+    def follow(self, pod: SimPod, until: str = "") -> SimPod:
+        """kubelet and the agent take turns, until the pod has settled or the named container runs."""
+        self.look()
+        while until not in pod.running() and pod.step():
+            self.look()
+        self.node.kubelet.tick()
+        return pod
+
+    def look(self) -> Report:
+        deadline, watcher = time.monotonic() + _PATIENCE, self.agent.watcher
+        while watcher.resource_version != str(self.node.cluster.version):
+            if time.monotonic() > deadline:
+                raise SourceError(f"the agent does not see the simulated apiserver: {watcher.problem}")
+            time.sleep(0.005)
+        report = self.agent.run_pass()
+        if not report.synced:
+            raise SourceError(f"the agent cannot read the simulated node: {self.agent.unready()}")
+        return report
+
+    def outlast_grace(self) -> Report:
+        """Whatever is wrong now has been reported when this returns."""
+        self.look()
+        time.sleep(GRACE)
+        return self.look()
+
+    def scrape(self) -> Scrape:
+        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=_PATIENCE)) as connection:
+            connection.request("GET", "/metrics")
+            families = text_string_to_metric_families(connection.getresponse().read().decode())
+            return Scrape([sample for family in families for sample in family.samples])
+
+
+@contextmanager
+def stage(mode: Mode) -> Iterator[Stage]:
+    """Audit mode watches kubelet's static policy; manage mode takes its place."""
+    with (
+        SimNode("static" if mode is Mode.AUDIT else "none") as node,
+        Agent(node.settings(mode=mode, grace=GRACE)) as agent,
+        closing(Server(("127.0.0.1", 0), agent.metrics.registry, {})) as server,
+    ):
+        yield Stage(node, agent, server.port)

@@ -1,0 +1,157 @@
+"""`corewarden demo`: kubelet leaks CPUs, audit mode shows it, and manage mode does not leak."""
+
+import os
+import signal
+import sys
+import textwrap
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+
+from corewarden.demo.scenario import GRACE, Scrape, Stage, stage
+from corewarden.demo.sim.manifest import app, best_effort, guaranteed, init
+from corewarden.demo.sim.pod import SimPod
+from corewarden.export import logs
+from corewarden.export.http import Server
+from corewarden.export.terminal import cpu_map, findings_text, paragraph
+from corewarden.model.report import Report
+from corewarden.rules.pools import pools
+from corewarden.settings import Mode
+
+WEB = best_effort("web")
+DB = guaranteed("db", init("warm", 4), app("app", 1))
+CACHE = guaranteed("cache", app("app", 3))
+_ASKS = {WEB.name: "no CPUs of its own", DB.name: "4 for init, then 1", CACHE.name: "3"}
+
+
+def demo(*, serve: bool, listen: tuple[str, int]) -> int:
+    logs.configure("critical", "json")
+    # Each unwinds as Ctrl-C does, which removes the node's folder. Under nohup a hang-up stays ignored.
+    stops = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        stops.append(signal.SIGHUP)
+    for number in stops:
+        signal.signal(number, signal.default_int_handler)
+    with ExitStack() as stack:
+        leaking = stack.enter_context(stage(Mode.AUDIT))
+        agent = leaking.agent
+        probes = {"/healthz": agent.stalled, "/readyz": agent.unready}
+        # Before the story, so that a port in use is not its last line.
+        server = (
+            stack.enter_context(closing(Server(listen, agent.metrics.registry, probes))) if serve else None
+        )
+        _introduce(leaking)
+        before = _under_kubelet(leaking)
+        with stage(Mode.MANAGE) as managed:
+            after = _under_corewarden(managed)
+        _compare(before, after)
+        if server is None:
+            _say("To scrape the leaking node yourself: corewarden demo --serve")
+            return 0
+        for number in stops:
+            signal.signal(number, lambda *_: agent.stop())
+        host = f"[{listen[0]}]" if ":" in listen[0] else listen[0] or "127.0.0.1"
+        _say("The leaking node stays up until you press Ctrl-C. Try:")
+        _show(f"  curl -s http://{host}:{server.port}/metrics | grep leaked")
+        agent.run_forever()
+    return 0
+
+
+def _introduce(on: Stage) -> None:
+    machine = on.node.machine
+    _say(
+        f"The real agent, on a simulated node: {len(machine.online)} CPUs on {len(machine.nodes)} NUMA "
+        f"nodes, with CPU {on.node.kubelet.cpu.reserved} reserved. Nothing on this machine is pinned. "
+        f"Each metric is scraped from the agent's /metrics; its grace period is cut to {GRACE:g} s."
+    )
+
+
+def _under_kubelet(on: Stage) -> Mapping[str, str]:
+    _heading("1. kubelet pins CPUs, and a pod that fits is rejected")
+    _say(
+        "kubelet has its static CPU policy. Three pods arrive. The scheduler counts 4 CPUs for db and 3 for "
+        "cache, and the node has 7 to give, so it places them all."
+    )
+    pods = [on.run(manifest) for manifest in (WEB, DB, CACHE)]
+    _pods(pods)
+
+    _heading("2. Audit mode shows why")
+    report = on.outlast_grace()
+    _map(report)
+    _show(findings_text(report.audit.findings, colour=_colour()))
+    _say("Prometheus gets the same, and can alert on it:")
+    return _figures(on.scrape(), pods)
+
+
+def _under_corewarden(on: Stage) -> Mapping[str, str]:
+    _heading("3. Manage mode runs the same pods")
+    _say("Now kubelet's policy is none, and the agent pins. db's init container only borrows its CPUs:")
+    web, db = on.run(WEB), on.run(DB, until="warm")
+    _pods([web, db])
+    _say("When it has finished, the app keeps one and the rest are shared again. cache gets its CPUs:")
+    pods = [web, on.follow(db), on.run(CACHE)]
+    _pods(pods)
+    report = on.outlast_grace()
+    _map(report)
+    if report.audit.findings:
+        _show(findings_text(report.audit.findings, colour=_colour()))
+    return _figures(on.scrape(), pods)
+
+
+def _pods(pods: list[SimPod]) -> None:
+    lines = [f"  {'POD':<8}{'CPUS ASKED FOR':<22}{'STATUS':<27}RUNS ON"]
+    for pod in pods:
+        name = pod.manifest.name
+        status = pod.reason or (pod.phase if pod.initialized else "Init")
+        painted = _paint(f"{status:<27}", "1;31" if pod.reason else "")
+        cpus = " ".join(str(pod.cpus(container)) for container in pod.running())
+        lines.append(f"  {name:<8}{_ASKS[name]:<22}{painted}{cpus or '-'}")
+    _show("\n".join(lines))
+
+
+def _map(report: Report) -> None:
+    _show(cpu_map(pools(report.snapshot, report.audit) or {}, report.snapshot.topology, colour=_colour()))
+
+
+def _figures(scrape: Scrape, pods: list[SimPod]) -> Mapping[str, str]:
+    """Show the gauges, and return this node's column of the comparison."""
+    lines = []
+    for name in "leaked_exclusive_cpus", "pod_leaked_exclusive_cpus", "unaccounted_exclusive_cpus":
+        for sample in scrape.series(name):
+            labels = ",".join(f'{label}="{value}"' for label, value in sample.labels.items())
+            line = f"{sample.name}{f'{{{labels}}}' if labels else ''} {sample.value:g}"
+            lines.append(_paint(line, "1" if sample.value else ""))
+    _show(textwrap.indent("\n".join(lines), "  "))
+    return {
+        "Pods running": f"{sum(pod.phase == 'Running' for pod in pods)} of {len(pods)}",
+        "Leaked CPUs": scrape.total("leaked_exclusive_cpus"),
+        "Unaccounted CPUs": scrape.total("unaccounted_exclusive_cpus"),
+    }
+
+
+def _compare(before: Mapping[str, str], after: Mapping[str, str]) -> None:
+    _heading("Side by side")
+    rows = [
+        ("", "kubelet static", "corewarden manage"),
+        *((name, before[name], after[name]) for name in before),
+    ]
+    _show("\n".join(f"  {name:<18}{left:>16}{right:>20}" for name, left, right in rows))
+
+
+def _heading(text: str) -> None:
+    _show(f"\n{_paint(text, '1')}\n{'-' * len(text)}")
+
+
+def _say(text: str) -> None:
+    _show(paragraph(text))
+
+
+def _show(block: str) -> None:
+    print(block, end="\n\n", flush=True)
+
+
+def _paint(text: str, style: str) -> str:
+    return f"\x1b[{style}m{text}\x1b[0m" if style and _colour() else text
+
+
+def _colour() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"

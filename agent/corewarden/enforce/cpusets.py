@@ -1,0 +1,74 @@
+"""Writing one container's cpuset: through the runtime, read back, and directly if that did not do it."""
+
+import time
+from collections.abc import Callable
+
+import structlog
+
+from corewarden.linux.cgroups import Cgroups
+from corewarden.model.errors import SourceError
+from corewarden.model.runtime import Container, Pin
+from corewarden.runtime.cri import Cri
+from corewarden.runtime.rpc import TimedOutError
+
+log = structlog.get_logger()
+
+HUNG_PAUSE = 10.0  # or a hung runtime would cost one deadline for each container
+
+
+class CpusetWriter:
+    def __init__(
+        self, cri: Cri, cgroups: Cgroups, count: Callable[[str, str], None], *, dry_run: bool
+    ) -> None:
+        self._cri, self._cgroups, self._count, self._dry_run = cri, cgroups, count, dry_run
+        self._hung_until = 0.0
+
+    def write(self, container: Container, pin: Pin, latest: Callable[[], Pin | None] = lambda: None) -> bool:
+        """Whether it took. `latest` gives a newer target, if one can arise while the runtime is at work."""
+        if self._dry_run:
+            self._note(container, pin, "cri", "dry_run")
+            return False
+        refusal = self._through_runtime(container, pin)
+        if (newer := latest() or pin) != pin:  # or the runtime would remember the older one
+            pin, refusal = newer, self._through_runtime(container, newer)
+        actual = self._cgroups.read(container, mems=bool(pin.mems))
+        if actual is None:  # not started yet, or just ended: the runtime's word is all there is
+            self._note(container, pin, "cri", "failed" if refusal else "ok", refusal)
+            return not refusal
+        if pin.met_by(actual):
+            self._note(container, pin, "cri", "ok")
+            return True
+        self._note(container, pin, "cri", "failed" if refusal else "mismatch", refusal)
+        try:
+            self._cgroups.write(container, pin)
+        except SourceError as error:
+            self._note(container, pin, "cgroup", "failed", str(error))
+            return False
+        took = pin.met_by(self._cgroups.read(container, mems=bool(pin.mems)))
+        self._note(container, pin, "cgroup", "ok" if took else "mismatch")
+        return took
+
+    def _through_runtime(self, container: Container, pin: Pin) -> str:
+        if time.monotonic() < self._hung_until:
+            return "the runtime did not answer the last update"
+        try:
+            self._cri.update(container.id, pin)
+        except SourceError as error:
+            if isinstance(error, TimedOutError):
+                self._hung_until = time.monotonic() + HUNG_PAUSE
+            return str(error)
+        return ""
+
+    def _note(self, container: Container, pin: Pin, via: str, result: str, error: str = "") -> None:
+        self._count(via, result)
+        # The runtime refuses a container that has just exited, which is no cause for alarm.
+        emit = log.warning if via == "cgroup" and result != "ok" else log.info
+        details = {"cpus": str(pin.cpus), "mems": str(pin.mems), "error": error}
+        emit(
+            "cpuset_write",
+            via=via,
+            result=result,
+            pod_uid=container.pod_uid,
+            container=container.name,
+            **{key: value for key, value in details.items() if value},
+        )

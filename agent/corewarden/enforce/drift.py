@@ -1,0 +1,64 @@
+"""`--repair drift`: put back the cpuset that kubelet's checkpoint gives."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from corewarden.enforce.action import Action
+from corewarden.enforce.cpusets import CpusetWriter
+from corewarden.kubelet.checkpoints import read_cpu_checkpoint
+from corewarden.model.cpuset import CpuSet
+from corewarden.model.errors import SourceError
+from corewarden.model.findings import Audit, Kind
+from corewarden.model.runtime import Container, Pin
+from corewarden.model.snapshot import Snapshot
+from corewarden.model.state import CpuState
+from corewarden.rules.checkpoint_invalid import checkpoint_invalid
+from corewarden.rules.cpuset_drift import expected_cpus
+
+_MAX_WRITES = 5
+
+
+def drift_actions(
+    snapshot: Snapshot, audit: Audit, kubelet_dir: Path, writer: CpusetWriter
+) -> Iterator[Action]:
+    state = snapshot.kubelet_cpu
+    drifts = [finding for finding in audit.findings if finding.kind is Kind.CPUSET_DRIFT]
+    if not drifts or snapshot.pods is None or snapshot.pins is None or state is None or not _trusted(state):
+        return
+    if any(refusal.subject.startswith("cpu ") for refusal in checkpoint_invalid(snapshot)):
+        return
+    for finding in drifts:
+        record = snapshot.pods.get(finding.pod_uid)
+        for container in record.active if record else ():
+            actual, cpus = snapshot.pins.get(container.id), expected_cpus(state, container)
+            if container.name == finding.container and actual and cpus and actual.cpus != cpus:
+                restore = partial(_restore, container, cpus, kubelet_dir, writer)
+                yield Action("restore_cpuset", container.id, finding, str(cpus), restore)
+
+
+def _trusted(state: CpuState) -> bool:
+    return state.policy == "static" and not state.defects
+
+
+def _restore(container: Container, cpus: CpuSet, kubelet_dir: Path, writer: CpusetWriter) -> bool:
+    if _on_file(container, kubelet_dir) != cpus:
+        return False  # kubelet has changed its mind since the audit, and will write the new set itself
+    for _ in range(_MAX_WRITES):
+        written = writer.write(container, Pin(cpus))
+        # kubelet compares only with what it last sent. If that landed before this write, it will not resend.
+        latest = _on_file(container, kubelet_dir)
+        if latest == cpus:
+            if not written:
+                raise SourceError(f"the container's cgroup does not show CPUs {cpus} after the write")
+            return True
+        cpus = latest
+    raise SourceError("kubelet's checkpoint changed during every write")
+
+
+def _on_file(container: Container, kubelet_dir: Path) -> CpuSet:
+    state = read_cpu_checkpoint(kubelet_dir)
+    cpus = expected_cpus(state, container)
+    if not _trusted(state) or not cpus:
+        raise SourceError("kubelet's checkpoint is no longer a valid one of the static policy")
+    return cpus

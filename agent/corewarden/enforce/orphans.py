@@ -1,0 +1,56 @@
+"""`--repair pod-cgroups`: throttle an orphan while it has volumes, and remove it once it has nothing."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from corewarden.enforce.action import Action
+from corewarden.linux import podcgroups
+from corewarden.linux.cgroups import Cgroups
+from corewarden.linux.mounts import MountReader
+from corewarden.model.errors import SourceError
+from corewarden.model.findings import Audit, Kind
+from corewarden.model.snapshot import Snapshot
+
+
+class OrphanRepair:
+    def __init__(self, cgroups: Cgroups, kubelet_dir: Path, proc_root: Path) -> None:
+        self._cgroups = cgroups
+        self._proc_root = proc_root
+        self._mounts = MountReader(kubelet_dir, proc_root)
+
+    def actions(self, snapshot: Snapshot, audit: Audit) -> Iterator[Action]:
+        left = snapshot.leftovers
+        if snapshot.pods is None or left.cgroups is None or left.volumes is None:
+            return
+        for finding in audit.findings:
+            uid = finding.pod_uid
+            if finding.kind is not Kind.ORPHANED_POD_CGROUP or uid not in left.cgroups:
+                continue
+            cgroup = left.cgroups[uid]
+            # Removing it now would move the charge of memory-backed volumes to the parent (F5).
+            if uid in left.volumes:
+                if not self._throttled(uid):
+                    yield Action("throttle_cgroup", uid, finding, cgroup.path, partial(self._throttle, uid))
+            elif not cgroup.processes:
+                yield Action("remove_cgroup", uid, finding, cgroup.path, partial(self._remove, uid))
+
+    def _throttled(self, uid: str) -> bool:
+        try:
+            return podcgroups.weight_to_lower(self._cgroups, uid) is None
+        except SourceError:
+            return False  # the attempt will fail the same way, and say why
+
+    def _throttle(self, uid: str) -> bool:
+        change = podcgroups.weight_to_lower(self._cgroups, uid)
+        if change is None or uid not in self._mounts.read():
+            return False
+        podcgroups.write_weight(*change)
+        return True
+
+    def _remove(self, uid: str) -> bool:
+        paths = podcgroups.every_hierarchy(self._cgroups, uid)
+        if not paths or podcgroups.processes(paths, self._proc_root) or uid in self._mounts.read():
+            return False
+        podcgroups.remove(paths)
+        return True

@@ -1,0 +1,76 @@
+"""Runs the repairs that `--repair` names, on findings that have outlasted the grace period."""
+
+from collections.abc import Callable, Iterator
+
+import structlog
+
+from corewarden.enforce.action import Action
+from corewarden.enforce.cpusets import CpusetWriter
+from corewarden.enforce.drift import drift_actions
+from corewarden.enforce.limits import Limiter
+from corewarden.enforce.orphans import OrphanRepair
+from corewarden.linux.cgroups import Cgroups
+from corewarden.model.errors import SourceError
+from corewarden.model.findings import Audit
+from corewarden.model.snapshot import Snapshot
+from corewarden.settings import Mode, Repair, Settings
+
+log = structlog.get_logger()
+
+
+class Repairs:
+    def __init__(
+        self, settings: Settings, cgroups: Cgroups, writer: CpusetWriter, count: Callable[[str, str], None]
+    ) -> None:
+        assert settings.kubelet_dir is not None, "the settings have been through discover.locate"
+        self._settings = settings
+        self._kubelet_dir = settings.kubelet_dir
+        self._writer = writer
+        self._count = count
+        self._orphans = OrphanRepair(cgroups, settings.kubelet_dir, settings.proc_root)
+        self._limiter = Limiter()
+        self._said: dict[tuple[str, str], str] = {}  # the last dry run or failure of each open action
+
+    def run(self, snapshot: Snapshot, audit: Audit) -> None:
+        wanted = list(self._wanted(snapshot, audit))
+        still_open = {(action.name, action.target) for _, action in wanted}
+        self._said = {key: said for key, said in self._said.items() if key in still_open}
+        for repair, action in wanted:
+            if self._settings.dry_run:
+                if self._is_news(action, action.detail):
+                    log.info("repair_skipped", reason="dry_run", **_fields(repair, action))
+                    self._count(repair, "dry_run")
+            elif self._limiter.admit((action.name, action.target), snapshot.now):
+                self._apply(repair, action)
+
+    def _wanted(self, snapshot: Snapshot, audit: Audit) -> Iterator[tuple[Repair, Action]]:
+        # Manage mode undoes drift from its own ledger.
+        if Repair.DRIFT in self._settings.repair and self._settings.mode is Mode.AUDIT:
+            for action in drift_actions(snapshot, audit, self._kubelet_dir, self._writer):
+                yield Repair.DRIFT, action
+        if Repair.POD_CGROUPS in self._settings.repair:
+            for action in self._orphans.actions(snapshot, audit):
+                yield Repair.POD_CGROUPS, action
+
+    def _apply(self, repair: Repair, action: Action) -> None:
+        try:
+            if action.apply():
+                log.info("repaired", **_fields(repair, action))
+                self._count(repair, "ok")
+        except (SourceError, OSError) as error:
+            if self._is_news(action, str(error)):
+                log.warning("repair_failed", error=str(error), **_fields(repair, action))
+            self._count(repair, "failed")
+
+    def _is_news(self, action: Action, text: str) -> bool:
+        key = action.name, action.target
+        news = self._said.get(key) != text
+        self._said[key] = text
+        return news
+
+
+def _fields(repair: Repair, action: Action) -> dict[str, str]:
+    about = action.finding
+    whose = {"namespace": about.namespace, "pod": about.pod, "container": about.container}
+    named = {key: value for key, value in whose.items() if value}
+    return {"repair": repair.value, "action": action.name, "detail": action.detail, **named}

@@ -1,0 +1,1 @@
+"""Metrics, HTTP, Events, the Node condition, logs, the terminal and JSON."""

@@ -1,0 +1,177 @@
+"""The apiserver as raw JSON. The `kubernetes` client supplies configuration, TLS and token refresh."""
+
+import json
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+from urllib.request import getproxies
+
+import urllib3
+import yaml
+from kubernetes import config
+from kubernetes.client import ApiClient, Configuration
+from kubernetes.client.exceptions import ApiException
+
+from corewarden import __version__
+from corewarden.linux.files import read_text
+from corewarden.model.errors import SourceError
+
+CONNECT_TIMEOUT = 5.0
+READ_TIMEOUT = 30.0
+MAX_EVENT = 16 << 20  # etcd refuses objects long before this size
+
+Json = dict[str, Any]
+
+
+class ApiError(SourceError):
+    def __init__(self, message: str, status: int = 0, retry_after: float = 0.0) -> None:
+        super().__init__(message)
+        self.status = status  # 0 if there was no answer
+        self.retry_after = retry_after
+
+
+class Api:
+    def __init__(self, kubeconfig: Path | None) -> None:
+        self._kubeconfig = kubeconfig
+        self._lock = threading.Lock()
+        self._client: Any = None
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Mapping[str, str] | None = None,
+        body: object = None,
+        content_type: str = "application/json",
+    ) -> Json:
+        response = self.open(method, path, query=query, body=body, content_type=content_type)
+        with _transport_errors():
+            return _decode(response.data)
+
+    def open(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Mapping[str, str] | None = None,
+        body: object = None,
+        content_type: str = "application/json",
+        read_timeout: float = READ_TIMEOUT,
+    ) -> urllib3.HTTPResponse:
+        """A successful response whose body is yet to be read."""
+        client, headers = self._credentials()
+        headers |= {"Accept": "application/json", "User-Agent": f"corewarden/{__version__}"}
+        if body is not None:
+            headers["Content-Type"] = content_type
+        url = client.configuration.host.rstrip("/") + path + (f"?{urlencode(query)}" if query else "")
+        timeout = CONNECT_TIMEOUT, read_timeout
+        with _transport_errors():
+            response: urllib3.HTTPResponse = client.call_api(
+                method, url, headers, body, None, timeout
+            ).response
+            if response.status < 300:
+                return response
+            detail = _status_message(response.data) or response.reason
+        if response.status == 401:
+            self.close()  # the token may have been rotated: read it again
+        wait = response.headers.get("Retry-After", "")
+        raise ApiError(
+            f"the apiserver answered {response.status} to {method} {path}: {detail}",
+            response.status,
+            float(wait) if wait.isdecimal() else 0.0,
+        )
+
+    def close(self) -> None:
+        with self._lock:
+            client, self._client = self._client, None
+        if client:
+            client.rest_client.close()
+
+    def _credentials(self) -> tuple[Any, dict[str, str]]:
+        with self._lock:
+            try:
+                self._client = self._client or ApiClient(self._configure())
+                auth = self._client.configuration.auth_settings().values()
+            except SourceError as error:
+                raise ApiError(str(error)) from None
+            except yaml.YAMLError:
+                # The parser's own message quotes the file, which holds credentials.
+                raise ApiError(f"the kubeconfig {self._kubeconfig} is not valid YAML") from None
+            except Exception as error:  # the loader lets all kinds through for a file of the wrong shape
+                what = (
+                    f"the kubeconfig {self._kubeconfig}" if self._kubeconfig else "the pod's service account"
+                )
+                raise ApiError(f"cannot use {what}: {error}") from None
+            return self._client, {each["key"]: each["value"] for each in auth if each["value"]}
+
+    def _configure(self) -> Any:
+        settings = Configuration(proxy="")
+        if self._kubeconfig:
+            try:
+                read_text(self._kubeconfig)
+            except SourceError as error:
+                raise SourceError(f"{error}. Check --kubeconfig.") from None
+            config.load_kube_config(
+                str(self._kubeconfig), client_configuration=settings, persist_config=False
+            )
+        elif "KUBERNETES_SERVICE_HOST" in os.environ:
+            config.load_incluster_config(settings)
+        else:
+            raise SourceError("not running in a pod, so there is no service account: give --kubeconfig")
+        settings.proxy = settings.proxy or _environment_proxy(settings.host)
+        settings.retries = False  # the callers back off
+        return settings
+
+
+def _environment_proxy(server: str) -> str | None:
+    """As kubectl chooses it. Python's client would send even loopback traffic to the proxy."""
+    url = urlsplit(server)
+    with suppress(ValueError):
+        if url.hostname == "localhost" or ip_address(url.hostname or "").is_loopback:
+            return None
+    return getproxies().get(url.scheme)
+
+
+def watch_events(response: urllib3.HTTPResponse) -> Iterator[Json]:
+    pending = b""
+    while True:
+        with _transport_errors():
+            chunk = response.read1(65536)
+        if not chunk:
+            return
+        *lines, pending = (pending + chunk).split(b"\n")
+        if len(pending) > MAX_EVENT:
+            raise ApiError(f"the apiserver sent a watch event of more than {MAX_EVENT} bytes")
+        yield from (_decode(line) for line in lines if line.strip())
+
+
+@contextmanager
+def _transport_errors() -> Iterator[None]:
+    try:
+        yield
+    except (urllib3.exceptions.HTTPError, ApiException, OSError, ValueError) as error:
+        cause = error.__cause__ if isinstance(error.__cause__, OSError) else error
+        raise ApiError(f"no answer from the apiserver: {' '.join(str(cause).split())}") from None
+
+
+def _decode(data: bytes) -> Json:
+    try:
+        decoded = json.loads(data)
+    except (ValueError, RecursionError):
+        decoded = None
+    if not isinstance(decoded, dict):
+        raise ApiError("the apiserver's answer is not a JSON object: is a proxy in the way?")
+    return decoded
+
+
+def _status_message(data: bytes) -> str:
+    try:
+        return str(_decode(data).get("message", ""))[:400]
+    except ApiError:
+        return ""

@@ -1,0 +1,1 @@
+"""kubelet's checkpoints, configuration and PodResources socket."""

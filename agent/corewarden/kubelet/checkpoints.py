@@ -1,0 +1,47 @@
+"""kubelet's checkpoint files. They are read each time, and parsed only when their text has changed."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+from typing import TypeVar
+
+from corewarden.kubelet.checksums import cpu_checksum_v2
+from corewarden.kubelet.cpustate import parse_cpu_state
+from corewarden.kubelet.memorystate import parse_memory_state
+from corewarden.linux.files import read_text
+from corewarden.model.errors import SourceError
+from corewarden.model.state import CpuState, MemoryState
+
+__all__ = ["cpu_checksum_v2", "read_cpu_checkpoint", "read_memory_checkpoint"]
+
+MAX_CHECKPOINT_BYTES = 16 << 20
+T = TypeVar("T")
+
+_parse_cpu = lru_cache(maxsize=1)(parse_cpu_state)
+_parse_memory = lru_cache(maxsize=1)(parse_memory_state)
+
+
+def read_cpu_checkpoint(kubelet_dir: Path) -> CpuState:
+    path = kubelet_dir / "cpu_manager_state"
+    parsed = _read(path, _parse_cpu)
+    if parsed is None:
+        raise SourceError(f"{path} does not exist. Has kubelet started, and is --kubelet-dir its root?")
+    return parsed
+
+
+def read_memory_checkpoint(kubelet_dir: Path) -> MemoryState | None:
+    """None where there is no such file, as before the memory manager existed."""
+    return _read(kubelet_dir / "memory_manager_state", _parse_memory)
+
+
+def _read(path: Path, parse: Callable[[str], T]) -> T | None:
+    try:
+        text = read_text(path, MAX_CHECKPOINT_BYTES)
+    except SourceError as error:
+        if isinstance(error.__cause__, FileNotFoundError):
+            return None
+        raise
+    try:
+        return parse(text)
+    except SourceError as error:
+        raise type(error)(f"{path}: {error}") from None

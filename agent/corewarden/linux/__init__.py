@@ -1,0 +1,1 @@
+"""cgroups, sysfs, procfs and netlink."""

@@ -1,0 +1,145 @@
+"""Where pods and containers are in the cgroup tree, and their cpusets."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from corewarden.linux.files import read_text
+from corewarden.model.cpuset import CpuSet
+from corewarden.model.errors import CorewardenError, SourceError
+from corewarden.model.runtime import Container, Pin
+
+# The systemd driver, then cgroupfs; each also with the `kubelet` cgroup root that kind sets.
+_TOPS = "kubepods.slice", "kubelet.slice/kubelet-kubepods.slice", "kubepods", "kubelet/kubepods"
+_POD = re.compile(r".*-pod([^-]+)\.slice|pod(.+)")
+_EFFECTIVE = {
+    1: ("cpuset.effective_cpus", "cpuset.effective_mems"),
+    2: ("cpuset.cpus.effective", "cpuset.mems.effective"),
+}
+
+
+class Cgroups:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.version = 1 if (root / "cpuset").is_dir() and not (root / "cgroup.controllers").exists() else 2
+        self._found: dict[str, str] = {}  # container ID -> folder
+        self._pods: dict[str, dict[str, tuple[str, Path]]] = {}  # controller -> folder -> UID and path
+
+    def pod_dirs(self, controller: str = "cpuset") -> dict[str, Path]:
+        """By pod UID."""
+        known, seen = self._pods.get(controller, {}), {}
+        for parent, _ in self._parents(controller):
+            for entry in _subfolders(parent):
+                if entry.path in known:
+                    seen[entry.path] = known[entry.path]
+                elif found := _POD.fullmatch(entry.name):
+                    seen[entry.path] = found[2] or found[1].replace("_", "-"), Path(entry.path)
+        self._pods[controller] = seen
+        return dict(seen.values())
+
+    def read_all(self, containers: Iterable[Container], *, mems: bool) -> dict[str, Pin]:
+        """The effective cpusets of those that have a cgroup. Forgets every other container."""
+        self._tops("cpuset")
+        pins = {c.id: pin for c in containers if (pin := self.read(c, mems=mems))}
+        self._found = {cid: self._found[cid] for cid in pins}
+        return pins
+
+    def read(self, container: Container, *, mems: bool = True) -> Pin | None:
+        """None if the container has no cgroup: it has not started, or it has just ended."""
+        folder = self._find(container)
+        if folder is None:
+            return None
+        cpus_file, mems_file = _EFFECTIVE[self.version]
+        try:
+            cpus = read_text(f"{folder}/{cpus_file}")
+            return _pin(cpus, read_text(f"{folder}/{mems_file}") if mems else "")
+        except CorewardenError:
+            del self._found[container.id]
+            return None
+
+    def write(self, container: Container, pin: Pin) -> None:
+        folder = self._find(container)
+        if folder is None:
+            raise SourceError(f"container {container.id[:13]} has no cgroup under {self.root}")
+        path = Path(folder)
+        # crun's child cgroup cannot leave its parent's set, so the parent goes first.
+        for each in (path.parent, path) if path.name == "container" else (path,):
+            for name, ids in ("cpuset.cpus", pin.cpus), ("cpuset.mems", pin.mems):
+                if ids:  # an empty set would mean "all" on v2 and "nothing" on v1
+                    _write(each / name, f"{ids}\n")
+
+    def still_running(self) -> bool:
+        """Whether any container that was last read still has processes."""
+        for folder in self._found.values():
+            with suppress(SourceError):
+                if read_text(f"{folder}/cgroup.procs").strip():
+                    return True
+        return False
+
+    def activity(self) -> tuple[str, ...]:
+        """Changes when a container's cgroup comes or goes. Always empty on v1."""
+        try:
+            return tuple(read_text(top / "cgroup.stat").partition("\n")[0] for top in self._tops("cpuset"))
+        except SourceError:
+            return ()
+
+    def _tops(self, controller: str) -> list[Path]:
+        base = self.root / controller if self.version == 1 else self.root
+        tops = [base / top for top in _TOPS if os.access(f"{base}/{top}", os.R_OK)]
+        if not tops:
+            raise SourceError(f"there is no readable kubepods cgroup under {base}. Check --cgroup-root.")
+        return tops
+
+    def _parents(self, controller: str) -> Iterator[tuple[str, str]]:
+        """Each QoS folder, and its name as a prefix of its pods' names under systemd."""
+        for top in self._tops(controller):
+            unit = top.stem if top.suffix == ".slice" else ""
+            yield str(top), unit
+            for qos in "burstable", "besteffort":
+                yield (f"{top}/{unit}-{qos}.slice", f"{unit}-{qos}") if unit else (f"{top}/{qos}", "")
+
+    def _find(self, container: Container) -> str | None:
+        if known := self._found.get(container.id):
+            return known
+        uid = container.pod_uid
+        with suppress(SourceError):
+            for parent, unit in self._parents("cpuset"):
+                pod = f"{parent}/{unit}-pod{uid.replace('-', '_')}.slice" if unit else f"{parent}/pod{uid}"
+                for entry in _subfolders(pod):
+                    owner, _, cid = entry.name.removesuffix(".scope").rpartition("-")
+                    if container.id in (cid, entry.name) and not owner.endswith("conmon"):
+                        child = Path(entry.path, "container")
+                        nested = os.access(child / _EFFECTIVE[self.version][0], os.R_OK)
+                        self._found[container.id] = str(child) if nested else entry.path
+                        return self._found[container.id]
+        return None
+
+
+@lru_cache(maxsize=512)  # most containers show the same text: the shared pool
+def _pin(cpus: str, mems: str) -> Pin | None:
+    pin = Pin(CpuSet.parse(cpus), CpuSet.parse(mems))
+    return pin if pin.cpus else None
+
+
+def _subfolders(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return [entry for entry in entries if entry.is_dir()]
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise SourceError(f"cannot list {folder}: {error.strerror}") from None
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_TRUNC)  # never O_CREAT: the kernel makes these files
+        try:
+            os.write(descriptor, text.encode())
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise SourceError(f"cannot write {path}: {error.strerror}") from None

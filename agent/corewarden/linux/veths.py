@@ -1,0 +1,86 @@
+"""Host-side pod veths whose sandbox is gone.
+
+Nothing in a veth says whose it is: names and bridges are shared with Docker, VMs and the network plugin's own
+links. The one record is the result that libcni keeps of each ADD, which ties the link to a sandbox ID.
+"""
+
+import json
+import os
+from pathlib import Path
+
+from corewarden.linux import netlink
+from corewarden.linux.netlink import Listing
+from corewarden.model.leftovers import PodVeth
+from corewarden.model.records import Records
+from corewarden.model.runtime import RuntimeView
+
+CNI_RESULTS = Path("/var/lib/cni/results")
+_MAX_RESULT_BYTES = 1 << 20
+
+
+class VethReader:
+    def __init__(self, results: Path) -> None:
+        self._results = results
+        self._files: dict[tuple[str, int], tuple[PodVeth, ...]] = {}
+        # A DEL that misses the link still drops the result, so a claim is kept for as long as its link is.
+        self._claims: dict[tuple[str, int], set[PodVeth]] = {}
+        self._listing: Listing = frozenset()
+
+    def orphans(self, listing: Listing, records: Records, runtime: RuntimeView) -> tuple[PodVeth, ...] | None:
+        """None if the results cannot be read. Raises SourceError if netlink fails."""
+        if not self._learn(listing):
+            return None
+        sandboxes = {sandbox.id for sandbox in runtime.sandboxes}
+        # Calico gives a pod's next sandbox the same link name: of two claims, neither is known to be true.
+        owned = [veth for claims in self._claims.values() if len(claims) == 1 for veth in claims]
+        suspects = [v for v in owned if v.sandbox_id not in sandboxes and not _starting(v, records)]
+        links = netlink.read_links(listing) if suspects else {}
+        veths = {name for name, link in links.items() if link.kind == "veth" and link.peer_elsewhere}
+        return tuple(sorted((v for v in suspects if v.name in veths), key=lambda veth: veth.name))
+
+    def _learn(self, listing: Listing) -> bool:
+        try:
+            with os.scandir(self._results) as entries:
+                present = [(entry.name, entry.inode()) for entry in entries]
+        except OSError:
+            return False
+        files = {}
+        for file in present:
+            claims = self._files[file] if file in self._files else _read_claims(self._results / file[0])
+            if claims is not None:
+                files[file] = claims
+        if (files, listing) != (self._files, self._listing):
+            by_name: dict[str, set[PodVeth]] = {}
+            for claims in files.values():
+                for claim in claims:
+                    by_name.setdefault(claim.name, set()).add(claim)
+            kept = {link: by_name.get(link[0]) or self._claims.get(link) for link in listing}
+            self._claims = {link: claims for link, claims in kept.items() if claims}
+            self._files, self._listing = files, listing
+        return True
+
+
+def _starting(veth: PodVeth, records: Records) -> bool:
+    """A runtime may set up a sandbox's network long before it lists the sandbox."""
+    record = records.get(veth.pod_uid)
+    return record is not None and record.live and not any(s.ready for s in record.sandboxes)
+
+
+def _read_claims(file: Path) -> tuple[PodVeth, ...] | None:
+    """None if it should be read again: libcni writes the file in place."""
+    try:
+        with file.open("rb") as stream:
+            cached = json.loads(stream.read(_MAX_RESULT_BYTES))
+    except (OSError, ValueError, RecursionError):
+        return None
+    try:
+        args = dict(cached["cniArgs"])
+        # Podman and nerdctl keep results here too, and Podman even sets K8S_POD_NAME. Neither has a pod UID.
+        owner = [str(args[key]) for key in ("K8S_POD_UID", "K8S_POD_NAMESPACE", "K8S_POD_NAME")]
+        return tuple(
+            PodVeth(str(each["name"]), str(cached["containerId"]), *owner)
+            for each in cached["result"]["interfaces"]
+            if not each.get("sandbox")
+        )
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return ()

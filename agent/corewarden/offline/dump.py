@@ -1,0 +1,64 @@
+"""Fits a saved pod list to a saved checkpoint: which of its pods are this node's, and what is in doubt."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from corewarden.model.errors import InputError, quoted
+from corewarden.model.pods import Pod
+from corewarden.model.records import records_from_dump
+from corewarden.model.snapshot import Snapshot
+from corewarden.model.state import CpuState, MemoryState
+
+
+def dump_snapshot(pods: Sequence[Pod], cpu: CpuState, memory: MemoryState | None, node_name: str) -> Snapshot:
+    uids = {*cpu.entries, *cpu.pod_entries, *(memory.entries if memory else ())}
+    booked = uids | cpu.by_container_id.keys()
+    nodes = {pod.node_name for pod in pods} - {""}
+    homes = Counter(pod.node_name for pod in pods if not booked.isdisjoint(_keys(pod)))
+    home = homes.most_common(1)[0][0] if homes else None  # where the checkpoint's own pods are
+    if node_name and nodes and node_name not in nodes and (home or len(nodes) > 1 or not booked):
+        raise InputError(f"no pod in --pods is on node {quoted(node_name)}. It has {_some(nodes)}.")
+    if not node_name and not booked and len(nodes) > 1 and cpu.pins:
+        raise InputError(
+            f"--pods has {_some(nodes)}, and the checkpoint names no pod that tells which one it is from. "
+            "Add --node-name."
+        )
+    node = node_name or home or (min(nodes) if len(nodes) == 1 else "")
+    own = [pod for pod in pods if pod.node_name in (node, "")]
+    absent = booked - {key for pod in own for key in _keys(pod)}
+    return Snapshot(
+        offline=True,
+        pods=records_from_dump(own, uids),
+        cpu_state=cpu,
+        memory_state=memory,
+        kubelet_cpu=cpu,
+        kubelet_memory=memory,
+        doubt=_doubt(pods, nodes, node, home) if absent else "",
+    )
+
+
+def _keys(pod: Pod) -> list[str]:
+    return [pod.uid, *(c.container_id for c in pod.containers if c.container_id)]
+
+
+def _doubt(pods: Sequence[Pod], nodes: set[str], node: str, home: str | None) -> str:
+    """Why pods that the list lacks may be alive all the same."""
+    if not pods:
+        return "the pod list is empty, so it may be of the wrong node or namespace"
+    reasons = []
+    if home is None:
+        where = f" (it has {_some(nodes)})" if nodes else ""
+        reasons.append(f"the list has none of the checkpoint's pods, so it may be of the wrong node{where}")
+    elif home not in (node, ""):
+        reasons.append(f"the checkpoint's pods are on node {quoted(home)}, so --node-name may be wrong")
+    if len({pod.namespace for pod in pods}) == 1:
+        reasons.append(
+            f"the list has only namespace {quoted(pods[0].namespace)}, so it may lack pods of others"
+        )
+    return "; and ".join(reasons)
+
+
+def _some(nodes: set[str]) -> str:
+    names = ", ".join(quoted(name) for name in sorted(nodes)[:3])
+    more = f" and {len(nodes) - 3} more" if len(nodes) > 3 else ""
+    return f"node{'s' * (len(nodes) > 1)} {names}{more}"

@@ -1,0 +1,1 @@
+"""The pod records and their sweep, without I/O."""

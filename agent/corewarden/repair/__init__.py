@@ -1,1 +1,0 @@
-"""What --repair may change."""

@@ -1,1 +1,0 @@
-"""Metrics, HTTP, Events and the terminal."""

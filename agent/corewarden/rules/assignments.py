@@ -1,0 +1,58 @@
+"""The CPU state joined to the pods, whichever way the books are keyed."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from corewarden.model.cpuset import EMPTY, CpuSet, union
+from corewarden.model.records import PodRecord, Records
+from corewarden.model.state import CpuState
+
+
+@dataclass(frozen=True, slots=True)
+class Assignment:
+    pod: PodRecord
+    containers: Mapping[str, CpuSet]
+    whole_pod: CpuSet  # a pod-level set, which its containers divide or share
+    cpus: CpuSet  # all of the above
+
+
+Assignments = Mapping[str, Assignment]
+
+
+def assignments(state: CpuState, records: Records) -> Assignments:
+    """By pod UID, in order. A pod without a record counts as live: nothing shows that it is over."""
+    if state.by_container_id:
+        return _by_container_id(state.by_container_id, records)
+    found = (
+        _holding(
+            records.get(uid) or PodRecord(uid), state.entries.get(uid, {}), state.pod_entries.get(uid, EMPTY)
+        )
+        for uid in sorted({*state.entries, *state.pod_entries})
+    )
+    return {each.pod.uid: each for each in found if each.cpus}
+
+
+def assigned_cpus(state: CpuState) -> CpuSet:
+    by_name = union(cpus for held in state.entries.values() for cpus in held.values())
+    return by_name | union(state.pod_entries.values()) | union(state.by_container_id.values())
+
+
+def _by_container_id(entries: Mapping[str, CpuSet], records: Records) -> Assignments:
+    owners: dict[str, tuple[str, str]] = {}
+    for uid, pod in records.items():
+        owners |= {c.container_id: (uid, c.name) for c in (pod.spec.containers if pod.spec else ())}
+        owners |= {c.id: (uid, c.name) for c in pod.containers}
+    held: defaultdict[str, dict[str, CpuSet]] = defaultdict(dict)
+    for container_id, cpus in entries.items():
+        # A container that no pod has stands in for its lost pod.
+        uid, name = owners.get(container_id, (container_id, ""))
+        held[uid][name] = held[uid].get(name, EMPTY) | cpus
+    return {
+        uid: _holding(records.get(uid) or PodRecord(uid, gone=True, live=False), held[uid], EMPTY)
+        for uid in sorted(held)
+    }
+
+
+def _holding(pod: PodRecord, containers: Mapping[str, CpuSet], whole_pod: CpuSet) -> Assignment:
+    return Assignment(pod, containers, whole_pod, union(containers.values()) | whole_pod)

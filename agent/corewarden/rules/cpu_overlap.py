@@ -1,0 +1,112 @@
+"""Two live containers on one exclusive CPU: by the books, or in the kernel."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from corewarden.model.cpuset import CpuSet, union
+from corewarden.model.findings import Finding, Kind
+from corewarden.model.pods import Role, Status
+from corewarden.model.records import Records
+from corewarden.model.runtime import Pin
+from corewarden.model.snapshot import Snapshot
+from corewarden.model.state import CpuState
+from corewarden.rules.assignments import Assignment, Assignments
+from corewarden.rules.cpuset_drift import expected_cpus, running
+from corewarden.rules.phrases import CHECK_AGENT, cpu_list, finding, pod_name, reset
+
+
+@dataclass(frozen=True, slots=True)
+class _Claim:
+    held: Assignment
+    container: str  # "" for a pod-level set
+    cpus: CpuSet
+
+    def __str__(self) -> str:
+        pod = f"pod {pod_name(self.held.pod)}"
+        return f"container {self.container} of {pod}" if self.container else pod
+
+    def clashes_with(self, other: "_Claim") -> bool:
+        spec = self.held.pod.spec
+        return other.held is not self.held or (
+            spec is not None and spec.concurrent(self.container, other.container)
+        )
+
+
+def double_booked(snapshot: Snapshot, assignments: Assignments) -> Iterator[Finding]:
+    remedy = (
+        "Recreate one of the pods, which frees its CPUs. "
+        f"If kubelet does it again, {reset('cpu_manager_state')}."
+    )
+    earlier: defaultdict[int, list[_Claim]] = defaultdict(list)
+    for claim in (claim for held in assignments.values() for claim in _claims(held)):
+        rivals = {}
+        for cpu in claim.cpus:
+            if rival := next((other for other in earlier[cpu] if claim.clashes_with(other)), None):
+                rivals[cpu] = rival
+            earlier[cpu].append(claim)
+        if rivals:
+            others = " and ".join(dict.fromkeys(map(str, rivals.values())))
+            yield finding(
+                Kind.CPU_OVERLAP,
+                f"The books give {cpu_list(CpuSet(rivals))} to {claim} and also to {others}.",
+                CHECK_AGENT if snapshot.managing else remedy,
+                claim.held.pod,
+                container=claim.container,
+                cpus=CpuSet(rivals),
+                symptoms=rivals,
+            )
+
+
+def _claims(held: Assignment) -> Iterator[_Claim]:
+    """What the pod's live containers hold. An app that has exited may restart; a finished init is done."""
+    pod = held.pod
+    if not (pod.live and pod.spec):
+        return
+    if held.whole_pod:
+        yield _Claim(held, "", held.cpus)
+        return
+    active = {c.name for c in pod.active}
+    for c in pod.spec.containers:
+        finished = pod.init_finished or c.status is Status.SUCCEEDED
+        done = c.role is Role.INIT and c.name not in active and finished
+        if c.name in held.containers and not done:
+            yield _Claim(held, c.name, held.containers[c.name])
+
+
+def intruded(
+    snapshot: Snapshot, state: CpuState, assignments: Assignments, pods: Records, pins: Mapping[str, Pin]
+) -> Iterator[Finding]:
+    """Pinned containers whose CPUs another container has strayed onto."""
+    owners, strays = [], []
+    for pod, container, pin in running(pods, pins):
+        held = assignments.get(pod.uid)
+        if held and held.containers.get(container.name) == pin.cpus:
+            owners.append((pod, container, pin.cpus))
+        # kubelet never moves a debug container, which is not in the spec. That is drift, and pages no one.
+        elif (
+            (extra := pin.cpus - expected_cpus(state, container))
+            and pod.spec
+            and pod.spec.container(container.name)
+        ):
+            strays.append((pod, container, extra))
+    trespassed = union(extra for _, _, extra in strays)
+    for pod, container, own in owners:
+        if not (cpus := own & trespassed):
+            continue
+        guests = [(other, c) for other, c, extra in strays if not extra.isdisjoint(own)]
+        more = f" and {len(guests) - 1} more" if len(guests) > 1 else ""
+        remedy = "Mend the cpuset_drift of the other containers."
+        if all(other.forgotten for other, _ in guests):
+            remedy = "The other pod was deleted by force and has not stopped yet. This ends when it does."
+        yield finding(
+            Kind.CPU_OVERLAP,
+            f"Container {container.name} of pod {pod_name(pod)} should have {cpu_list(cpus)} to itself, but "
+            f"container {guests[0][1].name} of pod {pod_name(guests[0][0])}{more} can run there too.",
+            CHECK_AGENT if snapshot.managing else remedy,
+            pod,
+            container=container.name,
+            cpus=cpus,
+            subject=container.id,
+            symptoms=cpus,
+        )

@@ -1,0 +1,78 @@
+"""Containers whose effective cpuset is not what the books say."""
+
+from collections.abc import Hashable, Iterator, Mapping
+
+from corewarden.model.cpuset import EMPTY, CpuSet, union
+from corewarden.model.findings import Finding, Kind
+from corewarden.model.records import PodRecord, Records
+from corewarden.model.runtime import Container, Pin, State
+from corewarden.model.snapshot import Snapshot
+from corewarden.model.state import CpuState
+from corewarden.rules.phrases import CHECK_AGENT, cpu_list, finding, pod_name
+
+_REMEDY = (
+    "kubelet does not notice a cpuset that something else has changed. Find and stop that writer, then "
+    "recreate the pod, or run the agent with --repair drift."
+)
+
+
+def expected_cpus(state: CpuState, container: Container) -> CpuSet:
+    return (
+        state.entries.get(container.pod_uid, {}).get(container.name)
+        or state.by_container_id.get(container.id)
+        or state.pod_entries.get(container.pod_uid)
+        or state.default
+    )
+
+
+def running(pods: Records, pins: Mapping[str, Pin]) -> Iterator[tuple[PodRecord, Container, Pin]]:
+    for pod in pods.values():
+        for container in () if pod.unconfirmed else pod.containers:
+            if container.state is State.RUNNING and (pin := pins.get(container.id)):
+                yield pod, container, pin
+
+
+def cpuset_drift(
+    snapshot: Snapshot, state: CpuState, pods: Records, pins: Mapping[str, Pin]
+) -> Iterator[Finding]:
+    for pod, container, actual in running(pods, pins):
+        if pod.forgotten and not snapshot.managing:
+            continue
+        cpus = expected_cpus(state, container)
+        if snapshot.topology:
+            cpus &= snapshot.topology.online  # the kernel leaves offline CPUs out of an effective set
+        mems = _expected_mems(snapshot, container)
+        if cpus and cpus != actual.cpus:
+            wrong = f"runs on {cpu_list(actual.cpus)} but should be on {cpu_list(cpus)}"
+        elif mems and actual.mems and mems != actual.mems:
+            wrong = f"takes memory from NUMA nodes {actual.mems} but should take it from {mems}"
+        else:
+            continue
+        yield finding(
+            Kind.CPUSET_DRIFT,
+            f"Container {container.name} of pod {pod_name(pod)} {wrong}.",
+            CHECK_AGENT if snapshot.managing else _REMEDY,
+            pod,
+            container=container.name,
+            cpus=actual.cpus,
+            subject=container.id,
+            symptoms=_symptoms(cpus, actual),
+        )
+
+
+def _symptoms(expected: CpuSet, actual: Pin) -> Iterator[Hashable]:
+    """Under churn a container is often a tick behind the shared pool, but in a new way each time.
+
+    It is stuck if its cpuset stands still while wrong, or if one CPU stays on the wrong side of it.
+    """
+    yield actual
+    yield from (("extra", cpu) for cpu in actual.cpus - expected)
+    yield from (("missing", cpu) for cpu in expected - actual.cpus)
+
+
+def _expected_mems(snapshot: Snapshot, container: Container) -> CpuSet:
+    """Only for the agent's own grants: kubelet sets `cpuset.mems` once, and no repair would put it back."""
+    if not (snapshot.managing and snapshot.memory_state and snapshot.topology):
+        return EMPTY
+    blocks = snapshot.memory_state.entries.get(container.pod_uid, {}).get(container.name)
+    return union(block.nodes for block in blocks) & snapshot.topology.memory_nodes if blocks else EMPTY

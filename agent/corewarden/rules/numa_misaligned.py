@@ -1,0 +1,92 @@
+"""Containers whose CPUs, memory or interface lie on several NUMA nodes though one would do."""
+
+from collections.abc import Iterator, Sequence
+
+from corewarden.model.cpuset import EMPTY, CpuSet, union
+from corewarden.model.errors import quoted
+from corewarden.model.findings import Finding, Kind
+from corewarden.model.podjson import NEAR_INTERFACE
+from corewarden.model.policy import CpuOption, TopologyPolicy
+from corewarden.model.records import PodRecord, Records
+from corewarden.model.snapshot import Snapshot
+from corewarden.model.state import MemoryBlock
+from corewarden.model.topology import Topology
+from corewarden.rules.assignments import Assignments
+from corewarden.rules.phrases import cpu_list, finding, pod_name
+
+_MOVE = "If its latency matters, recreate the pod where one NUMA node has room for it, or make it smaller."
+
+
+def numa_misaligned(
+    snapshot: Snapshot, topology: Topology, assignments: Assignments, pods: Records
+) -> Iterator[Finding]:
+    policy = snapshot.policy.topology if snapshot.managing else snapshot.kubelet_config.topology_policy
+    asked = policy not in (None, TopologyPolicy.NONE)
+    memory = snapshot.memory_state.entries if snapshot.memory_state else {}
+    for pod in pods.values():
+        if not (pod.live and pod.spec):
+            continue
+        interface = pod.spec.near_interface
+        near = snapshot.interfaces.get(interface, -1)
+        if isinstance(near, str):
+            yield _unknown_interface(pod, interface, near, asked)
+            near = -1
+        if pod.uid not in assignments and pod.uid not in memory:
+            continue
+        held = assignments[pod.uid].containers if pod.uid in assignments else {}
+        entry = snapshot.ledger.pods.get(pod.uid) if snapshot.ledger else None
+        for c in pod.spec.lasting if pod.init_finished else pod.spec.containers:
+            cpus, blocks = held.get(c.name, EMPTY), memory.get(pod.uid, {}).get(c.name, ())
+            if not cpus and not blocks:
+                continue
+            places = {
+                cpu_list(cpus): topology.nodes_of(cpus),
+                "memory": union(block.nodes for block in blocks),
+                f"interface {interface}": CpuSet([near] if near >= 0 else []),
+            }
+            rejected = entry is not None and c.name in entry.hints and not entry.hints[c.name].admissible
+            if rejected:
+                verdict = f"Under the {policy} topology policy kubelet would have rejected the pod."
+            elif _spread(snapshot, topology, union(places.values())) and _one_would_do(
+                snapshot, topology, cpus, blocks, near
+            ):
+                verdict = "One NUMA node is large enough for it."
+            else:
+                continue
+            where = ", ".join(f"{what} on NUMA {nodes}" for what, nodes in places.items() if nodes)
+            summary = f"Container {c.name} of pod {pod_name(pod)} has {where}. {verdict}"
+            yield finding(
+                Kind.NUMA_MISALIGNED, summary, _MOVE, pod, container=c.name, cpus=cpus, warn=asked or rejected
+            )
+
+
+def _spread(snapshot: Snapshot, topology: Topology, nodes: CpuSet) -> bool:
+    if CpuOption.ALIGN_BY_SOCKET in snapshot.policy.options and any(
+        nodes <= topology.nodes_of(socket) for socket in topology.sockets
+    ):
+        return False
+    return len(nodes) > 1
+
+
+def _one_would_do(
+    snapshot: Snapshot, topology: Topology, cpus: CpuSet, blocks: Sequence[MemoryBlock], near: int
+) -> bool:
+    """By size, as kubelet judges it, and not by what happens to be free."""
+    return any(
+        len(own - (snapshot.reserved or EMPTY)) >= len(cpus)
+        and all(topology.memory.get(node, {}).get(block.resource, 0) >= block.size for block in blocks)
+        for node, own in topology.numa_nodes.items()
+        if near in (-1, node)
+    )
+
+
+def _unknown_interface(pod: PodRecord, interface: str, why: str, asked: bool) -> Finding:
+    return finding(
+        Kind.NUMA_MISALIGNED,
+        f"Pod {pod_name(pod)} asks to be near interface {quoted(interface)}, whose NUMA node is unknown: "
+        f"{why.rstrip('.')}.",
+        f"Set {NEAR_INTERFACE} to an interface that `ip link` shows on the node, and recreate the pod.",
+        pod,
+        subject="interface",
+        warn=asked,
+    )

@@ -1,0 +1,94 @@
+"""The container runtime, over CRI."""
+
+from collections.abc import Sequence, Set
+from pathlib import Path
+
+from corewarden.model.runtime import Container, Pin, RuntimeView, Sandbox, State
+from corewarden.runtime.rpc import Channel
+from corewarden.runtime.stubs import cri_pb2 as pb
+
+LIST_TIMEOUT = 5.0
+UPDATE_TIMEOUT = 10.0
+_STATES = {
+    pb.CONTAINER_CREATED: State.CREATED,
+    pb.CONTAINER_RUNNING: State.RUNNING,
+    pb.CONTAINER_EXITED: State.EXITED,
+}
+
+
+class Cri:
+    def __init__(self, socket: Path) -> None:
+        advice = "Is it running, and is --cri-socket right?"
+        self._channel = Channel(socket, "runtime.v1.RuntimeService", "the container runtime", advice)
+        self._last: tuple[object, RuntimeView] = None, RuntimeView()
+
+    def list(self) -> RuntimeView:
+        """The same object for as long as nothing changes."""
+        # Containers first: each one's sandbox is older than it, so it is in the list that follows.
+        containers = self._channel.call(
+            "ListContainers", pb.ListContainersRequest(), pb.ListContainersResponse, LIST_TIMEOUT
+        ).containers
+        sandboxes = self._channel.call(
+            "ListPodSandbox", pb.ListPodSandboxRequest(), pb.ListPodSandboxResponse, LIST_TIMEOUT
+        ).items
+        # Nothing else about them ever changes. containerd lists in a different order each time.
+        states = {c.id: c.state for c in containers}, {s.id: s.state for s in sandboxes}
+        if states != self._last[0]:
+            uids = {s.id: s.metadata.uid for s in sandboxes}
+            abandoned = _abandoned(containers, sandboxes)
+            in_order = sorted(containers, key=lambda c: (c.created_at, c.id))
+            converted = (_container(c, uids, abandoned) for c in in_order)
+            view = RuntimeView(
+                tuple(
+                    _sandbox(s)
+                    for s in sorted(sandboxes, key=lambda s: (s.created_at, s.id))
+                    if s.metadata.uid
+                ),
+                tuple(c for c in converted if c.pod_uid),
+            )
+            self._last = states, view
+        return self._last[1]
+
+    def update(self, container_id: str, pin: Pin) -> None:
+        resources = pb.LinuxContainerResources(cpuset_cpus=str(pin.cpus), cpuset_mems=str(pin.mems))
+        request = pb.UpdateContainerResourcesRequest(container_id=container_id, linux=resources)
+        self._channel.call(
+            "UpdateContainerResources", request, pb.UpdateContainerResourcesResponse, UPDATE_TIMEOUT
+        )
+
+    def close(self) -> None:
+        self._channel.close()
+
+
+def _sandbox(raw: pb.PodSandbox) -> Sandbox:
+    meta = raw.metadata
+    static = raw.annotations.get("kubernetes.io/config.source", "api") != "api"
+    return Sandbox(
+        raw.id, meta.uid, meta.namespace, meta.name, raw.state == pb.SANDBOX_READY, meta.attempt, static
+    )
+
+
+def _abandoned(containers: Sequence[pb.Container], sandboxes: Sequence[pb.PodSandbox]) -> set[str]:
+    """Created containers that will never start: their sandbox has stopped, or a later attempt has been made.
+
+    A restart of kubelet or the runtime between CreateContainer and StartContainer leaves one. containerd
+    lists it as created, even after its pod's end, until kubelet's garbage collection removes it."""
+    created = [c for c in containers if c.state == pb.CONTAINER_CREATED]
+    if not created:
+        return set()
+    stopped = {s.id for s in sandboxes if s.state != pb.SANDBOX_READY}
+    latest = {
+        (c.pod_sandbox_id, c.metadata.name): c.metadata.attempt
+        for c in sorted(containers, key=lambda c: c.metadata.attempt)
+    }
+    return {
+        c.id
+        for c in created
+        if c.pod_sandbox_id in stopped or c.metadata.attempt < latest[c.pod_sandbox_id, c.metadata.name]
+    }
+
+
+def _container(raw: pb.Container, uids: dict[str, str], abandoned: Set[str]) -> Container:
+    uid = uids.get(raw.pod_sandbox_id) or raw.labels.get("io.kubernetes.pod.uid", "")
+    state = State.EXITED if raw.id in abandoned else _STATES.get(raw.state, State.UNKNOWN)
+    return Container(raw.id, raw.pod_sandbox_id, uid, raw.metadata.name, state)

@@ -1,0 +1,96 @@
+import shutil
+
+import pytest
+
+from corewarden.model.records import PodRecord
+from corewarden.model.runtime import RuntimeView
+from tests.sources.scratch import Scratch, put
+
+GONE = {"u": PodRecord("u", gone=True, live=False)}
+
+
+@pytest.fixture
+def node(tmp_path):
+    return Scratch(tmp_path)
+
+
+def read(node, records=GONE, **options):
+    return node.reader(**options).read(records, RuntimeView())
+
+
+def test_mounts_are_unescaped_and_given_to_their_pod(node):
+    node.mount(
+        "pods/u/volumes/x/a b", "pods/u/volume-subpaths/x/0", "plugins/csi/global", "pods-old/v/volumes/x"
+    )
+    pod = node.kubelet / "pods/u"
+    assert read(node).volumes == {"u": (f"{pod}/volume-subpaths/x/0", f"{pod}/volumes/x/a b")}
+
+
+def test_a_linked_kubelet_root_is_followed(node):
+    node.mount("pods/u/volumes/x")
+    (node.root / "link").symlink_to(node.kubelet)
+    assert set(read(node, kubelet_dir=node.root / "link").volumes) == {"u"}
+
+
+@pytest.mark.parametrize(
+    ("damage", "why"),
+    [
+        (lambda node: (node.proc / "self/mountinfo").unlink(), "mountinfo"),
+        (lambda node: put(node.proc / "self/mountinfo", "nonsense\n"), "format"),
+        (lambda node: (node.kubelet / "pods").rmdir(), "pods"),
+        (lambda node: node.mount("pods/u/volumes/x", tags=""), "HostToContainer"),
+    ],
+)
+def test_mounts_that_cannot_be_trusted_are_unknown(node, damage, why):
+    damage(node)
+    leftovers = read(node)
+    assert leftovers.volumes is None
+    assert why in leftovers.problems["mounts"]
+
+
+def test_missing_cgroups_are_unknown(node):
+    shutil.rmtree(node.root / "cg")
+    leftovers = read(node)
+    assert (leftovers.cgroups, leftovers.dying_cgroups) == (None, None)
+    assert "kubepods" in leftovers.problems["cgroups"]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_only_ending_pods_are_looked_into_and_nothing_changes(tmp_path, version):
+    node = Scratch(tmp_path, version)
+    node.add_cgroup("u", "7\n8\n9\n10\n11\n")
+    node.add_cgroup("live", "unreadable")
+    node.mount("pods/mounted/volumes/x")
+    put(node.proc / "7/comm", "d\x1bd\n")
+    before, reader = node.contents(), node.reader()
+    assert reader.pod_uids() == {"u", "live", "mounted"}
+    cgroups = reader.read({**GONE, "live": PodRecord("live")}, None).cgroups
+    assert cgroups["u"].processes == ("pid 7 (d?d)", "pid 8", "pid 9", "2 more")
+    assert cgroups["live"].processes == ()
+    assert node.contents() == before
+
+
+def test_processes_outside_the_pid_namespace_count_on_v2(node):
+    node.add_cgroup("u", "0\n0\n")
+    assert read(node).cgroups["u"].processes == ("2 outside the agent's PID namespace",)
+
+
+def test_processes_outside_the_pid_namespace_count_on_v1(tmp_path):
+    node = Scratch(tmp_path, 1)
+    node.add_cgroup("u")
+    put(tmp_path / "cg/pids/kubepods/podu/pids.current", "3\n")
+    assert read(node).cgroups["u"].processes == ("3 outside the agent's PID namespace",)
+
+
+def test_a_cgroup_that_vanishes_in_mid_read_is_no_error(node):
+    reader = node.reader()
+    folder = node.add_cgroup("u", "7\n").parent
+    reader.pod_uids()
+    shutil.rmtree(folder)
+    assert reader.read(GONE, None).problems == {"mounts": ""}
+    assert reader.read(GONE, None).cgroups == {}
+
+
+def test_dying_cgroups_come_from_the_root(node):
+    put(node.root / "cg/cgroup.stat", "nr_descendants 90\nnr_dying_descendants 41\n")
+    assert read(node).dying_cgroups == 41
