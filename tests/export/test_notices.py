@@ -7,7 +7,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from corewarden.export.condition import BLIND_SECONDS, ConditionWriter, Judge
-from corewarden.export.events import EVENTS_PER_PASS, Backoff, EventWriter, Notifier
+from corewarden.export.events import EVENTS_PER_PASS, EventWriter, Notifier, Retrier
 from corewarden.kube.api import ApiError
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.findings import Audit, Finding, Kind, Leak, Reason, Severity
@@ -114,7 +114,7 @@ def test_a_terminating_namespace_costs_only_its_own_event(api):
 
 def test_without_rbac_it_backs_off_says_so_once_and_recovers(api):
     api.error, now = ApiError("forbidden", 403), 0
-    writer, backoff = EventWriter(api, "n1"), Backoff("events", "create on events", lambda: now)
+    writer, backoff = EventWriter(api, "n1"), Retrier("events", "create on events", lambda: now)
     with capture_logs() as logs:
         for now in range(0, 1600, 10):
             api.error = api.error if now < 1000 else None

@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass
 
+from corewarden.model.backoff import backoff
+
 PER_MINUTE = 60
 FIRST_WAIT = 10.0
 LONGEST_WAIT = 600.0
@@ -11,7 +13,7 @@ LONGEST_WAIT = 600.0
 
 @dataclass(frozen=True, slots=True)
 class _Wait:
-    seconds: float
+    attempts: int
     until: float
 
 
@@ -28,7 +30,7 @@ class Limiter:
         last = self._waits.get(target)
         if (last and now < last.until) or (len(self._recent) == PER_MINUTE and now < self._recent[0] + 60):
             return False
-        seconds = min(2 * last.seconds, LONGEST_WAIT) if last else FIRST_WAIT
-        self._waits[target] = _Wait(seconds, now + seconds)
+        attempts = last.attempts + 1 if last else 1
+        self._waits[target] = _Wait(attempts, now + backoff(attempts, FIRST_WAIT, LONGEST_WAIT))
         self._recent.append(now)
         return True

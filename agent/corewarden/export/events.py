@@ -10,6 +10,7 @@ import structlog
 
 from corewarden.export.condition import ConditionWriter, Judge, Verdict, timestamp
 from corewarden.kube.api import Api, ApiError
+from corewarden.model.backoff import backoff
 from corewarden.model.findings import Finding, Kind, Severity
 from corewarden.model.report import Report
 from corewarden.settings import Settings
@@ -86,12 +87,12 @@ class EventWriter:
         }
 
 
-class Backoff:
+class Retrier:
     """Keeps one kind of write from hammering the apiserver, or the log, while it fails."""
 
     def __init__(self, what: str, needs: str, clock: Callable[[], float]) -> None:
         self._what, self._needs, self._clock = what, needs, clock
-        self._wait = self._until = 0.0
+        self._failures, self._until = 0, 0.0
         self._status: int | None = None
 
     def attempt(self, write: Callable[[], bool]) -> None:
@@ -99,17 +100,15 @@ class Backoff:
             return
         try:
             if write():
-                self._wait, self._status = 0.0, None
+                self._failures, self._status = 0, None
         except ApiError as error:
             forbidden = error.status == 403
             if error.status != self._status:
                 hint = {"hint": f"allow {self._needs}, or set --{self._what} false"} if forbidden else {}
                 log.warning("notification_failed", what=self._what, error=str(error), **hint)
-            self._status = error.status
-            self._wait = min(
-                max(2 * self._wait, _FORBIDDEN_WAIT if forbidden else _FIRST_WAIT), _LONGEST_WAIT
-            )
-            self._until = self._clock() + self._wait
+            self._failures, self._status = self._failures + 1, error.status
+            first = _FORBIDDEN_WAIT if forbidden else _FIRST_WAIT
+            self._until = self._clock() + backoff(self._failures, first, _LONGEST_WAIT)
 
 
 class Notifier:
@@ -120,8 +119,8 @@ class Notifier:
         self._judge = Judge(settings)
         self._events = EventWriter(api, settings.node_name)
         self._condition = ConditionWriter(api, settings.node_name)
-        self._event_backoff = Backoff("events", "create on events", clock)
-        self._condition_backoff = Backoff("node-condition", "patch on nodes/status", clock)
+        self._event_backoff = Retrier("events", "create on events", clock)
+        self._condition_backoff = Retrier("node-condition", "patch on nodes/status", clock)
         self._changed = threading.Condition()
         self._next: tuple[Report, Verdict | None] | None = None
         self._closed = False

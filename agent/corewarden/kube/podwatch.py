@@ -11,6 +11,7 @@ import structlog
 import urllib3
 
 from corewarden.kube.api import Api, ApiError, Json, watch_events
+from corewarden.model.backoff import backoff
 from corewarden.model.errors import CorewardenError, InputError
 from corewarden.model.podjson import parse_pod
 from corewarden.model.pods import ApiView, NodeInfo, Pod, by_uid
@@ -76,7 +77,7 @@ class PodWatcher:
                 response.shutdown()
 
     def _run(self) -> None:
-        backoff = FIRST_BACKOFF
+        failures = 0
         while not self._stopping.is_set():
             began, pause, listed = time.monotonic(), 0.0, False
             try:
@@ -92,10 +93,11 @@ class PodWatcher:
             except Exception as error:  # a dead thread would leave the last view standing as the truth
                 self._publish(f"the apiserver's answer was not understood: {error!r}")
             if (listed and self._relist.is_set()) or (listed and time.monotonic() - began > MAX_BACKOFF):
-                backoff = FIRST_BACKOFF
+                failures = 0
             if not (listed and self._relist.is_set()):
-                self._stopping.wait(max(min(pause, 300.0), backoff * random.uniform(0.5, 1)))
-                backoff = min(2 * backoff, MAX_BACKOFF)
+                failures += 1
+                wait = backoff(failures, FIRST_BACKOFF, MAX_BACKOFF) * random.uniform(0.5, 1)
+                self._stopping.wait(max(min(pause, 300.0), wait))
 
     def _list(self) -> None:
         self._relist.clear()

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import structlog
 
+from corewarden.model.backoff import backoff
 from corewarden.runtime.nrievents import Handler
 from corewarden.runtime.nrisession import Lane, Session
 from corewarden.runtime.ttrpc import Link, LinkError
@@ -58,15 +59,13 @@ class NriPlugin:
                 thread.join(max(deadline - time.monotonic(), 0))
 
     def _run(self) -> None:
-        delay = FIRST_RETRY
+        failures = 0
         while not self._closing.is_set():
             began = time.monotonic()
             self._down(self._attempt())
             # Only a connection that lasted resets the back-off: each registration holds up the runtime.
-            if time.monotonic() - began > LAST_RETRY:
-                delay = FIRST_RETRY
-            self._closing.wait(delay)
-            delay = min(delay * 2, LAST_RETRY)
+            failures = 1 if time.monotonic() - began > LAST_RETRY else failures + 1
+            self._closing.wait(backoff(failures, FIRST_RETRY, LAST_RETRY))
         for lane in self._lanes or ():
             lane.stop()
 
