@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 
@@ -59,13 +60,23 @@ def test_reads_every_grouping(root):
     assert topology.distances == {0: {0: 10, 2: 21}, 2: {0: 21, 2: 10}}
 
 
-def test_settled_read_opens_two_files_and_returns_the_same_object(root, monkeypatch):
+def test_settled_read_opens_two_files_and_one_a_node_and_returns_the_same_object(root, monkeypatch):
     reader = TopologyReader(root)
     first = reader.read()
-    opened, real_open = [], Path.open
-    monkeypatch.setattr(Path, "open", lambda path, *args: opened.append(path.name) or real_open(path, *args))
+    opened, real_open = [], os.open
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "open", lambda path, *args: opened.append(path.name) or real_open(path, *args))
+        assert reader.read() is first
+    assert opened == ["online", "nr_hugepages", "meminfo", "meminfo"]
+
+
+def test_a_change_of_memory_size_is_seen_and_a_change_of_free_memory_is_none(root):
+    reader = TopologyReader(root)
+    first = reader.read()
+    write(root, f"{NODE}/node2/meminfo", "Node 2 MemTotal:     4194304 kB\nNode 2 MemFree:  17 kB")
     assert reader.read() is first
-    assert opened == ["online", "nr_hugepages"]
+    write(root, f"{NODE}/node2/meminfo", "Node 2 MemTotal:     2097152 kB")
+    assert reader.read().memory == {0: {"memory": 4 * GI}, 2: {"memory": 2 * GI}}
 
 
 def test_offline_cpus_leave_every_grouping_and_come_back(root):

@@ -1,26 +1,35 @@
-"""Small files, read with a size limit and errors that name the file."""
+"""Files, read with a size limit and errors that name the file."""
 
+import errno
 import os
 from pathlib import Path
 
 from corewarden.model.errors import SourceError
 
 
-def read_text(path: Path | str, limit: int = 16 << 20) -> str:
+def read_bytes(source: Path | str | int, limit: int) -> bytearray:
+    """A path never blocks, even if it is a FIFO. A descriptor is waited for, and left open."""
     # Not open(): a pass reads hundreds of one-line files, and a buffered text file costs three times as much.
     data = bytearray()
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        size = os.fstat(source).st_size if isinstance(source, int) else 0
+        descriptor = source if isinstance(source, int) else os.open(source, os.O_RDONLY | os.O_NONBLOCK)
         try:
-            while len(data) <= limit and (chunk := os.read(descriptor, 65536)):
+            while size <= limit and (chunk := os.read(descriptor, 65536)):
                 data += chunk
+                size = len(data)
         finally:
-            os.close(descriptor)
+            if descriptor != source:
+                os.close(descriptor)
+        if size > limit:
+            raise OSError(errno.EFBIG, f"it is larger than {limit} bytes")
     except OSError as error:
-        raise SourceError(f"cannot read {path}: {error.strerror}") from error
-    if len(data) > limit:
-        raise SourceError(f"cannot read {path}: it is larger than {limit} bytes")
-    return data.decode(errors="replace")
+        raise SourceError(f"cannot read {source}: {error.strerror}") from error
+    return data
+
+
+def read_text(path: Path | str, limit: int = 16 << 20) -> str:
+    return read_bytes(path, limit).decode(errors="replace")
 
 
 def stamp(path: Path) -> tuple[int, int, int] | None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
+from corewarden.linux.files import read_text
 from corewarden.model.cpuset import EMPTY, MAX_IDS, CpuSet, union
 from corewarden.model.errors import InputError, SourceError, quoted
 from corewarden.model.topology import Topology
@@ -16,7 +17,7 @@ _Pools = Mapping[tuple[int, int], int]
 
 
 class TopologyReader:
-    """Walks the tree only when the online CPUs, the NUMA nodes or the huge page pools have changed."""
+    """Walks the tree only when the online CPUs, the NUMA nodes or their memory have changed."""
 
     def __init__(self, sysfs_root: Path) -> None:
         self._cpus = sysfs_root / "devices/system/cpu"
@@ -28,10 +29,11 @@ class TopologyReader:
         online = self._online()
         nodes = _numbered(self._nodes, _NODE)
         pools = self._pools(nodes)
-        key = (online, nodes, pools)
+        memory = {node: self._memory(node, pools) for node in nodes}
+        key = (online, memory)
         last = self._last
         if last is None or last[0] != key:
-            last = self._last = (key, self._walk(online, nodes, pools))
+            last = self._last = (key, self._walk(online, nodes, memory))
         return last[1]
 
     def _online(self) -> CpuSet:
@@ -58,7 +60,7 @@ class TopologyReader:
                     pools[node, size] = pages
         return pools
 
-    def _walk(self, online: CpuSet, nodes: list[int], pools: _Pools) -> Topology:
+    def _walk(self, online: CpuSet, nodes: list[int], memory: Mapping[int, Mapping[str, int]]) -> Topology:
         sockets = self._sockets(online)
         numa_nodes = self._numa_nodes(online, _ids(self._nodes, _NODE))
 
@@ -71,7 +73,7 @@ class TopologyReader:
             l3_groups=_partition(online, cache_or_socket),
             sockets=sockets,
             numa_nodes=numa_nodes,
-            memory={node: self._memory(node, pools) for node in nodes},
+            memory=memory,
             distances={node: row for node in nodes if (row := self._distances(node, nodes, numa_nodes))},
         )
 
@@ -176,12 +178,11 @@ def _number(path: Path, text: str) -> int:
 def _text(path: Path) -> str | None:
     """None if there is no such file."""
     try:
-        with path.open("rb") as file:
-            return file.read(_LONGEST_FILE).replace(b"\0", b"").decode(errors="replace").strip()
-    except FileNotFoundError:
-        return None
-    except OSError as error:
-        raise SourceError(f"cannot read {path}: {error.strerror}") from error
+        return read_text(path, _LONGEST_FILE).replace("\0", "").strip()
+    except SourceError as error:
+        if isinstance(error.__cause__, FileNotFoundError):
+            return None
+        raise
 
 
 def _numbered(folder: Path, pattern: str) -> list[int]:

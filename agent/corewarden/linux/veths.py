@@ -9,7 +9,9 @@ import os
 from pathlib import Path
 
 from corewarden.linux import netlink
+from corewarden.linux.files import read_bytes
 from corewarden.linux.netlink import Listing
+from corewarden.model.errors import SourceError
 from corewarden.model.leftovers import PodVeth
 from corewarden.model.records import Records
 from corewarden.model.runtime import RuntimeView
@@ -69,9 +71,8 @@ def _starting(veth: PodVeth, records: Records) -> bool:
 def _read_claims(file: Path) -> tuple[PodVeth, ...] | None:
     """None if it should be read again: libcni writes the file in place."""
     try:
-        with file.open("rb") as stream:
-            cached = json.loads(stream.read(_MAX_RESULT_BYTES))
-    except (OSError, ValueError, RecursionError):
+        cached = json.loads(read_bytes(file, _MAX_RESULT_BYTES))
+    except (SourceError, ValueError, RecursionError):
         return None
     try:
         args = dict(cached["cniArgs"])
