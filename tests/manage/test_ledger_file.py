@@ -3,13 +3,15 @@ import hashlib
 import json
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from corewarden.manage.ledgerfile import decode, encode
+from corewarden.manage.ledgerfile import LedgerFile
 from corewarden.model.cpuset import CpuSet
-from corewarden.model.errors import InputError, RefusedError
+from corewarden.model.errors import InputError, RefusedError, SourceError
 from corewarden.model.ledger import Entry, Hint, Ledger
+from corewarden.model.ledgerjson import decode, encode
 
 SAMPLE = Path(__file__).with_name("ledger-v1.json")
 SAMPLE_LEDGER = Ledger(
@@ -64,3 +66,10 @@ def test_any_shape_under_a_right_checksum_gives_a_ledger_or_a_clear_error(data, 
     with contextlib.suppress(InputError):
         ledger = decode(json.dumps(outer))
         assert decode(encode(ledger)) == ledger
+
+
+def test_a_ledger_that_cannot_be_reached_is_not_taken_for_none(tmp_path):
+    assert LedgerFile(tmp_path).load() is None
+    (tmp_path / "ledger.json").symlink_to("ledger.json")
+    with pytest.raises(SourceError, match="symbolic links"):
+        LedgerFile(tmp_path).load()

@@ -1,8 +1,9 @@
 """What people really save, and what they pass by mistake."""
 
 import gzip
-import io
 import json
+import os
+import threading
 
 import pytest
 import yaml
@@ -29,7 +30,13 @@ FORMS = {
     "crlf": yaml.safe_dump(DUMP).replace("\n", "\r\n"),
     "fenced": f"```json\r\n{PRETTY}\r\n```\r\n",
     "all nodes": pod_list(ELSEWHERE, OTHER, LEAKER),
-    **{name: PRETTY.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")},
+    "joined with a BOM each": json.dumps(OTHER).encode("utf-8-sig") + PRETTY.encode("utf-8-sig"),
+    "latin-1": PRETTY.replace("kube-system", "caf\xe9").encode("latin-1"),
+    **{
+        f"utf-{name}": PRETTY.encode(f"utf-{name}")
+        for name in ("8-sig", "16", "16-le", "16-be", "32", "32-le")
+    },
+    "utf-16 yaml": yaml.safe_dump(DUMP).encode("utf-16-le"),
 }
 
 
@@ -45,11 +52,21 @@ def test_a_checkpoint_may_be_reformatted_and_saved_on_windows(run_check):
 
 def test_standard_input(tmp_path, monkeypatch):
     (tmp_path / "cpu").write_text(STATE)
-    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(PRETTY.encode("utf-16"))))
-    snapshot = read_saved(cpu_state=str(tmp_path / "cpu"), pods="-", memory_state=None, node_name="")
+    (tmp_path / "pods").write_text(PRETTY, "utf-16")
+    with (tmp_path / "pods").open() as redirected:
+        monkeypatch.setattr("sys.stdin", redirected)
+        snapshot = read_saved(cpu_state=str(tmp_path / "cpu"), pods="-", memory_state=None, node_name="")
     assert snapshot.pods.keys() == {"p", "dns"}
     with pytest.raises(InputError, match="only one"):
         read_saved(cpu_state="-", pods="-", memory_state=None, node_name="")
+
+
+def test_a_named_pipe_is_waited_for(tmp_path):
+    (tmp_path / "cpu").write_text(STATE)
+    os.mkfifo(pipe := tmp_path / "pods")
+    threading.Timer(0.05, pipe.write_text, [PRETTY]).start()
+    snapshot = read_saved(cpu_state=str(tmp_path / "cpu"), pods=str(pipe), memory_state=None, node_name="")
+    assert snapshot.pods.keys() == {"p", "dns"}
 
 
 def test_yaml_scalars_and_merges():

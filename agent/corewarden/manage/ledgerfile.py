@@ -1,84 +1,20 @@
-"""The ledger on disk: versioned, checksummed, replaced atomically, and written by one agent at a time."""
+"""The ledger on disk: replaced atomically, and written by one agent at a time."""
 
 import fcntl
-import hashlib
-import json
 import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import structlog
 
 from corewarden.linux.files import read_text, stamp
-from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import InputError, RefusedError, SourceError
-from corewarden.model.ledger import Entry, Hint, Ledger
+from corewarden.model.ledger import Ledger
+from corewarden.model.ledgerjson import decode, encode
 
 log = structlog.get_logger()
-
-VERSION = 1
-
-
-def encode(ledger: Ledger) -> str:
-    pods = {
-        uid: {
-            "cpus": {name: str(cpus) for name, cpus in entry.cpus.items()},
-            "memory": {
-                name: {str(n): dict(s) for n, s in grant.items()} for name, grant in entry.memory.items()
-            },
-            "hints": {
-                name: {"nodes": str(h.nodes), "admissible": h.admissible} for name, h in entry.hints.items()
-            },
-        }
-        for uid, entry in ledger.pods.items()
-    }
-    body = {
-        "boot_id": ledger.boot_id,
-        "reserved": str(ledger.reserved),
-        "sets_mems": ledger.sets_mems,
-        "pods": pods,
-    }
-    return json.dumps({"version": VERSION, "sha256": _checksum(body), "ledger": body}, sort_keys=True) + "\n"
-
-
-def decode(text: str) -> Ledger:
-    """InputError if it is corrupt, RefusedError if it is from a later release."""
-    try:
-        outer = json.loads(text)
-        version = outer["version"]
-        if type(version) is int and version > VERSION:
-            raise RefusedError(f"its format is version {version}, and this release reads up to {VERSION}")
-        body = outer["ledger"]
-        if version != VERSION or outer["sha256"] != _checksum(body):
-            raise InputError("its checksum or version is wrong")
-        pods = {uid: _entry(raw) for uid, raw in body["pods"].items()}
-        return Ledger(str(body["boot_id"]), CpuSet.parse(body["reserved"]), pods, bool(body["sets_mems"]))
-    except InputError:
-        raise
-    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
-        raise InputError("it is cut short, or is not a ledger") from None
-
-
-def _entry(raw: Any) -> Entry:
-    return Entry(
-        cpus={name: CpuSet.parse(cpus) for name, cpus in raw["cpus"].items()},
-        memory={
-            name: {
-                int(node): {kind: int(size) for kind, size in sizes.items()} for node, sizes in grant.items()
-            }
-            for name, grant in raw["memory"].items()
-        },
-        hints={
-            name: Hint(CpuSet.parse(h["nodes"]), bool(h["admissible"])) for name, h in raw["hints"].items()
-        },
-    )
-
-
-def _checksum(body: object) -> str:
-    return hashlib.sha256(json.dumps(body, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
 class LedgerFile:
@@ -94,16 +30,14 @@ class LedgerFile:
         if self._folder is None:
             with self._disk_errors("open the folder of"):
                 self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                folder = os.open(self.path.parent, os.O_RDONLY | os.O_DIRECTORY)
+                self._folder = os.open(self.path.parent, os.O_RDONLY | os.O_DIRECTORY)
                 try:
-                    fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    fcntl.flock(self._folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except OSError as error:
-                    os.close(folder)
-                    if isinstance(error, BlockingIOError):
-                        return False
-                    raise
-                self._folder = folder
-        return True
+                    self.close()
+                    if not isinstance(error, BlockingIOError):
+                        raise
+        return self._folder is not None
 
     def close(self) -> None:
         if self._folder is not None:
@@ -112,12 +46,13 @@ class LedgerFile:
 
     def load(self) -> Ledger | None:
         """None if there is none. InputError if it is corrupt."""
-        with self._disk_errors("read"):
-            if not self.path.exists():
-                return None
         seen = stamp(self.path)
         try:
             ledger = decode(read_text(self.path))
+        except SourceError as error:
+            if isinstance(error.__cause__, FileNotFoundError):
+                return None
+            raise
         except InputError as error:
             raise InputError(f"the ledger {self.path} is corrupt: {error}") from None
         except RefusedError as error:

@@ -2,15 +2,23 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from corewarden.model.errors import InputError, quoted
+from corewarden.model.ledger import Ledger
 from corewarden.model.pods import Pod
 from corewarden.model.records import records_from_dump
 from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState, MemoryState
 
 
-def dump_snapshot(pods: Sequence[Pod], cpu: CpuState, memory: MemoryState | None, node_name: str) -> Snapshot:
+def dump_snapshot(
+    pods: Sequence[Pod], cpu: CpuState | Ledger, memory: MemoryState | None, node_name: str
+) -> Snapshot:
+    if isinstance(cpu, Ledger):
+        # A ledger does not list the shared pool. Its reserved CPUs stand in, as in kubelet's default set.
+        seen = dump_snapshot(pods, cpu.cpu_state(cpu.reserved), cpu.memory_state(), node_name)
+        return replace(seen, ledger=cpu, kubelet_cpu=None, kubelet_memory=memory, managing=True)
     uids = {*cpu.entries, *cpu.pod_entries, *(memory.entries if memory else ())}
     booked = uids | cpu.by_container_id.keys()
     nodes = {pod.node_name for pod in pods} - {""}

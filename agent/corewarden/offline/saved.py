@@ -1,32 +1,38 @@
 """Files that someone saved from a node and from `kubectl`, to a snapshot."""
 
-import codecs
-import os
+import errno
+import json
 import re
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, TypeVar
 
 from corewarden.kubelet.checkpoints import MAX_CHECKPOINT_BYTES
 from corewarden.kubelet.cpustate import parse_cpu_state
 from corewarden.kubelet.memorystate import parse_memory_state
+from corewarden.linux.files import read_bytes
+from corewarden.model import ledgerjson
 from corewarden.model.documents import load_documents
-from corewarden.model.errors import CorewardenError, DamagedCheckpointError, InputError, quoted
+from corewarden.model.errors import CorewardenError, DamagedCheckpointError, InputError, SourceError, quoted
+from corewarden.model.ledger import Ledger
 from corewarden.model.podjson import parse_pod
 from corewarden.model.pods import Pod
 from corewarden.model.snapshot import Snapshot
+from corewarden.model.state import CpuState
 from corewarden.offline.dump import dump_snapshot
 
 MAX_POD_BYTES = 512 << 20
 T = TypeVar("T")
 
 _SAVE_PODS = "Save them with: kubectl get pods -A -o json"
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+_LEDGER = r'"ledger"\s*:\s*\{'
+_SIGNS = (  # what a file looks like, and the flag that takes it
+    (r"\b(apiVersion|items|metadata)\"?\s*:|^\s*(NAMESPACE\s+)?NAME\s", "kubectl's output", "--pods"),
+    (_LEDGER, "manage mode's ledger", "--cpu-state"),
+    ("machineState", "kubelet's memory checkpoint", "--memory-state"),
+    ("(?i)defaultCpuSet", "kubelet's CPU checkpoint", "--cpu-state"),
 )
 _NOT_A_DUMP = (
     (r"(NAMESPACE\s+)?NAME\s+\S|\S+\s+(\S+\s+)?[0-9]+/[0-9]+\s+\S+\s+[0-9]", "kubectl's table output"),
@@ -40,11 +46,22 @@ def read_saved(*, cpu_state: str, pods: str, memory_state: str | None, node_name
     """Each argument is a path, or "-" for standard input."""
     if [cpu_state, pods, memory_state].count("-") > 1:
         raise InputError("only one of --cpu-state, --memory-state and --pods can be standard input")
-    cpu = _load("--cpu-state", cpu_state, MAX_CHECKPOINT_BYTES, parse_cpu_state)
+    cpu = _load("--cpu-state", cpu_state, MAX_CHECKPOINT_BYTES, _parse_assignments)
+    if isinstance(cpu, CpuState) and not cpu.pins:
+        print("Policy none shows nothing of manage mode: give --cpu-state its ledger.json.", file=sys.stderr)
     memory = None
     if memory_state is not None:
         memory = _load("--memory-state", memory_state, MAX_CHECKPOINT_BYTES, parse_memory_state)
     return dump_snapshot(_load("--pods", pods, MAX_POD_BYTES, parse_pods), cpu, memory, node_name)
+
+
+def _parse_assignments(text: str) -> CpuState | Ledger:
+    if not re.search(_LEDGER, text):
+        return parse_cpu_state(text)
+    try:
+        return ledgerjson.decode(text)
+    except InputError as error:
+        raise InputError(f"the ledger is corrupt: {error}. Copy it again.") from None
 
 
 def parse_pods(text: str) -> list[Pod]:
@@ -92,75 +109,39 @@ def _objects(value: object) -> Iterator[dict[str, Any]]:
         raise InputError(f"it holds {quoted(value)}, which is neither a Pod nor a List. {_SAVE_PODS}")
 
 
-def decode(data: bytes) -> str:
-    """UTF-8, or the UTF-16 that a redirection in Windows PowerShell writes."""
-    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), None)
-    if encoding is None and data[:2].count(0) == 1:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    if data.startswith((b"\x1f\x8b", b"PK\x03\x04")):
-        raise InputError("it is compressed. Unpack it first")
-    # Nothing that decides a finding lies outside ASCII. A BOM also turns up where files were joined.
-    return data.decode(encoding or "utf-8", errors="replace").replace("\ufeff", "")
-
-
 def _load(flag: str, path: str, limit: int, parse: Callable[[str], T]) -> T:
     where = f"{flag} {'(standard input)' if path == '-' else path}"
     text = ""
     try:
-        text = _unfenced(decode(_read(path, limit)))
-        return parse(text)
-    except OSError as error:
-        raise InputError(f"{where}: cannot read it: {error.strerror}") from None
+        return parse(text := decode(_read(path, limit)))
     except CorewardenError as error:
-        what, belongs = _recognise(text)
-        if belongs not in ("", flag):
+        why = str(error)
+        what, belongs = next((each for sign, *each in _SIGNS if re.search(sign, text[:4096])), ("", flag))
+        if belongs != flag:
             why = f"it holds {what}, which belongs to {belongs}. Are the arguments swapped?"
         elif isinstance(error, DamagedCheckpointError):
-            why = (
-                f"{error}. Copy it again. If the node's own file is like this, kubelet will refuse to start."
-            )
-        else:
-            why = str(error)
+            why += ". Copy it again. If the node's own file is like this, kubelet will refuse to start."
         raise InputError(f"{where}: {why}") from None
 
 
-def _unfenced(text: str) -> str:
-    """Without the Markdown fence that comes along when a file is copied from a bug report."""
-    if not text[:100].lstrip().startswith("```"):
-        return text
-    return text.strip().partition("\n")[2].removesuffix("```")
+def decode(data: bytearray) -> str:
+    if data.startswith((b"\x1f\x8b", b"PK\x03\x04")):
+        raise InputError("it is compressed. Unpack it first")
+    # Nothing that decides a finding lies outside ASCII. A BOM also turns up where files were joined.
+    text = data.decode(json.detect_encoding(data), "replace").replace("\ufeff", "")
+    fenced = text[:100].lstrip().startswith("```")  # as when it is copied from a bug report
+    return text.strip().partition("\n")[2].removesuffix("```") if fenced else text
 
 
-def _recognise(text: str) -> tuple[str, str]:
-    """What a file looks like, and the flag that takes it."""
-    head = text[:4096]
-    if re.search(r"\b(apiVersion|items|metadata)\"?\s*:|^\s*(NAMESPACE\s+)?NAME\s", head):
-        return "kubectl's output", "--pods"
-    if "machineState" in head:
-        return "kubelet's memory checkpoint", "--memory-state"
-    if "defaultcpuset" in head.lower():
-        return "kubelet's CPU checkpoint", "--cpu-state"
-    return "", ""
-
-
-def _read(path: str, limit: int) -> bytes:
-    if path != "-":
-        with Path(path).open("rb") as file:
-            return _at_most(file, limit, os.fstat(file.fileno()).st_size)
-    if sys.stdin is None:
+def _read(path: str, limit: int) -> bytearray:
+    if path == "-" and sys.stdin is None:
         raise InputError("it is closed")
-    return _at_most(sys.stdin.buffer, limit, 0)
-
-
-def _at_most(file: BinaryIO, limit: int, size: int) -> bytes:
-    chunks: list[bytes] = []
-    total = 0
-    while max(size, total) <= limit:
-        if not (chunk := file.read(1 << 20)):
-            return b"".join(chunks)
-        chunks.append(chunk)
-        total += len(chunk)
-    swapped = (
-        " Are the arguments swapped?" if limit == MAX_CHECKPOINT_BYTES else " Save one node's pods only."
-    )
-    raise InputError(f"it is larger than the limit of {limit >> 20} MiB.{swapped}")
+    try:
+        with nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as file:
+            return read_bytes(file.fileno(), limit)
+    except (OSError, SourceError) as error:
+        cause = error.__cause__ or error
+        if getattr(cause, "errno", None) != errno.EFBIG:
+            raise InputError(f"cannot read it: {getattr(cause, 'strerror', cause)}") from None
+    advice = "Are the arguments swapped?" if limit == MAX_CHECKPOINT_BYTES else "Save one node's pods only."
+    raise InputError(f"it is larger than the limit of {limit >> 20} MiB. {advice}")
