@@ -99,7 +99,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: agent
-          args: [run]
+          args: ["run"]
           image: "localhost/corewarden:0.1.0"
           imagePullPolicy: IfNotPresent
           env:

@@ -1,6 +1,8 @@
 """The chart, rendered."""
 
 import json
+import shutil
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -21,6 +23,13 @@ def by_kind(text: str) -> dict[str, Json]:
 
 def render(*flags: str, **values: Any) -> dict[str, Json]:
     return by_kind(run("helm", *TEMPLATE, *flags, stdin=json.dumps(values)))
+
+
+def with_first_values(folder: Path) -> Path:
+    """The chart as `helm upgrade --reuse-values` sees it: the first release's defaults replace its own."""
+    chart = shutil.copytree(CHART, folder / "corewarden")
+    shutil.copy(Path(__file__).with_name("values-0.1.0.yaml"), chart / "values.yaml")
+    return chart
 
 
 def pod_spec(objects: dict[str, Json]) -> Json:

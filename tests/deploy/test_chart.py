@@ -10,7 +10,16 @@ from corewarden.cli import options as flags
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.policy import CpuOption, Scope, TopologyPolicy
 from corewarden.settings import MemoryPolicy, Mode, Repair, Settings
-from tests.deploy.chart import OPERATOR, TEMPLATE, by_kind, environment, host_mounts, pod_spec, render
+from tests.deploy.chart import (
+    OPERATOR,
+    TEMPLATE,
+    by_kind,
+    environment,
+    host_mounts,
+    pod_spec,
+    render,
+    with_first_values,
+)
 from tests.deploy.tools import CHART, DEPLOY, ROOT, RULES, attempt, run
 
 SCHEMA = json.loads((CHART / "values.schema.json").read_text())["properties"]
@@ -153,6 +162,30 @@ def test_agent_takes_every_variable_that_the_chart_sets(monkeypatch):
     )
 
 
+def test_extra_arguments_reach_both_containers_word_for_word():
+    extra = ["--grace=45s", "--reserved-cpus", 0, '--node-name=a: "b" #c']
+    spec = pod_spec(render(mode="release", extraArgs=extra))
+    words = [str(each) for each in extra]
+    assert spec["initContainers"][0]["args"] == ["release", *words]
+    assert spec["containers"][0]["args"] == ["run", *words]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {},
+        {"mode": "manage"},
+        {"mode": "release"},
+        {"extraArgs": ["--grace=45s"]},
+    ],
+    ids=str,
+)
+def test_values_reused_from_the_first_release_give_the_same_objects(values, tmp_path):
+    command = [with_first_values(tmp_path) if word == CHART else word for word in TEMPLATE]
+    reused, fresh = (run("helm", *each, *OPERATOR, stdin=json.dumps(values)) for each in (command, TEMPLATE))
+    assert reused == fresh
+
+
 def test_schema_offers_the_agents_own_choices():
     manage = SCHEMA["manage"]["properties"]
     assert set(SCHEMA["mode"]["enum"]) == {*Mode, "release"}
@@ -173,6 +206,10 @@ def test_schema_offers_the_agents_own_choices():
         ({"repair": ["drift"], "mode": "manage"}, "repair is for mode audit"),
         ({"dryRun": True, "mode": "release"}, "set dryRun to false"),
         ({"events": "false"}, "events"),
+        ({"extraArgs": "--grace=45s"}, "extraArgs"),
+        ({"extraArgs": ["--grace 45s"]}, "write --flag=value"),
+        ({"extraArgs": ["--mode", "manage"]}, "set the value mode"),
+        ({"extraArgs": ["--dry-run=true"], "mode": "release"}, "set the value dryRun"),
         ({"port": 70000}, "port"),
         ({"maxUnavailable": 0}, "maxUnavailable"),
         ({"manage": {"reservedCPUs": "two"}}, "reservedCPUs"),

@@ -59,3 +59,5 @@ tolerations:
 priorityClassName: system-node-critical
 maxUnavailable: 10%
 logLevel: info
+# Flags that have no value of their own, such as [--grace=45s, --interval=5s].
+extraArgs: []

@@ -77,6 +77,24 @@ COREWARDEN_MEMORY_POLICY: {{ $.Values.manage.memoryPolicy }}
 {{- end }}
 {{- end }}
 
+{{/*
+A container's arguments. Takes (list ROOT COMMAND).
+Mounts, rights and probes follow the values below, so their flags alone would leave the pod without them.
+*/}}
+{{- define "corewarden.args" -}}
+{{- $ := index . 0 }}{{ $extra := $.Values.extraArgs | default list | toStrings }}
+{{- $owned := dict "--mode" "mode" "--repair" "repair" "--dry-run" "dryRun" "--listen" "port" "--events" "events" "--node-condition" "nodeCondition" "--state-dir" "host.stateDir" "--cri-socket" "host.criSocket" "--kubelet-dir" "host.kubeletDir" }}
+{{- range $argument := $extra }}
+{{- with get $owned (splitList "=" $argument | first) }}
+{{- fail (printf "extraArgs has %q: set the value %s instead" $argument .) }}
+{{- end }}
+{{- if regexMatch `^--[a-z-]+\s` $argument }}
+{{- fail (printf "extraArgs has %q, which would be one argument: write --flag=value" $argument) }}
+{{- end }}
+{{- end }}
+{{- prepend $extra (index . 1) | toJson }}
+{{- end }}
+
 {{/* What the agent's container and the release container have in common. Takes (list ROOT MODE). */}}
 {{- define "corewarden.container" -}}
 {{- $ := index . 0 -}}

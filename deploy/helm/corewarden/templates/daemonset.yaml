@@ -64,12 +64,12 @@ spec:
       {{- if eq .Values.mode "release" }}
       initContainers:
         - name: release
-          args: [release]
+          args: {{ include "corewarden.args" (list . "release") }}
           {{- include "corewarden.container" (list . "release") | nindent 10 }}
       {{- end }}
       containers:
         - name: agent
-          args: [run]
+          args: {{ include "corewarden.args" (list . "run") }}
           {{- include "corewarden.container" (list . $agentMode) | nindent 10 }}
           ports:
             - name: metrics

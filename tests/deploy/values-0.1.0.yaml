@@ -1,0 +1,61 @@
+# audit: report on kubelet's CPU manager. manage: pin CPUs in its place.
+# release: undo what manage mode set on each node, then audit.
+mode: audit
+
+image:
+  repository: localhost/corewarden
+  tag: ""  # the chart's appVersion
+  pullPolicy: IfNotPresent
+  pullSecrets: []  # names
+
+# Sets the paths below: standard, cri-o, k3s, rke2, k0s, microk8s, talos or bottlerocket.
+distribution: standard
+host:
+  criSocket: ""  # overrides the distribution's
+  kubeletDir: ""  # overrides the distribution's
+  seLinuxType: ""  # overrides the distribution's
+  nriSocket: /var/run/nri/nri.sock  # manage mode; "" pins through CRI alone
+  stateDir: /var/lib/corewarden  # manage mode's ledger
+
+# Audit mode only: drift, pod-cgroups. Either one mounts the node's cgroups writable.
+repair: []
+# Log and count writes to the node, but make none.
+dryRun: false
+
+manage:
+  reservedCPUs: ""  # a CPU list; by default enough to cover capacity less allocatable
+  cpuPolicyOptions: []  # kubelet's, by their own names
+  topologyPolicy: none  # none, best-effort, restricted or single-numa-node
+  topologyScope: container  # container or pod
+  memoryPolicy: none  # none or static
+
+# An Event on the pod when a finding opens. Allows creating Events.
+events: true
+# A Node condition for leaked CPUs. Allows every agent to patch every Node's status.
+nodeCondition: false
+
+# Needed to find orphaned veths. It also mounts /var/lib/cni, and takes the port on the node.
+hostNetwork: true
+port: 9770
+
+prometheus:
+  # Each is created only where its CRD exists. Without a PodMonitor the pods get prometheus.io annotations.
+  podMonitor: true
+  rules: true
+  labels: {}  # for both, to match your Prometheus' selectors
+
+# There is no CPU limit: see docs/install.md.
+resources:
+  requests:
+    cpu: 20m
+    memory: 96Mi
+  limits:
+    memory: 256Mi
+
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - operator: Exists
+priorityClassName: system-node-critical
+maxUnavailable: 10%
+logLevel: info
