@@ -1,16 +1,28 @@
 """Pod objects, as JSON or YAML gives them, to the model. Unknown fields are ignored."""
 
-from collections.abc import Mapping
-from typing import Any, TypeVar
+import re
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any, TypeVar, cast
 
 from corewarden.model.errors import InputError, quoted
-from corewarden.model.pods import ContainerSpec, Pod, Role, Status
+from corewarden.model.pods import ContainerSpec, Demotion, Pod, QosGap, Rejection, Role, Status
 from corewarden.model.quantity import parse_bytes, parse_millis
+from corewarden.model.workload import Workload, api_group, workload_of
 
 NEAR_INTERFACE = "corewarden/near-interface"
+PIN_INIT = "corewarden/pin-init"
+_UNEXPECTED = "UnexpectedAdmissionError"
+_ALIGNMENT = ("SMTAlignmentError", "TopologyAffinityError")
+_ABOUT_DEVICES = re.compile(r"device|rpc error|endpoint", re.IGNORECASE)
+_MAX_MESSAGE = 400
 _KINDS = {dict: "an object", list: "a list", str: "text", int: "a number"}
 
 T = TypeVar("T")
+H = TypeVar("H", bound=Hashable)
 Json = Mapping[str, Any]
 
 
@@ -22,6 +34,13 @@ def parse_pod(raw: object) -> Pod:
         return _pod(meta, _get(raw, "spec", dict), _get(raw, "status", dict))
     except InputError as error:
         raise InputError(f"pod {quoted(meta.get('name'))}: {error}") from None
+
+
+def parse_template(template: Json, namespace: str, workload: Workload) -> Pod:
+    """The pod that the apiserver would make of a manifest's `metadata` and `spec`."""
+    notes = _get(_get(template, "metadata", dict), "annotations", dict)
+    meta = {"uid": str(workload), "name": workload.name, "namespace": namespace, "annotations": notes}
+    return replace(_pod(meta, _get(template, "spec", dict), {}), workload=workload)
 
 
 def _pod(meta: Json, spec: Json, status: Json) -> Pod:
@@ -45,20 +64,23 @@ def _pod(meta: Json, spec: Json, status: Json) -> Pod:
     pod_requests = _requests(spec)
     pod_level = "cpu" in pod_requests or "memory" in pod_requests
     qos = _get(status, "qosClass", str)
-    guaranteed = qos == "Guaranteed" if qos else all(_is_guaranteed(c) for c, _ in members)
+    gaps = () if qos == "Guaranteed" else tuple(gap for c, _ in members for gap in _qos_gaps(c))
+    guaranteed = qos == "Guaranteed" if qos else not gaps
+    containers = tuple(
+        _container(c, role, reported.get(_get(c, "name", str), {}), guaranteed and not pod_level)
+        for c, role in members
+    )
+    rejection = _rejection(status, guaranteed)
     return Pod(
         uid=mirror or api_uid,
         api_uid=api_uid,
-        namespace=_get(meta, "namespace", str),
+        namespace=_shared(_get(meta, "namespace", str)),
         name=_get(meta, "name", str),
-        containers=tuple(
-            _container(c, role, reported.get(_get(c, "name", str), {}), guaranteed and not pod_level)
-            for c, role in members
-        ),
-        node_name=_get(spec, "nodeName", str),
+        containers=_shared(containers) if rejection else containers,
+        node_name=_shared(_get(spec, "nodeName", str)),
         created=str(meta.get("creationTimestamp") or ""),
-        phase=_get(status, "phase", str) or "Pending",
-        restart_policy=_get(spec, "restartPolicy", str) or "Always",
+        phase=_shared(_get(status, "phase", str) or "Pending"),
+        restart_policy=_shared(_get(spec, "restartPolicy", str) or "Always"),
         guaranteed=guaranteed,
         static=bool(mirror),
         deleting=bool(meta.get("deletionTimestamp")),
@@ -75,7 +97,65 @@ def _pod(meta: Json, spec: Json, status: Json) -> Pod:
         pod_milli_cpu=parse_millis(pod_requests.get("cpu", 0)),
         overhead_milli_cpu=parse_millis(_get(spec, "overhead", dict).get("cpu", 0)),
         near_interface=str(notes.get(NEAR_INTERFACE) or ""),
+        pin_init=notes.get(PIN_INIT) == "true",
+        workload=_shared(_workload(meta, static=bool(mirror))),
+        demotion=None if pod_level else _shared(_demotion(containers, gaps)),
+        rejection=_shared(rejection),
+        changed_at=max(_times(meta, status), default=0.0),
     )
+
+
+def _shared(value: H) -> H:
+    """One object for equal values, since a controller can leave thousands of like pods on a node."""
+    return cast(H, _first_equal(value))
+
+
+@lru_cache(maxsize=512)
+def _first_equal(value: Hashable) -> Hashable:
+    return value
+
+
+def _workload(meta: Json, *, static: bool) -> Workload:
+    owners = _each(meta, "ownerReferences")
+    owner = next((each for each in owners if each.get("controller")), None)
+    if owner and not static:
+        kind, name, version = (_get(owner, key, str) for key in ("kind", "name", "apiVersion"))
+        return workload_of(Workload(kind, name, api_group(version)), _get(meta, "labels", dict))
+    if prefix := _get(meta, "generateName", str):
+        return Workload("Pod", f"{prefix}*", guessed=True)
+    return Workload("Pod", _get(meta, "name", str))
+
+
+def _rejection(status: Json, guaranteed: bool) -> Rejection | None:
+    reason, message = _get(status, "reason", str), _get(status, "message", str)
+    # The device manager fails under this reason too. The other managers act only on Guaranteed pods.
+    ours = reason == _UNEXPECTED and guaranteed and not _ABOUT_DEVICES.search(message)
+    if status.get("phase") == "Failed" and (ours or reason in _ALIGNMENT):
+        return Rejection(reason, message[:_MAX_MESSAGE])
+    return None
+
+
+def _times(meta: Json, status: Json) -> Iterator[float]:
+    """`deletionTimestamp` is left out: it lies in the future."""
+    stamps = [meta.get("creationTimestamp"), status.get("startTime")]
+    stamps += (condition.get("lastTransitionTime") for condition in _each(status, "conditions"))
+    for each in _each(status, "initContainerStatuses") + _each(status, "containerStatuses"):
+        state = _get(each, "state", dict)
+        stamps.append(_get(state, "running", dict).get("startedAt"))
+        stamps.append(_get(state, "terminated", dict).get("finishedAt"))
+    for stamp in filter(None, stamps):
+        with suppress(ValueError):
+            when = datetime.fromisoformat(str(stamp))
+            yield when.replace(tzinfo=when.tzinfo or UTC).timestamp()
+
+
+def _demotion(containers: tuple[ContainerSpec, ...], gaps: tuple[QosGap, ...]) -> Demotion | None:
+    uneven = {gap.container for gap in gaps if gap.resource == "cpu"}
+    whole = [c for c in containers if c.milli_cpu and not c.milli_cpu % 1000 and c.name not in uneven]
+    # An init container is better off in the shared pool.
+    if gaps and any(c.role is not Role.INIT for c in whole):
+        return Demotion(tuple(c.name for c in whole), gaps)
+    return None
 
 
 def _container(raw: Json, role: Role, status: Json, pinnable: bool) -> ContainerSpec:
@@ -111,11 +191,14 @@ def _requests(holder: Json) -> Json:
     return {**_get(resources, "limits", dict), **_get(resources, "requests", dict)}
 
 
-def _is_guaranteed(container: Json) -> bool:
+def _qos_gaps(container: Json) -> Iterator[QosGap]:
     limits, requests = _get(_get(container, "resources", dict), "limits", dict), _requests(container)
-    return all(
-        0 < parse_millis(limits.get(r, 0)) == parse_millis(requests.get(r, 0)) for r in ("cpu", "memory")
-    )
+    for resource in "cpu", "memory":
+        request, limit = requests.get(resource, 0), limits.get(resource, 0)
+        requested, allowed = parse_millis(request), parse_millis(limit)
+        if not 0 < allowed == requested:
+            name = _get(container, "name", str)
+            yield QosGap(name, resource, str(request) if requested else "", str(limit) if allowed else "")
 
 
 def _get(holder: Json, key: str, kind: type[T]) -> T:

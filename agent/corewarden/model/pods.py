@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from corewarden.model.workload import Workload
+
 
 class Role(StrEnum):
     INIT = "init"
@@ -28,9 +30,35 @@ class ContainerSpec:
     milli_cpu: int = 0  # the request in force: a resize counts once kubelet has accepted it
     exclusive_cpus: int = 0  # above 0 only for an exclusive container
     # "memory" or "hugepages-2Mi" -> bytes. Filled only in Guaranteed pods.
-    memory: Mapping[str, int] = field(default_factory=dict)
+    memory: Mapping[str, int] = field(default_factory=dict, hash=False)
     status: Status = Status.UNREPORTED
     container_id: str = ""  # without the runtime's scheme
+
+
+@dataclass(frozen=True, slots=True)
+class QosGap:
+    """A request and a limit that keep a pod from being Guaranteed. Each is as written, or empty if unset."""
+
+    container: str
+    resource: str  # "cpu" or "memory"
+    request: str
+    limit: str
+
+
+@dataclass(frozen=True, slots=True)
+class Demotion:
+    """Why containers that ask for whole CPUs, request equal to limit, get none of their own."""
+
+    containers: tuple[str, ...]  # those containers, init containers among them
+    gaps: tuple[QosGap, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Rejection:
+    """kubelet's refusal to admit a pod, over CPUs, memory or topology."""
+
+    reason: str
+    message: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +83,13 @@ class Pod:
     pod_milli_cpu: int = 0  # the request in `spec.resources`
     overhead_milli_cpu: int = 0
     near_interface: str = ""
+    pin_init: bool = False  # its author wants its init containers pinned, whatever that leaks
+    workload: Workload | None = None
+    demotion: Demotion | None = None
+    rejection: Rejection | None = None
+    # The latest time in its status, in seconds since 1970, or 0: for a rejected pod, when that happened.
+    # Not compared, so that a flapping readiness probe is no change.
+    changed_at: float = field(default=0.0, compare=False)
 
     @property
     def finished(self) -> bool:

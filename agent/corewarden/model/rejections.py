@@ -1,0 +1,43 @@
+"""The pods that kubelet has refused, counted by workload and reason."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from corewarden.model.pods import Pod
+from corewarden.model.workload import Workload
+
+MAX_GROUPS = 50  # every run of a Job can be a workload of its own, and each group is a finding and a series
+
+
+@dataclass(frozen=True, slots=True)
+class Rejected:
+    namespace: str
+    workload: Workload | None  # None stands for all the older workloads beyond MAX_GROUPS, in any namespace
+    reason: str
+    count: int
+    newest: Pod
+
+
+def group_rejected(pods: Iterable[Pod]) -> tuple[Rejected, ...]:
+    """The latest first. Pods that were not rejected are passed over."""
+    counts: Counter[tuple[str, Workload | None, str]] = Counter()
+    newest: dict[tuple[str, Workload | None, str], Pod] = {}
+    for pod in pods:
+        if pod.rejection:
+            key = pod.namespace, pod.workload, pod.rejection.reason
+            counts[key] += 1
+            if key not in newest or _age(pod) > _age(newest[key]):
+                newest[key] = pod
+    latest = sorted(newest, key=lambda key: _age(newest[key]), reverse=True)
+    for key in latest[MAX_GROUPS:]:
+        others = "", None, key[2]
+        counts[others] += counts.pop(key)
+        newest.setdefault(others, newest.pop(key))
+    groups = (Rejected(*key, counts[key], pod) for key, pod in newest.items())
+    return tuple(sorted(groups, key=lambda group: _age(group.newest), reverse=True))
+
+
+def _age(pod: Pod) -> tuple[float, str, str]:
+    """Times are in whole seconds, and a controller makes several pods in one."""
+    return pod.changed_at, pod.name, pod.uid
