@@ -205,7 +205,7 @@ class Agent:
 
     def _report(self, seen: Reading, records: Records, snapshot: Snapshot, found: Audit) -> Report:
         view, runtime = self.watcher.view(), seen.runtime
-        sources = {"apiserver": self.watcher.problem, **snapshot.leftovers.problems}
+        sources = {"apiserver": self.watcher.problem or "", **snapshot.leftovers.problems}
         sources |= {name: why or sources.get(name, "") for name, why in seen.sources.items()}
         if self._manager:
             maps = pod_maps(records) | ledger_maps(self._manager.keeper.ledger or Ledger())

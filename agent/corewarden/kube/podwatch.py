@@ -1,5 +1,6 @@
 """This node's pods, by list and watch."""
 
+import math
 import random
 import threading
 import time
@@ -22,6 +23,8 @@ log = structlog.get_logger()
 WATCH_SECONDS = 300, 600  # spread, so that a fleet does not renew in step
 SILENCE = 90.0  # a healthy watch carries a bookmark every minute
 FIRST_BACKOFF, MAX_BACKOFF = 0.25, 30.0
+PROVEN = 10.0  # a watch that stays open for this long works
+TOLERATED = 2  # watches in a row may break or expire before they have shown that they work
 
 
 class PodWatcher:
@@ -39,9 +42,18 @@ class PodWatcher:
         self._node: NodeInfo | None = None
         self._listed_at = 0.0
         self._view: ApiView | None = None
-        self.problem = "the first list of pods has not arrived yet"
+        self._list_problem: str | None = "the first list of pods has not arrived yet"
+        self._watch_problem: str | None = None  # a list that succeeds does not end it
+        self._watch_failures = 0
+        self._proven_at = math.inf  # when the open watch counts as working, if no event shows it sooner
         self.version = 0  # goes up with each change
         self.resource_version = ""  # how far the watch has got
+
+    @property
+    def problem(self) -> str | None:
+        """While lists succeed, `view` still gives what is known."""
+        unwatched = self._watch_problem if time.monotonic() < self._proven_at else None
+        return self._list_problem or unwatched
 
     def start(self) -> None:
         self._thread.start()
@@ -55,7 +67,7 @@ class PodWatcher:
     def view(self) -> ApiView | None:
         """None while out of sync."""
         with self._changed:
-            if self.problem or self._node is None:
+            if self._list_problem or self._node is None:
                 return None
             if self._view is None:
                 self._view = ApiView(self._node, by_uid(self._pods.values()), self._listed_at)
@@ -85,19 +97,27 @@ class PodWatcher:
                 listed = True
                 while not (self._relist.is_set() or self._stopping.is_set()):
                     self._watch()
-            except CorewardenError as error:
-                status, pause = (error.status, error.retry_after) if isinstance(error, ApiError) else (0, 0.0)
-                # Watches expire and break in the ordinary course. The list that follows tells if it is more.
-                if not listed or status not in (0, 410):
-                    self._publish(str(error))
             except Exception as error:  # a dead thread would leave the last view standing as the truth
-                self._publish(f"the apiserver's answer was not understood: {error!r}")
+                pause = error.retry_after if isinstance(error, ApiError) else 0.0
+                self._failed(error, listed)
             if (listed and self._relist.is_set()) or (listed and time.monotonic() - began > MAX_BACKOFF):
                 failures = 0
             if not (listed and self._relist.is_set()):
                 failures += 1
                 wait = backoff(failures, FIRST_BACKOFF, MAX_BACKOFF) * random.uniform(0.5, 1)
                 self._stopping.wait(max(min(pause, 300.0), wait))
+
+    def _failed(self, error: Exception, listed: bool) -> None:
+        known = isinstance(error, CorewardenError)
+        why = str(error) if known else f"the apiserver's answer was not understood: {error!r}"
+        if not listed:
+            self._list_problem = why
+        elif not self._relist.is_set():
+            self._watch_failures += 1
+            refused = not isinstance(error, ApiError) or error.status not in (0, 410)
+            if refused or self._watch_failures > TOLERATED:
+                self._watch_problem = f"pods can be listed but not watched: {why}"
+        self._publish()
 
     def _list(self) -> None:
         self._relist.clear()
@@ -109,7 +129,8 @@ class PodWatcher:
         cursor = str(listing["metadata"]["resourceVersion"])
         with self._changed:
             self._node, self._pods, self._listed_at = node, pods, began
-            self._publish("")
+            self._list_problem = None
+            self._publish()
             self.resource_version = cursor
 
     def _watch(self) -> None:
@@ -121,23 +142,28 @@ class PodWatcher:
             "timeoutSeconds": str(random.randint(*WATCH_SECONDS)),
         }
         self._response = response = self._api.open("GET", "/api/v1/pods", query=query, read_timeout=SILENCE)
+        self._proven_at = time.monotonic() + PROVEN
         try:
             if self._relist.is_set() or self._stopping.is_set():
                 return
             for event in watch_events(response):
                 self.resource_version = self._apply(event["type"], event["object"])
+                self._proven_at = 0.0
         finally:
-            self._response = None
+            if time.monotonic() >= self._proven_at:
+                self._watch_failures, self._watch_problem = 0, None
+            self._response, self._proven_at = None, math.inf
             response.close()
         if self._relist.is_set() or self._stopping.is_set():
             return
         if time.monotonic() - began < 1:
             raise ApiError("the apiserver closed the watch at once")
+        self._watch_failures, self._watch_problem = 0, None
         node = self._read_node()
         with self._changed:
             if node != self._node:
                 self._node = node
-                self._publish("")
+                self._publish()
 
     def _apply(self, kind: str, item: Json) -> str:
         if kind == "ERROR":
@@ -147,10 +173,10 @@ class PodWatcher:
             with self._changed:
                 if kind == "DELETED":
                     self._pods.pop(pod.api_uid, None)
-                    self._publish("")
+                    self._publish()
                 elif self._pods.get(pod.api_uid) != pod:
                     self._pods[pod.api_uid] = pod
-                    self._publish("")
+                    self._publish()
         return str(item["metadata"]["resourceVersion"])
 
     def _read_node(self) -> NodeInfo:
@@ -175,9 +201,9 @@ class PodWatcher:
             reserved_memory=max(0, withheld),
         )
 
-    def _publish(self, problem: str) -> None:
+    def _publish(self) -> None:
         with self._changed:
-            self.problem, self._view = problem, None
+            self._view = None
             self.version += 1
             self._changed.notify_all()
         self._on_change()

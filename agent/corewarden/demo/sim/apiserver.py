@@ -8,6 +8,7 @@ import socket
 import threading
 import time
 from collections import Counter
+from enum import Enum, auto
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -21,9 +22,19 @@ from corewarden.demo.sim.manifest import Json
 _VERBS = {"POST": "create", "PATCH": "patch", "GET": "get"}
 
 
+class WatchFault(Enum):
+    """What a proxy or a sick apiserver can do to watches alone."""
+
+    RESET = auto()  # the connection closes without an answer
+    EMPTY = auto()  # the answer ends at once
+    EXPIRED = auto()  # 410, however new the resourceVersion
+    GARBLED = auto()
+
+
 class ApiServer:
     """Faults: `stop()`, `start()`, `rotate_token()`, `drop_connections()`, `silence_watches()`,
-    `hold_watches()`, `cluster.compact()`, and the attributes `delay`, `fail_with` and `forbidden`."""
+    `hold_watches()`, `cluster.compact()`, and the attributes `delay`, `fail_with`, `forbidden` and
+    `watch_fault`."""
 
     def __init__(self, cluster: Cluster, folder: Path, files: Files) -> None:
         self.cluster = cluster
@@ -32,6 +43,7 @@ class ApiServer:
         self.delay = 0.0  # seconds before each answer
         self.fail_with = 0  # the HTTP status of each answer
         self.forbidden: set[str] = set()  # requests, named as in `requests`, that RBAC denies
+        self.watch_fault: WatchFault | None = None  # what becomes of each new watch
         self.token = ""
         self.held = False
         self._token_file = folder / "token"
@@ -212,6 +224,9 @@ class _Handler(BaseHTTPRequestHandler):
         deadline = time.monotonic() + float(query.get("timeoutSeconds", 1800))
         bookmarks = query.get("allowWatchBookmarks", "").lower() in ("1", "true")
         since, lines = int(query.get("resourceVersion") or 0), []
+        if fault := self.api.watch_fault:
+            self._fail_watch(fault)
+            return
         with self.cluster.changed:
             self.watching = True
             if not since:
@@ -229,6 +244,15 @@ class _Handler(BaseHTTPRequestHandler):
             self._chunk(json.dumps({"type": "ERROR", "object": expired.status}).encode() + b"\n")
         self.watching = False
         self._chunk(b"")
+
+    def _fail_watch(self, fault: WatchFault) -> None:
+        if fault is WatchFault.RESET:
+            self.close_connection = True
+        elif fault is WatchFault.EXPIRED:
+            event = {"type": "ERROR", "object": Refusal(410, "Expired", "too old resource version").status}
+            self._reply(200, json.dumps(event).encode() + b"\n")
+        else:
+            self._reply(200, b"<html>\n" if fault is WatchFault.GARBLED else b"")
 
     def _await_changes(
         self, since: int, node: str | None, deadline: float, bookmarks: bool
