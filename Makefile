@@ -3,7 +3,7 @@ BIN := .venv/bin
 STUBS := agent/corewarden/runtime/stubs
 PROTOC = $(BIN)/python -m grpc_tools.protoc -Icorewarden/runtime/stubs=proto $(wildcard proto/*.proto)
 
-.PHONY: demo test lint stubs check-stubs lock e2e e2e-smoke soak bench
+.PHONY: docs demo test lint stubs check-stubs lock e2e e2e-smoke soak bench
 
 demo: .venv/.run
 	@$(BIN)/corewarden demo
@@ -28,6 +28,9 @@ soak: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python -m bench
+
+docs: .venv/.dev
+	$(BIN)/python -m tests.docs.tables
 
 stubs: .venv/.dev
 	$(PROTOC) --python_out=agent --pyi_out=agent

@@ -21,7 +21,8 @@ from prometheus_client import generate_latest
 
 from bench.bare import bare_pass
 from corewarden.agent.loop import Agent
-from corewarden.cli import options as flags
+from corewarden.cli import commands
+from corewarden.cli.options import settings_from
 from corewarden.export import logs
 
 CPU_BUDGET = 4.0  # seconds of repeats
@@ -65,7 +66,7 @@ def reads_of(work: Work) -> dict[str, list[str]]:
 
 def main(task: str, *run_flags: str) -> None:
     logs.configure("error", "json")
-    with Agent(flags.settings_from(flags.parse(["run", *run_flags])[1])) as agent:
+    with Agent(settings_from(commands.commands["run"].make_context("run", [*run_flags]).params)) as agent:
         for _ in range(3):
             report = agent.run_pass()
         if not report.synced:

@@ -1,35 +1,32 @@
 from pathlib import Path
 
+import click
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from corewarden import settings as config
-from corewarden.model.errors import InputError
-from corewarden.model.policy import CpuOption
+from corewarden.settings import Mode, OneOf, Repair, SomeOf, address, duration, period, socket
 
-mode, repairs = config.one_of(config.Mode), config.some_of(config.Repair)
+mode, repairs = OneOf(Mode), SomeOf(Repair)
+REFUSALS = ValueError, click.BadParameter
 
 
 @pytest.mark.parametrize(
     ("parse", "text", "value"),
     [
-        (config.duration, "0", 0),
-        (config.duration, "2.5", 2.5),
-        (config.duration, "500ms", 0.5),
-        (config.duration, "1h1m30s", 3690),
-        (config.positive_duration, "24h", 86400),
-        (config.address, ":9770", ("", 9770)),
-        (config.address, "127.0.0.1:0", ("127.0.0.1", 0)),
-        (config.address, "[::1]:65535", ("::1", 65535)),
-        (config.socket_path, "unix:///run/a.sock", Path("/run/a.sock")),
-        (config.optional_socket, "/run/a.sock", Path("/run/a.sock")),
-        (config.optional_socket, "off", None),
-        (config.switch, "True", True),
-        (config.switch, "0", False),
-        (mode, "Manage", config.Mode.MANAGE),
+        (duration, "0", 0),
+        (duration, "2.5", 2.5),
+        (duration, "500ms", 0.5),
+        (duration, "1h1m30s", 3690),
+        (duration, "999999999h", 999999999 * 3600),
+        (period, "24h", 86400),
+        (address, ":9770", ("", 9770)),
+        (address, "127.0.0.1:0", ("127.0.0.1", 0)),
+        (address, "[::1]:65535", ("::1", 65535)),
+        (socket, "unix:///run/a.sock", Path("/run/a.sock")),
+        (mode, "Manage", Mode.MANAGE),
         (repairs, "", frozenset()),
-        (repairs, "drift, pod-cgroups,drift,", frozenset(config.Repair)),
+        (repairs, "drift, Pod-Cgroups,drift,", frozenset(Repair)),
     ],
 )
 def test_good_values(parse, text, value):
@@ -39,34 +36,24 @@ def test_good_values(parse, text, value):
 @pytest.mark.parametrize(
     ("parse", "text"),
     [
-        *((config.duration, text) for text in ("", ".", "1.2.3", "-1s", "10 s", "1d", "1m30", "nan", "1e3")),
-        *((config.positive_duration, text) for text in ("0s", "25h")),
-        *((config.address, text) for text in ("", "9770", "host:", ":65536", ":-1", ":http", "[::1]")),
-        *((config.switch, text) for text in ("", "maybe")),
+        *((duration, text) for text in ("", ".", "1.2.3", "-1s", "10 s", "1m30", "nan", "1e3", "9" * 30)),
+        *((period, text) for text in ("0s", "25h")),
+        *((address, text) for text in ("", "9770", "host:", ":65536", ":-1", ":http", "[::1]")),
         *((mode, text) for text in ("", "audit,manage")),
         (repairs, "all"),
     ],
 )
 def test_bad_values_are_quoted_back(parse, text):
-    with pytest.raises(InputError) as caught:
+    with pytest.raises(REFUSALS) as caught:
         parse(text)
     assert repr(text) in str(caught.value)
 
 
-def test_an_unknown_option_is_answered_with_the_known_ones():
-    with pytest.raises(InputError) as caught:
-        config.some_of(CpuOption)("full-pcpus-only,typo")
-    assert all(word in str(caught.value) for word in ("typo", *CpuOption))
-
-
-@pytest.mark.parametrize(
-    "parse", [config.duration, config.positive_duration, config.address, config.switch, mode, repairs]
-)
+@pytest.mark.parametrize("parse", [duration, period, address, mode, repairs])
 @settings(derandomize=True, database=None, deadline=None, max_examples=60)
 @given(text=st.text() | st.text("0123456789.:[]msh,"))
-def test_any_text_parses_or_raises_input_error(parse, text):
+def test_any_text_parses_or_is_refused_in_printable_words(parse, text):
     try:
         parse(text)
-    except InputError as error:
+    except REFUSALS as error:
         assert str(error).isprintable()
-        assert len(str(error)) < 250

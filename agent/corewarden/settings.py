@@ -1,17 +1,19 @@
-"""Settings, and the parsing of their values."""
+"""The agent's settings. Each field gives a flag, a variable, their help and a line in the manual."""
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
+
+import click
+import durationpy
 
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import InputError, quoted
 from corewarden.model.policy import CpuOption, Policy, Scope, TopologyPolicy
-
-E = TypeVar("E", bound=StrEnum)
 
 
 class Mode(StrEnum):
@@ -29,56 +31,31 @@ class MemoryPolicy(StrEnum):
     STATIC = "static"
 
 
-@dataclass(frozen=True, slots=True)
-class Settings:
-    """One field for each flag. A location left at None is looked for in the usual places."""
-
-    mode: Mode = Mode.AUDIT
-    node_name: str = ""
-    kubeconfig: Path | None = None
-    cri_socket: Path | None = None
-    nri_socket: Path | None = Path("/var/run/nri/nri.sock")  # None is `off`
-    kubelet_dir: Path | None = None
-    cgroup_root: Path = Path("/sys/fs/cgroup")
-    sysfs_root: Path = Path("/sys")
-    proc_root: Path = Path("/proc")
-    state_dir: Path = Path("/var/lib/corewarden")
-    reserved_cpus: CpuSet | None = None
-    cpu_policy_options: frozenset[CpuOption] = frozenset()
-    topology_policy: TopologyPolicy = TopologyPolicy.NONE
-    topology_scope: Scope = Scope.CONTAINER
-    memory_policy: MemoryPolicy = MemoryPolicy.NONE
-    interval: float = 10.0
-    grace: float = 30.0
-    listen: tuple[str, int] = ("", 9770)
-    repair: frozenset[Repair] = frozenset()
-    dry_run: bool = False
-    events: bool = True
-    node_condition: bool = True
-    log_level: str = "info"
-    log_format: str = "json"
-
-    @property
-    def policy(self) -> Policy:
-        pin_memory = self.memory_policy is MemoryPolicy.STATIC
-        return Policy(self.cpu_policy_options, self.topology_policy, self.topology_scope, pin_memory)
+class OneOf(click.Choice[Any]):
+    def normalize_choice(self, choice: object, ctx: click.Context | None) -> str:
+        return str(choice).lower()  # click would take an enum's names
 
 
-_UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
-_TERM = r"([0-9]{1,9}(?:\.[0-9]+)?)(ms|s|m|h)"
+class SomeOf(OneOf):
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> frozenset[Any]:
+        one = super().convert
+        return frozenset(one(part.strip(), param, ctx) for part in value.split(",") if part.strip())
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        return f"{super().get_metavar(param, ctx)},..."
 
 
 def duration(text: str) -> float:
     """Seconds, from Go's notation or a bare number."""
-    whole = text + "s" if re.fullmatch(r"[0-9.]+", text) else text
-    if not re.fullmatch(f"(?:{_TERM})+", whole):
-        raise InputError(f"{quoted(text)} is not a duration such as 500ms, 10s or 1m30s")
-    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_TERM, whole))
+    with suppress(ValueError):
+        length = durationpy.from_str(text if text.strip("0123456789.") else f"{text}s")
+        if length.days >= 0:
+            return length.total_seconds()
+    raise InputError(f"{quoted(text)} is not a duration such as 500ms, 10s or 1m30s")
 
 
-def positive_duration(text: str) -> float:
-    seconds = duration(text)
-    if not 0 < seconds <= 86400:
+def period(text: str) -> float:
+    if not 0 < (seconds := duration(text)) <= 86400:
         raise InputError(f"{quoted(text)} must be longer than 0 and at most 24h")
     return seconds
 
@@ -90,34 +67,57 @@ def address(text: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-def socket_path(text: str) -> Path:
+def socket(text: str) -> Path:
     return Path(text.removeprefix("unix://"))
 
 
-def optional_socket(text: str) -> Path | None:
-    return None if text == "off" else socket_path(text)
+def setting(
+    parse: Callable[[str], Any], default: str | None, meaning: str, metavar: str | None = None
+) -> Any:
+    """`default` is written as on the command line."""
+    flag = {"parse": parse, "default": default, "meaning": meaning, "metavar": metavar}
+    return field(default=None if default is None else parse(default), metadata=flag)
 
 
-def switch(text: str) -> bool:
-    if text.lower() in ("true", "1", "yes", "on"):
-        return True
-    if text.lower() in ("false", "0", "no", "off"):
-        return False
-    raise InputError(f"{quoted(text)} is neither true nor false")
+@dataclass(frozen=True, slots=True)
+class Settings:
+    mode: Mode | None = setting(
+        OneOf(Mode), None, "Audit kubelet's pinning, or do the pinning. Unset, `run` audits."
+    )
+    node_name: str = setting(str, "", "As `kubectl get nodes` shows it. Unset, the host name.", "NAME")
+    kubeconfig: Path | None = setting(Path, None, "Unset, the pod's service account.", "FILE")
+    cri_socket: Path | None = setting(socket, None, "The container runtime. Unset, it is looked for.")
+    nri_socket: Path | None = setting(
+        lambda text: None if text == "off" else socket(text),
+        "/var/run/nri/nri.sock",
+        "Manage mode uses it whenever it is there.",
+        "SOCKET|off",
+    )
+    kubelet_dir: Path | None = setting(Path, None, "kubelet's root folder. Unset, it is looked for.")
+    cgroup_root: Path = setting(Path, "/sys/fs/cgroup", "The node's cgroup tree.")
+    sysfs_root: Path = setting(Path, "/sys", "For the CPU topology and devices.")
+    proc_root: Path = setting(Path, "/proc", "For the mount table, the boot ID and process names.")
+    state_dir: Path = setting(Path, "/var/lib/corewarden", "The ledger's folder. It must outlive the pod.")
+    reserved_cpus: CpuSet | None = setting(
+        CpuSet.parse, None, "CPUs that are never exclusive, such as `0-1`. Unset, kubelet's.", "LIST"
+    )
+    cpu_policy_options: frozenset[CpuOption] = setting(SomeOf(CpuOption), "", "As kubelet's, in manage mode.")
+    topology_policy: TopologyPolicy = setting(OneOf(TopologyPolicy), "none", "As kubelet's, in manage mode.")
+    topology_scope: Scope = setting(OneOf(Scope), "container", "What manage mode aligns as a whole.")
+    memory_policy: MemoryPolicy = setting(OneOf(MemoryPolicy), "none", "`static` sets `cpuset.mems` too.")
+    interval: float = setting(period, "10s", "Between passes when nothing changes.", "DURATION")
+    grace: float = setting(duration, "30s", "How long a finding must last to be reported.")
+    listen: tuple[str, int] = setting(address, ":9770", "Where to serve metrics and probes.", "[HOST]:PORT")
+    repair: frozenset[Repair] = setting(SomeOf(Repair), "", "What the agent may put right.")
+    dry_run: bool = setting(click.BOOL, "false", "Log each write in place of making it.")
+    events: bool = setting(click.BOOL, "true", "Post an Event when a finding opens.")
+    node_condition: bool = setting(click.BOOL, "true", "Keep a Node condition for leaked CPUs.")
+    log_level: str = setting(
+        OneOf(["debug", "info", "warning", "error"]), "info", "The least that is logged."
+    )
+    log_format: str = setting(OneOf(["json", "console"]), "json", "Logs go to standard error.")
 
-
-def word(*words: str) -> Callable[[str], str]:
-    def parse(text: str) -> str:
-        if text.lower() not in words:
-            raise InputError(f"{quoted(text)} is not one of: {', '.join(words)}")
-        return text.lower()
-
-    return parse
-
-
-def one_of(choices: type[E]) -> Callable[[str], E]:
-    return lambda text: choices(word(*choices)(text))
-
-
-def some_of(choices: type[E]) -> Callable[[str], frozenset[E]]:
-    return lambda text: frozenset(one_of(choices)(part.strip()) for part in text.split(",") if part.strip())
+    @property
+    def policy(self) -> Policy:
+        pin_memory = self.memory_policy is MemoryPolicy.STATIC
+        return Policy(self.cpu_policy_options, self.topology_policy, self.topology_scope, pin_memory)

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from corewarden import __version__
-from corewarden.cli import options as flags
+from corewarden.cli import commands
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.policy import CpuOption, Scope, TopologyPolicy
 from corewarden.settings import MemoryPolicy, Mode, Repair, Settings
@@ -141,9 +141,9 @@ def test_agent_takes_every_variable_that_the_chart_sets(monkeypatch):
     [agent] = pod_spec(render(mode="manage", manage=manage, port=9999, logLevel="debug"))["containers"]
     for name, value in environment(agent).items():
         monkeypatch.setenv(name, value)
-    _, given = flags.parse(agent["args"])
+    given = commands.commands["run"].make_context("run", agent["args"][1:]).params
     assert {f"COREWARDEN_{field.upper()}" for field in given} == set(environment(agent))
-    assert flags.settings_from(given) == Settings(
+    assert Settings(**given) == Settings(
         mode=Mode.MANAGE,
         node_name="worker",
         cri_socket=Path("/run/containerd/containerd.sock"),

@@ -53,7 +53,7 @@ class Agent:
         self._wakeups: SimpleQueue[None] = SimpleQueue()  # unlike an Event, safe in a signal handler
         self._stopping = False
         self._heartbeat = time.monotonic()
-        self.metrics = metrics = Metrics(settings.mode, settings.repair)
+        self.metrics = metrics = Metrics(settings.mode or Mode.AUDIT, settings.repair)
         self._api = Api(settings.kubeconfig)
         self.watcher = PodWatcher(self._api, settings.node_name, clock, self.wake)
         self._observer = observer = Observer(settings)

@@ -1,46 +1,90 @@
-"""The entry point. Each command imports only what it needs, so an offline `check` starts quickly."""
+"""The commands. Each imports its module only when it runs, so that none pays for another's libraries."""
 
 import os
 import sys
 from collections.abc import Sequence
 from typing import Any
 
-from corewarden.cli import options as flags
-from corewarden.export import logs
+import click
+
+from corewarden import __version__
+from corewarden.cli.options import OUTPUT, SETTINGS, Flag, settings_from
 from corewarden.export.terminal import printable
 from corewarden.model.errors import CorewardenError
+from corewarden.settings import address
+
+_SAVED_FILES = (
+    Flag("cpu_state", str, None, "A saved `cpu_manager_state`. With `--pods`, no node is read.", "FILE"),
+    Flag("memory_state", str, None, "A saved `memory_manager_state`.", "FILE"),
+    Flag(
+        "pods", str, None, "From `kubectl get pods -A -o json` or `-o yaml`. `-` is standard input.", "FILE"
+    ),
+)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, message="corewarden %(version)s")
+def commands() -> None:
+    """Keeps Kubernetes' exclusive CPUs accounted for."""
+
+
+@commands.command("run", params=[*SETTINGS.values()])
+def _run(**values: Any) -> int:
+    """Run the agent. SIGTERM stops it, and leaves all pins in place."""
+    from corewarden.cli.run import run
+
+    return run(settings_from(values))
+
+
+@commands.command("check", params=[*_SAVED_FILES, OUTPUT, *SETTINGS.values()])
+def _check(output: str, **values: Any) -> int:
+    """Audit once, live or from saved files. Exits 0 if clean, 1 on findings, 2 if it cannot tell."""
+    from corewarden.cli.check import check
+
+    files = {flag.name: values.pop(flag.name) for flag in _SAVED_FILES}
+    # Saved files are seldom of this machine.
+    return check(settings_from(values, this_node=not any(files.values())), **files, output=output)
+
+
+@commands.command("release", params=[*SETTINGS.values()])
+def _release(**values: Any) -> int:
+    """Leave manage mode: unpin every container and remove the ledger."""
+    from corewarden.cli.release import release
+
+    return release(settings_from(values))
+
+
+@commands.command(
+    "demo",
+    params=[
+        Flag("serve", click.BOOL, "false", "Stay up for scraping."),
+        Flag("listen", address, "127.0.0.1:9770", "Where to serve.", "[HOST]:PORT"),
+    ],
+)
+def _demo(serve: bool, listen: tuple[str, int]) -> int:
+    """Show a leak and its cure on a simulated node."""
+    from corewarden.demo.story import demo
+
+    return demo(serve=serve, listen=listen)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its lines are not JSON
     try:
-        return _dispatch(*flags.parse(argv))
-    except CorewardenError as error:
-        print(f"corewarden: {printable(str(error))}", file=sys.stderr)
+        # Not click's own main(): it exits with 1, which means "findings", on Ctrl-C and on a closed pipe.
+        with commands.make_context("corewarden", list(sys.argv[1:] if argv is None else argv)) as context:
+            return int(commands.invoke(context))
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.exceptions.NoArgsIsHelpError as usage:
+        usage.show()
+        return 2
+    except (CorewardenError, click.ClickException) as error:
+        why = error.format_message() if isinstance(error, click.ClickException) else str(error)
+        print(f"corewarden: {printable(why)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
         return 141
-
-
-def _dispatch(command: str, values: dict[str, Any]) -> int:
-    settings = flags.settings_from(values)
-    logs.configure(settings.log_level, settings.log_format)
-    if command == "run":
-        from corewarden.cli.run import run
-
-        return run(settings)
-    if command == "release":
-        from corewarden.cli.release import release
-
-        return release(settings)
-    if command == "demo":
-        from corewarden.demo.story import demo
-
-        return demo(serve=values.get("serve", False), listen=values.get("listen", ("127.0.0.1", 9770)))
-    from corewarden.cli.check import check
-
-    files = {name: values.get(name) for name in ("cpu_state", "memory_state", "pods")}
-    return check(settings, **files, output=values.get("output", "text"))

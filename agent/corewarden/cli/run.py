@@ -9,7 +9,7 @@ import structlog
 from corewarden import __version__
 from corewarden.agent.loop import Agent
 from corewarden.export.http import Server
-from corewarden.settings import Settings
+from corewarden.settings import Mode, Settings
 
 log = structlog.get_logger()
 
@@ -28,7 +28,7 @@ def run(settings: Settings) -> int:
         log.info(
             "started",
             version=__version__,
-            mode=settings.mode,
+            mode=settings.mode or Mode.AUDIT,
             node=settings.node_name,
             port=server.port,
             dry_run=settings.dry_run,

@@ -45,7 +45,7 @@ class Repairs:
 
     def _wanted(self, snapshot: Snapshot, audit: Audit) -> Iterator[tuple[Repair, Action]]:
         # Manage mode undoes drift from its own ledger.
-        if Repair.DRIFT in self._settings.repair and self._settings.mode is Mode.AUDIT:
+        if Repair.DRIFT in self._settings.repair and self._settings.mode is not Mode.MANAGE:
             for action in drift_actions(snapshot, audit, self._kubelet_dir, self._writer):
                 yield Repair.DRIFT, action
         if Repair.POD_CGROUPS in self._settings.repair:

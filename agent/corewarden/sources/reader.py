@@ -72,7 +72,7 @@ class Observer:
         )
         if seen.kubelet_memory is None and not seen.sources["memory_checkpoint"]:
             del seen.sources["memory_checkpoint"]  # this kubelet keeps none
-        if self.settings.mode is Mode.AUDIT:
+        if self.settings.mode is not Mode.MANAGE:
             seen.kubelet_reserved = self._kubelet_reserved(seen)
         seen.runtime = runtime = seen.attempt("cri", self._list)
         if runtime is not None:
