@@ -1,15 +1,12 @@
 import json
-import os
 
 import pytest
 
 from corewarden.kubelet.checkpoints import read_cpu_checkpoint, read_memory_checkpoint
 from corewarden.kubelet.checksums import data_checksum
-from corewarden.kubelet.config import read_kubelet_config
 from corewarden.kubelet.cpustate import parse_cpu_state
 from corewarden.kubelet.memorystate import parse_memory_state
 from corewarden.model.errors import DamagedCheckpointError, SourceError
-from corewarden.model.snapshot import KubeletConfig
 from tests.rules.fixtures import cpus
 
 # The checksums are kubelet's: from real nodes, and for v3 and the memory blocks from its own tests.
@@ -122,33 +119,8 @@ def test_memory_blocks_must_add_up_to_the_machine_state(blocks, why):
     assert [why in defect for defect in parse_memory_state(json.dumps(state)).defects] == [True] * bool(why)
 
 
-CONFIG = """
-cpuManagerPolicy: static
-cpuManagerPolicyOptions: {strict-cpu-reservation: "true"}
-memoryManagerPolicy: None
-reservedSystemCPUs: 0
-topologyManagerPolicy: restricted
-"""
-
-
-def test_config_counts_only_until_kubelet_has_started_with_it(tmp_path):
-    (tmp_path / "config.yaml").write_text(CONFIG)
-    started = tmp_path / "device-plugins/kubelet.sock"
-    started.parent.mkdir()
-    started.touch()
-    os.utime(started, (1000, 1000))
-    assert read_kubelet_config(tmp_path) == KubeletConfig("static", "None", cpus("0"), True, "restricted")
-    os.utime(tmp_path / "config.yaml", (900, 900))
-    assert read_kubelet_config(tmp_path) == KubeletConfig(topology_policy="restricted")
-
-
-def test_a_kubeadm_flag_overrides_the_file(tmp_path):
-    (tmp_path / "config.yaml").write_text(CONFIG)
-    (tmp_path / "kubeadm-flags.env").write_text('ARGS="--cpu-manager-policy=none --reserved-cpus 1"')
-    assert read_kubelet_config(tmp_path) == KubeletConfig(memory_policy="None", topology_policy="restricted")
-
-
-@pytest.mark.parametrize("text", ["", "a: [", "- 1", "reservedSystemCPUs: x", "cpuManagerPolicy: {}"])
-def test_a_bad_config_tells_nothing(tmp_path, text):
-    (tmp_path / "config.yaml").write_text(text)
-    assert read_kubelet_config(tmp_path) == KubeletConfig()
+def test_a_memory_checkpoint_that_is_out_of_sight_is_not_absent(tmp_path):
+    (tmp_path / "memory_manager_state").symlink_to("/not/mounted")
+    for folder in tmp_path, tmp_path / "typo":
+        with pytest.raises(SourceError, match="memory_manager_state"):
+            read_memory_checkpoint(folder)

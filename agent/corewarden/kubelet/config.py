@@ -9,10 +9,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from corewarden.linux.files import read_text, stamp
+from corewarden.linux.files import read_if_present, stamp
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.documents import load_documents
-from corewarden.model.errors import CorewardenError
+from corewarden.model.errors import InputError, SourceError
 from corewarden.model.policy import CpuOption
 from corewarden.model.snapshot import KubeletConfig
 
@@ -28,34 +28,33 @@ _FLAGS = {
 }
 
 
-def read_kubelet_config(kubelet_dir: Path) -> KubeletConfig:
-    """Best effort: what the file does not settle is None."""
-    config, flags = kubelet_dir / "config.yaml", kubelet_dir / "kubeadm-flags.env"
-    written = _modified(config)
-    if written is None:
-        return KubeletConfig()
+def read_kubelet_config(kubelet_dir: Path) -> KubeletConfig | None:
+    """None where there is no file. One that cannot be read or parsed raises SourceError."""
+    path = kubelet_dir / "config.yaml"
+    if (text := read_if_present(path, _MAX_BYTES)) is None:
+        return None
+    arguments = read_if_present(kubelet_dir / "kubeadm-flags.env", _MAX_BYTES) or ""
     started = next(filter(None, (_modified(kubelet_dir / name) for name in _MADE_AT_START)), 0)
-    return _load(config, flags, pending=written >= started, stamps=(stamp(config), stamp(flags)))
+    try:
+        return _parse(text, arguments, pending=_modified(path) >= started)
+    except InputError as error:
+        raise SourceError(f"{path}: {error}. kubelet cannot start with such a file.") from None
 
 
 @lru_cache(maxsize=1)
-def _load(config: Path, flags: Path, *, pending: bool, stamps: object) -> KubeletConfig:
-    try:
-        documents = load_documents(read_text(config, _MAX_BYTES))
-        arguments = read_text(flags, _MAX_BYTES) if stamp(flags) else ""
-        words = {word.partition("=")[0] for word in arguments.replace('"', " ").split()}
-        if not documents or not isinstance(documents[0], dict):
-            return KubeletConfig()
-        overridden = {key for key, flag in _FLAGS.items() if flag in words}
-        return _settings(documents[0], overridden, pending)
-    except CorewardenError:
-        return KubeletConfig()
+def _parse(text: str, arguments: str, *, pending: bool) -> KubeletConfig:
+    raw = next(iter(load_documents(text)), None)
+    if not isinstance(raw, dict):
+        raise InputError("it holds no settings")
+    words = {word.partition("=")[0] for word in arguments.replace('"', " ").split()}
+    return _settings(raw, {key for key, flag in _FLAGS.items() if flag in words}, pending)
 
 
 def _settings(raw: dict[Any, Any], overridden: set[str], pending: bool) -> KubeletConfig:
     def text(key: str) -> str | None:
-        value = raw.get(key)
-        return str(value) if isinstance(value, str | int) and value != "" and key not in overridden else None
+        if isinstance(value := raw.get(key), dict | list):
+            raise InputError(f"its {key} is not a string")
+        return None if value in (None, "") or key in overridden else str(value)
 
     def option(name: str) -> bool:
         options = raw.get("cpuManagerPolicyOptions")
@@ -76,6 +75,5 @@ def _settings(raw: dict[Any, Any], overridden: set[str], pending: bool) -> Kubel
     )
 
 
-def _modified(path: Path) -> int | None:
-    _, nanoseconds, _ = stamp(path) or (None, None, None)
-    return nanoseconds
+def _modified(path: Path) -> int:
+    return (stamp(path) or (0, 0))[1]

@@ -32,6 +32,16 @@ def read_text(path: Path | str, limit: int = 16 << 20) -> str:
     return read_bytes(path, limit).decode(errors="replace")
 
 
+def read_if_present(path: Path, limit: int) -> str | None:
+    """None only if the folder is there without it: a missing mount or a dangling link hides a file."""
+    try:
+        return read_text(path, limit)
+    except SourceError as error:
+        if isinstance(error.__cause__, FileNotFoundError) and path.parent.is_dir() and not path.is_symlink():
+            return None
+        raise
+
+
 def stamp(path: Path) -> tuple[int, int, int] | None:
     """Changes whenever the file is replaced or rewritten. None if it cannot be seen."""
     try:

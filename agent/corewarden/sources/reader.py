@@ -64,7 +64,11 @@ class Observer:
         self._booked: dict[str, set[str]] = {}
 
     def read(self, *, mems: bool) -> Reading:
-        seen = Reading(kubelet_config=read_kubelet_config(self.kubelet_dir))
+        seen = Reading()
+        config = seen.attempt("kubelet_config", lambda: read_kubelet_config(self.kubelet_dir))
+        seen.kubelet_config = config or KubeletConfig()
+        if not seen.sources["kubelet_config"]:
+            del seen.sources["kubelet_config"]
         seen.topology = seen.attempt("sysfs", self._topology.read)
         seen.kubelet_cpu = seen.attempt("cpu_checkpoint", lambda: read_cpu_checkpoint(self.kubelet_dir))
         seen.kubelet_memory = seen.attempt(
