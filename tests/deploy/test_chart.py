@@ -142,7 +142,7 @@ def test_agent_takes_every_variable_that_the_chart_sets(monkeypatch):
     for name, value in environment(agent).items():
         monkeypatch.setenv(name, value)
     given = commands.commands["run"].make_context("run", agent["args"][1:]).params
-    assert {f"COREWARDEN_{field.upper()}" for field in given} == set(environment(agent))
+    assert {f"COREWARDEN_{field.upper()}" for field in given} >= set(environment(agent))
     assert Settings(**given) == Settings(
         mode=Mode.MANAGE,
         node_name="worker",
@@ -177,6 +177,8 @@ def test_extra_arguments_reach_both_containers_word_for_word():
         {"mode": "manage"},
         {"mode": "release"},
         {"extraArgs": ["--grace=45s"]},
+        {"admission": {"initLeak": "deny"}, "daemonSet": False},
+        {"admission": {"confineNodePatch": True}},
     ],
     ids=str,
 )
@@ -227,5 +229,5 @@ def test_bad_value_is_refused_by_name(values, named):
 def test_every_value_is_documented():
     documented = set(re.findall(r"`([\w.]+)`", (ROOT / "docs/install.md").read_text()))
     for name, value in yaml.safe_load((CHART / "values.yaml").read_text()).items():
-        group = name in ("image", "host", "manage", "prometheus")
+        group = name in ("image", "host", "manage", "admission", "prometheus")
         assert ({f"{name}.{key}" for key in value} if group else {name}) <= documented

@@ -29,6 +29,15 @@ manage:
   topologyScope: container  # container or pod
   memoryPolicy: none  # none or static
 
+# CEL policies in the apiserver: see docs/admission.md.
+admission:
+  initLeak: none  # none, warn, deny or fix: for init containers whose exclusive CPUs kubelet could keep
+  excludeNamespaces: [kube-system]
+  namespaceSelector: {}  # a label selector that narrows it further
+  confineNodePatch: false  # with nodeCondition: each agent to its own Node and its own condition
+# false installs the policies alone.
+daemonSet: true
+
 # An Event on the pod when a finding opens. Allows creating Events.
 events: true
 # A Node condition for leaked CPUs. Allows every agent to patch every Node's status.

@@ -12,9 +12,14 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
+{{/* "true" unless only the admission policies are installed. */}}
+{{- define "corewarden.daemonSet" -}}
+{{- if ne (toString .Values.daemonSet) "false" }}true{{ end }}
+{{- end }}
+
 {{/* "true" where the Prometheus Operator is to scrape the pods. */}}
 {{- define "corewarden.podMonitor" -}}
-{{- if and .Values.prometheus.podMonitor (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1/PodMonitor") }}true{{ end }}
+{{- if and (include "corewarden.daemonSet" .) .Values.prometheus.podMonitor (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1/PodMonitor") }}true{{ end }}
 {{- end }}
 
 {{/* The host values, with the distribution's where they are empty. */}}

@@ -4,6 +4,10 @@
 {{- if and .Values.dryRun (eq .Values.mode "release") }}
 {{- fail "with dryRun, mode release would finish and leave every pin in place: set dryRun to false" }}
 {{- end }}
+{{- if not (or (include "corewarden.daemonSet" .) (eq .Values.mode "audit")) }}
+{{- fail (printf "mode %s needs the DaemonSet: release the nodes, and set mode to audit with daemonSet false" .Values.mode) }}
+{{- end }}
+{{- if include "corewarden.daemonSet" . }}
 {{- $host := include "corewarden.host" . | fromYaml }}
 {{- $agentMode := eq .Values.mode "manage" | ternary "manage" "audit" -}}
 apiVersion: apps/v1
@@ -94,3 +98,4 @@ spec:
             path: {{ quote $folder.path }}
             type: {{ empty $folder.create | ternary "Directory" "DirectoryOrCreate" }}
         {{- end }}
+{{- end }}

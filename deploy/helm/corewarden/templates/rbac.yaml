@@ -1,3 +1,4 @@
+{{- if include "corewarden.daemonSet" . -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -44,3 +45,4 @@ subjects:
   - kind: ServiceAccount
     name: {{ include "corewarden.name" . }}
     namespace: {{ .Release.Namespace | quote }}
+{{- end }}
