@@ -60,6 +60,19 @@ def spawn(make_node, tmp_path):
 
 
 @pytest.fixture
+def cgroupfs_rmdir(monkeypatch):
+    """As on cgroupfs, a folder's control files go with it."""
+    plain = Path.rmdir
+
+    def rmdir(folder):
+        for file in filter(Path.is_file, list(folder.iterdir())):
+            file.unlink()
+        plain(folder)
+
+    monkeypatch.setattr(Path, "rmdir", rmdir)
+
+
+@pytest.fixture
 def run_check(tmp_path, capsys):
     """Saves the inputs and checks them. Gives the exit code and the output, parsed if it is JSON."""
 

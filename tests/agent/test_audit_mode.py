@@ -11,7 +11,6 @@ from corewarden.demo.sim.kubelet import Fault
 from corewarden.demo.sim.manifest import app, best_effort, burstable, guaranteed, init, sidecar
 from corewarden.kubelet.checkpoints import cpu_checksum_v2, read_cpu_checkpoint
 from corewarden.model.cpuset import CpuSet
-from corewarden.model.findings import Kind
 from tests.agent.harness import LEAKER, files, wait_for
 
 ORDINARY = (
@@ -71,7 +70,7 @@ def test_the_gauge_is_what_only_the_init_container_holds_in_kubelets_file(make_n
     (finding,) = rig.outlast_grace().audit.findings
     held = json.loads(node.kubelet.cpu.checkpoint.read_text())["entries"][pod.uid]
     idle = CpuSet.parse(held["warm"]) - CpuSet.parse(held["app"])
-    assert (finding.kind, finding.pod, finding.cpus) == (Kind.INIT_CONTAINER_LEAK, "db", idle)
+    assert (finding.kind, finding.pod, finding.cpus) == ("init_container_leak", "db", idle)
     assert leaked(rig) == CLEAN | {"init_container": len(idle)}
     assert rig.scrape().total("pod_leaked_exclusive_cpus", namespace="default", pod="db") == len(idle)
     assert rig.scrape().total("unaccounted_exclusive_cpus") == 1
@@ -120,7 +119,7 @@ def test_an_entry_that_kubelet_does_not_sweep_is_stale_and_keeps_its_pods_name(m
     node = make_node("static")
     rig = audit(node)
     rig.run(guaranteed("cache", app("app", 2))).delete().settle()
-    assert kinds(rig.outlast_grace()) == {Kind.STALE_ASSIGNMENT}
+    assert kinds(rig.outlast_grace()) == {"stale_assignment"}
     assert rig.scrape().total("pod_leaked_exclusive_cpus", pod="cache", reason="stale_assignment") == 2
     node.kubelet.tick()
     assert not rig.look().audit.findings
@@ -131,7 +130,7 @@ def test_cpus_in_no_pool_are_unowned(make_node, audit):
     node.kubelet.cpu.default -= CpuSet([6, 7])
     node.kubelet.cpu.save()
     rig = audit(node)
-    assert kinds(rig.outlast_grace()) == {Kind.UNOWNED_CPUS, Kind.CHECKPOINT_INVALID}
+    assert kinds(rig.outlast_grace()) == {"unowned_cpus", "checkpoint_invalid"}
     assert leaked(rig) == CLEAN | {"unowned": 2}
 
 
@@ -140,7 +139,7 @@ def test_kubelets_f3_shows_as_an_unpinned_container(make_node, audit):
     pod = rig.run(guaranteed("cache", app("app", 2)))
     pod.exit("app", 1)
     rig.follow(pod)
-    assert kinds(rig.outlast_grace()) == {Kind.UNPINNED_CONTAINER}
+    assert kinds(rig.outlast_grace()) == {"unpinned_container"}
 
 
 def test_kubelets_f5_shows_as_an_orphaned_cgroup_with_volumes(make_node, audit):
@@ -148,7 +147,7 @@ def test_kubelets_f5_shows_as_an_orphaned_cgroup_with_volumes(make_node, audit):
     pod = rig.run(best_effort("web", volume=True)).delete()
     while pod.in_api:
         pod.step()
-    assert Kind.ORPHANED_POD_CGROUP in kinds(rig.outlast_grace())
+    assert "orphaned_pod_cgroup" in kinds(rig.outlast_grace())
     assert rig.scrape().total("orphaned_pod_cgroups", state="has_volumes") == 1
     rig.follow(pod)
     assert not rig.look().audit.findings
@@ -163,7 +162,7 @@ def test_drift_is_found_and_left_alone(make_node, audit, layout):
     for pod in pods:
         (node.cgroups.folder(pod.containers["app"].id) / "cpuset.cpus").write_text("0")
     findings = rig.outlast_grace().audit.findings
-    assert {(f.kind, f.pod) for f in findings} == {(Kind.CPUSET_DRIFT, m.name) for m in ORDINARY}
+    assert {(f.kind, f.pod) for f in findings} == {("cpuset_drift", m.name) for m in ORDINARY}
     assert {pod.cpus() for pod in pods} == {CpuSet([0])}
 
 
@@ -236,7 +235,7 @@ def test_a_force_deleted_pod_that_still_runs_has_not_drifted(make_node, audit):
     home = db.delete(force=True).cpus()
     rig.node.kubelet.tick()
     assert db.cpus() == home
-    assert Kind.CPUSET_DRIFT not in {f.kind for f in rig.outlast_grace().audit.findings}
+    assert "cpuset_drift" not in {f.kind for f in rig.outlast_grace().audit.findings}
 
 
 def test_an_invalid_checkpoint_stays_reported_once_kubelet_has_refused_it(make_node, audit):
@@ -248,9 +247,9 @@ def test_an_invalid_checkpoint_stays_reported_once_kubelet_has_refused_it(make_n
     (node.kubelet.root / "cpu_manager_state").write_text(json.dumps(state))
     (node.kubelet.root / "config.yaml").unlink()  # so only kubelet can tell the reserved CPUs
     rig.look()
-    assert Kind.CHECKPOINT_INVALID in kinds(rig.outlast_grace())
+    assert "checkpoint_invalid" in kinds(rig.outlast_grace())
 
     node.kubelet.pod_resources.stop()
     report = rig.look()
-    assert report.sources["pod_resources"]
-    assert Kind.CHECKPOINT_INVALID in kinds(report)
+    assert report.snapshot.health["pod_resources"]
+    assert "checkpoint_invalid" in kinds(report)

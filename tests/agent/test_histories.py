@@ -18,7 +18,6 @@ from corewarden.agent.loop import WATCH_LAG
 from corewarden.demo.sim.manifest import Manifest, app, best_effort, guaranteed, init, sidecar
 from corewarden.demo.sim.node import SimNode
 from corewarden.model.cpuset import EMPTY, CpuSet, union
-from corewarden.model.findings import Kind
 from corewarden.model.pods import Role
 from corewarden.settings import Mode
 from tests.agent.harness import ALL_CPUS, LEAKER, Rig, ledger
@@ -193,8 +192,8 @@ class Managed(History):
         self.check_maps()
         findings = self.rig.look(self.rig.settings.grace + 1).audit.findings
         # kubelet is as slow as the history makes it, and the agent may say so.
-        excused = {Kind.STUCK_TEARDOWN, Kind.ORPHANED_POD_CGROUP, Kind.NUMA_MISALIGNED}
-        assert {f.kind for f in findings} <= excused | ({Kind.UNPINNED_CONTAINER} if self.short else set())
+        excused = {"stuck_teardown", "orphaned_pod_cgroup", "numa_misaligned"}
+        assert {f.kind for f in findings} <= excused | ({"unpinned_container"} if self.short else set())
         assert not self.node.cgroups.take_writes(), "a settled node costs no writes"
         assert ledger(self.node) == books
 

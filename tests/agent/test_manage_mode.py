@@ -8,7 +8,6 @@ from corewarden.demo.sim.cgroups import Layout
 from corewarden.demo.sim.machine import Shape
 from corewarden.demo.sim.manifest import app, best_effort, burstable, guaranteed
 from corewarden.model.cpuset import CpuSet
-from corewarden.model.findings import Kind
 from tests.agent.harness import ALL_CPUS, LEAKER, files, ledger
 
 LAYOUTS = [
@@ -131,7 +130,7 @@ def test_a_force_deleted_pod_keeps_its_cpus_while_it_runs(make_node, manage):
     old = rig.run(guaranteed("old", app("app", 6))).delete(force=True)
     new = rig.run(guaranteed("new", app("app", 6)))
     assert new.cpus() == ALL_CPUS - old.cpus()
-    assert (Kind.UNPINNED_CONTAINER, "new") in {(f.kind, f.pod) for f in rig.outlast_grace().audit.findings}
+    assert ("unpinned_container", "new") in {(f.kind, f.pod) for f in rig.outlast_grace().audit.findings}
     rig.follow(old)
     assert len(new.cpus()) == 6
 
@@ -214,5 +213,5 @@ def test_it_stops_writing_when_kubelet_turns_static_under_it(make_node, manage):
     db = rig.run(LEAKER)
     node.kubelet.set_policy("static")
     overwrite(node, db, "2-3")
-    assert Kind.COMPETING_WRITER in {finding.kind for finding in rig.outlast_grace().audit.findings}
+    assert "competing_writer" in {finding.kind for finding in rig.outlast_grace().audit.findings}
     assert db.cpus() == CpuSet([2, 3])

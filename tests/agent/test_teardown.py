@@ -9,7 +9,6 @@ from corewarden.demo.sim.cgroups import Layout
 from corewarden.demo.sim.manifest import app, burstable, guaranteed, init
 from corewarden.export.condition import TYPE
 from corewarden.model.cpuset import CpuSet
-from corewarden.model.findings import Kind
 from corewarden.model.leftovers import Phase
 from corewarden.settings import Repair
 
@@ -64,7 +63,7 @@ def test_a_stuck_unmount_is_named_and_every_phase_is_timed(make_node, start):
     pod.step()
     assert not agent.after(4, 25, 1, 29)
     [finding] = agent.after(1)
-    assert (finding.kind, finding.pod) == (Kind.STUCK_TEARDOWN, "web")
+    assert (finding.kind, finding.pod) == ("stuck_teardown", "web")
     assert str(pod.volume) in finding.summary
     for seconds in 1, 2, 3:
         pod.step()
@@ -88,6 +87,7 @@ def test_a_finished_job_that_stays_raises_nothing_and_writes_nothing(make_node, 
 
 
 @pytest.mark.parametrize("layout", [Layout(), Layout(1, "cgroupfs")])
+@pytest.mark.usefixtures("cgroupfs_rmdir")
 def test_an_orphan_is_throttled_and_kept_until_its_volume_is_unmounted(make_node, start, layout):
     node = make_node(layout=layout)
     pod = node.run(burstable("web", app("app", 0.1), volume=True))
@@ -97,7 +97,7 @@ def test_an_orphan_is_throttled_and_kept_until_its_volume_is_unmounted(make_node
     weight = node.cgroups.root / ("" if layout.version == 2 else "cpu") / pod.cgroup / name
     agent.after(0, 29)
     assert int(weight.read_text()) > least
-    assert [finding.kind for finding in agent.after(1, 100)] == [Kind.ORPHANED_POD_CGROUP]
+    assert [finding.kind for finding in agent.after(1, 100)] == ["orphaned_pod_cgroup"]
     assert int(weight.read_text()) == least
     assert agent.metric("orphaned_pod_cgroups", state="has_volumes") == 1
     pod.step()

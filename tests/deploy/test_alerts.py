@@ -3,14 +3,15 @@ from pathlib import Path
 
 import yaml
 
-from corewarden.model.findings import SEVERITIES, Kind, Severity
+from corewarden.model.findings import Severity
+from corewarden.rules import engine
 from tests.deploy.tools import ROOT, RULES, run
 
 CASES = Path(__file__).with_name("rules.test.yaml")
 [GROUP] = yaml.safe_load(RULES.read_text())["groups"]
 ALERTS = {rule["alert"]: rule for rule in GROUP["rules"] if "alert" in rule}
 # These alert through the leak gauges, which say how many CPUs.
-LEAKS = {Kind.INIT_CONTAINER_LEAK, Kind.STALE_ASSIGNMENT, Kind.UNOWNED_CPUS}
+LEAKS = {"init_container_leak", "stale_assignment", "unowned_cpus"}
 
 
 def anchors(page: str) -> set[str]:
@@ -18,7 +19,7 @@ def anchors(page: str) -> set[str]:
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def finding_case(kind: Kind, severity: Severity) -> dict:
+def finding_case(kind: str, severity: Severity) -> dict:
     """Open on three nodes: for good in a pod, for good in none, and briefly. Each agent restarts."""
     labels = f'kind="{kind}", severity="{severity}"'
     in_pod, lasting = f'{labels}, namespace="shop", pod="db"', "1x19 stale _x2 0 1x9"
@@ -51,7 +52,12 @@ def test_alerts_fire_hold_resolve_and_stay_quiet():
 
 
 def test_every_lasting_finding_alerts_at_its_own_severity_and_info_never(tmp_path):
-    cases = [finding_case(kind, s) for kind in Kind if kind not in LEAKS for s in SEVERITIES[kind]]
+    cases = [
+        finding_case(kind, s)
+        for kind, rule in engine.RULES.items()
+        if kind not in LEAKS
+        for s in rule.severities
+    ]
     file = tmp_path / "findings.yaml"
     file.write_text(
         yaml.safe_dump({"rule_files": [str(RULES)], "evaluation_interval": "30s", "tests": cases})
@@ -78,4 +84,4 @@ def test_docs_give_each_alerts_own_severity_and_delay():
 
 
 def test_every_kind_has_the_section_that_alerts_point_to():
-    assert set(Kind) <= anchors("docs/findings.md")
+    assert set(engine.RULES) <= anchors("docs/findings.md")

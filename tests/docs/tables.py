@@ -8,6 +8,11 @@ import click
 
 from corewarden.cli import commands
 from corewarden.cli.options import SETTINGS
+from corewarden.export.events import event_reason
+from corewarden.manage.manager import LEDGER, NRI
+from corewarden.model.health import Need
+from corewarden.rules.engine import RULES
+from corewarden.sources.observer import READERS
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -48,9 +53,26 @@ def command_flags() -> str:
     return table(("command", "flag", "value", "default", "meaning"), rows)
 
 
+def rules() -> str:
+    rows = (
+        (f"[`{kind}`](#{kind})", ", ".join(rule.severities), f"`{event_reason(kind)}`", rule.run.__doc__)
+        for kind, rule in sorted(RULES.items())
+    )
+    return table(("kind", "severity", "Event reason", "means"), rows)
+
+
+def sources() -> str:
+    needs = {Need.READINESS: "`/readyz`, `check`", Need.CHECK: "`check`", Need.NOTHING: ""}
+    declared = {LEDGER, NRI, *(reader.source for reader in READERS.values())}
+    rows = sorted((f"`{each.name}`", needs[each.need], each.means) for each in declared)
+    return table(("source", "needed by", "what it is"), rows)
+
+
 TABLES: dict[str, Callable[[], str]] = {
     "commands": command_list,
     "settings": settings,
+    "rules": rules,
+    "sources": sources,
     "command-flags": command_flags,
 }
 

@@ -9,16 +9,18 @@ from corewarden.enforce.limits import LONGEST_WAIT, PER_MINUTE, Limiter
 from corewarden.enforce.repairs import Repairs
 from corewarden.kubelet.checkpoints import cpu_checksum_v2, read_cpu_checkpoint
 from corewarden.model.cpuset import CpuSet
-from corewarden.model.findings import Audit, Finding, Kind, Severity
+from corewarden.model.findings import Audit, Finding, Severity
+from corewarden.model.ledger import Ledger
 from corewarden.model.records import PodRecord
 from corewarden.model.runtime import Container, Pin
 from corewarden.model.snapshot import Snapshot
-from corewarden.pods.teardown import teardown_rules
-from corewarden.settings import Mode, Repair, Settings
+from corewarden.rules.engine import audit
+from corewarden.settings import Repair, Settings
 from tests.sources.scratch import Scratch, put
 
+pytestmark = pytest.mark.usefixtures("cgroupfs_rmdir")
 GONE = {"u": PodRecord("u", gone=True, live=False)}
-DRIFT = Audit((Finding(Kind.CPUSET_DRIFT, Severity.WARNING, "", "", "u", "prod", "web", "app"),))
+DRIFT = Audit((Finding("cpuset_drift", Severity.WARNING, "", "", "u", "prod", "web", "app"),))
 
 
 class Node(Scratch):
@@ -48,14 +50,14 @@ class Node(Scratch):
         put(self.kubelet / "cpu_manager_state", json.dumps(state))
 
     def orphaned(self, now=0):
-        snapshot = Snapshot(now, pods=GONE, leftovers=self.reader().read(GONE, None))
-        return snapshot, teardown_rules(snapshot)
+        snapshot = replace(self.snapshot(GONE), now=now)
+        return snapshot, audit(snapshot)
 
     def drifted(self, now=0):
-        books = read_cpu_checkpoint(self.kubelet)
+        state = read_cpu_checkpoint(self.kubelet)
         pods = {"u": PodRecord("u", containers=(Container("c", "s", "u", "app"),))}
         return Snapshot(
-            now, pods=pods, cpu_state=books, kubelet_cpu=books, pins={"c": Pin(CpuSet([9]))}
+            now=now, pods=pods, cpu_state=state, kubelet_cpu=state, pins={"c": Pin(CpuSet([9]))}
         ), DRIFT
 
 
@@ -152,8 +154,8 @@ def test_drift_is_not_repaired_from_a_file_that_kubelet_would_refuse_for_its_con
 
 
 def test_drift_is_not_repaired_from_kubelets_file_in_manage_mode(node):
-    node.configure(mode=Mode.MANAGE)
-    node.repairs.run(*node.drifted())
+    snapshot, found = node.drifted()
+    node.repairs.run(replace(snapshot, ledger=Ledger()), found)
     assert node.writes == []
 
 

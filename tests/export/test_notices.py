@@ -10,23 +10,24 @@ from corewarden.export.condition import BLIND_SECONDS, ConditionWriter, Judge
 from corewarden.export.events import EVENTS_PER_PASS, EventWriter, Notifier, Retrier
 from corewarden.kube.api import ApiError
 from corewarden.model.cpuset import CpuSet
-from corewarden.model.findings import Audit, Finding, Kind, Leak, Reason, Severity
+from corewarden.model.findings import Audit, Finding, Leak, Reason, Severity
 from corewarden.model.pods import Pod
 from corewarden.model.records import PodRecord
 from corewarden.model.report import Report
 from corewarden.model.snapshot import Snapshot
+from corewarden.rules.engine import RULES
 from corewarden.settings import Settings
 
 SETTINGS = Settings(node_name="n1")
 MIRROR = PodRecord("hash", "prod", "db", Pod("hash", "prod", "db", (), api_uid="mirror"), in_api=True)
-FINDING = Finding(Kind.INIT_CONTAINER_LEAK, Severity.WARNING, "Idle.", "Resize.", "hash", "prod", "db")
+FINDING = Finding("init_container_leak", Severity.WARNING, "Idle.", "Resize.", "hash", "prod", "db")
 LEAK = Leak(Reason.INIT_CONTAINER, CpuSet.parse("4-7"), "hash", "prod", "db")
-CLEAN, BLIND = Audit(judged=frozenset(Kind), leaks=()), Audit()
+CLEAN, BLIND = Audit(judged=frozenset(RULES), leaks=()), Audit()
 LEAKING = replace(CLEAN, findings=(FINDING,), leaks=(LEAK,))
 
 
 def report(audit, now=0.0, record=MIRROR):
-    return Report(Snapshot(now, pods={record.uid: record}), audit, audit, {}, {}, 0, None, None, True)
+    return Report(Snapshot(now=now, pods={record.uid: record}), audit, audit, {}, 0)
 
 
 class FakeApi:

@@ -16,6 +16,7 @@ from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import InputError
 from corewarden.rules.engine import audit
 from corewarden.settings import Settings
+from corewarden.sources.observer import READERS
 from tests.rules.fixtures import app, cpu_state, cpus, init, live, machine, pod
 
 ENTRIES = {"p": {"warm": "4-7", "app": "1"}}
@@ -94,9 +95,10 @@ def test_one_saved_file_is_not_enough():
     ],
 )
 def test_live_exit_codes(monkeypatch, capsys, snapshot, down, code, leaked):
-    report = SimpleNamespace(
-        snapshot=snapshot, audit=audit(snapshot), sources={"sysfs": "", down: down and "broken"}
-    )
+    health = {each.source.name: None for each in READERS.values()}
+    for each in READERS.values():
+        health |= each.source.health("broken") if each.source.name == down else {}
+    report = SimpleNamespace(snapshot=replace(snapshot, health=health), audit=audit(snapshot))
     monkeypatch.setattr("corewarden.agent.once.audit_once", lambda settings: report)
     assert check(Settings(), cpu_state=None, memory_state=None, pods=None, output="json") == code
     out, err = capsys.readouterr()

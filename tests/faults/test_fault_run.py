@@ -57,7 +57,7 @@ def test_the_invariants_hold_through_every_fault_and_it_recovers_without_a_resta
                 broken.again()
                 # Half of the passes come after the grace period, so that a false finding would open.
                 report = world.look(world.random.choice([0.1, world.rig.settings.grace + 1]))
-                assert not broken.down or report.sources[broken.down]
+                assert not broken.down or report.snapshot.health[broken.down]
     world.node.remove(*world.visitors)
     world.recover()
     assert world.rig.maps == start

@@ -5,7 +5,6 @@ import random
 
 from corewarden.demo.sim.manifest import app, best_effort, burstable, guaranteed, init, sidecar
 from corewarden.model.cpuset import EMPTY, CpuSet, union
-from corewarden.model.findings import Kind
 from corewarden.model.pods import Role
 from corewarden.settings import Mode
 from tests.agent.harness import ledger, wait_for
@@ -80,7 +79,7 @@ class World:
         """The same agent comes back to the whole truth, and then has nothing more to write."""
         rig = self.rig
         self.node.kubelet.tick()
-        wait_for(lambda: not any(rig.look().sources.values()))
+        wait_for(lambda: not any(rig.look().snapshot.health.values()))
         if self.nri:
             self.node.nri.wait_for_plugin()
         # It takes a list to show that a pod which the watch never mentioned is gone.
@@ -92,7 +91,7 @@ class World:
         assert not rig.agent.unready() and not rig.agent.stalled()
         assert report.maps["pods"] == sum(map(is_live, self.node.pods.values()))
         assert report.audit.leaked_cpus == self._leaked()
-        true = {Kind.NUMA_MISALIGNED} | ({Kind.INIT_CONTAINER_LEAK} if self._leaked() else set())
+        true = {"numa_misaligned"} | ({"init_container_leak"} if self._leaked() else set())
         assert not (false := [f for f in report.audit.findings if f.kind not in true]), false
         if self.managed:
             self._check_partition()
@@ -164,7 +163,7 @@ class World:
         """What depends on a dead source is absent, never 0."""
         scrape = self.rig.scrape()
         down = {source for source, up in scrape.by("source_up", "source").items() if not up}
-        assert down == {source for source, why in report.sources.items() if why}
+        assert down == {source for source, why in report.snapshot.health.items() if why}
         if down & {"cri"} or (not self.managed and down & {"cpu_checkpoint"}) or report.snapshot.pods is None:
             assert scrape.total("leaked_exclusive_cpus") is None
             assert scrape.total("unaccounted_exclusive_cpus") is None

@@ -230,14 +230,14 @@ def test_what_was_born_while_the_runtime_socket_was_away_is_pinned_on_resynchron
     node.nri.stop()
     missed = node.run(DB)
     assert born_on(missed) == ONLINE
-    passes_until(agent, lambda: agent.report.sources["nri"])
+    passes_until(agent, lambda: agent.report.snapshot.health["nri"])
     assert apart(missed, 2, web)
 
     node.nri.start()
     node.nri.wait_for_plugin()
     after = node.run(DB)
     assert len(born_on(after) - missed.cpus()) == 2
-    assert agent.run_pass().sources["nri"] == ""
+    assert agent.run_pass().snapshot.health["nri"] is None
 
 
 def test_restarted_agent_moves_no_one_and_pins_at_birth_again(node):
@@ -304,3 +304,26 @@ def test_reply_moves_the_shared_before_a_neighbour_whose_pin_is_overdue(node, ag
     node.cgroups.take_writes()
     node.run(DB)
     assert moves(node) == [(pod.containers["app"].id, "nri") for pod in (web, overdue)]
+
+
+def test_births_in_the_middle_of_a_neighbours_move_win(node, agent, web):
+    born, due, update = [], [], node.runtime.update
+
+    def update_then_birth(container, pin, via):
+        update(container, pin, via)
+        if due and container is web.containers["app"]:
+            born.append(node.create(guaranteed(due.pop(), app("app", 1))).settle())
+
+    node.runtime.update = update_then_birth
+    for turn in range(3):
+        leaver = node.run(guaranteed(f"leaver-{turn}", app("app", 2)))
+        agent.run_pass()
+        due.extend((f"a-{turn}", f"b-{turn}"))
+        node.remove(leaver)
+        passes_until(agent, lambda: born)
+        due.clear()  # the second is born only if the pass writes again
+        assert all(len(pod.cpus()) == 1 and pod.cpus().isdisjoint(web.cpus()) for pod in born)
+        assert not agent.report.snapshot.contested
+        node.remove(*born)
+        born.clear()
+        passes_until(agent, lambda: web.cpus() == ONLINE)

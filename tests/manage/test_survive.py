@@ -14,7 +14,6 @@ from corewarden.enforce.enforcer import CALM, FIRST_BACKOFF, STRIKES
 from corewarden.linux import cgroups
 from corewarden.model.cpuset import CpuSet, union
 from corewarden.model.errors import RefusedError
-from corewarden.model.findings import Kind
 from corewarden.runtime.cri import Cri
 from corewarden.settings import MemoryPolicy
 from tests.agent.harness import ALL_CPUS, LEAKER, ledger
@@ -195,7 +194,7 @@ def test_a_bad_disk_keeps_the_current_pins_and_says_so(make_node, manage, monkey
 
     rig.look()
     assert len(late.cpus()) == 1 and late.cpus().isdisjoint(web.cpus())
-    assert rig.agent.unready() == ""
+    assert rig.agent.unready() is None
 
 
 def test_a_newer_ledger_is_refused_untouched(make_node, manage):
@@ -235,13 +234,13 @@ def test_a_second_agent_waits_and_then_takes_over_without_a_move(make_node, mana
 
     new.look()
     assert node.cgroups.take_writes() == [] and ledger(node) == before
-    assert "another corewarden" in new.agent.unready() and new.agent.stalled() == ""
+    assert "another corewarden" in new.agent.unready() and new.agent.stalled() is None
 
     old.look()
     old.stop()
     node.cgroups.take_writes()
     new.look()
-    assert node.cgroups.take_writes() == [] and new.agent.unready() == ""
+    assert node.cgroups.take_writes() == [] and new.agent.unready() is None
     assert ledger(node)[late.uid] == {"app": late.cpus()}
 
 
@@ -255,7 +254,7 @@ def test_a_writer_that_keeps_undoing_a_cpuset_gets_a_finding_and_no_fight(make_n
         rig.look(1)
         repairs += db.cpus() == home
     assert repairs == STRIKES
-    assert (Kind.COMPETING_WRITER, "db") in {(f.kind, f.pod) for f in rig.warnings}
+    assert ("competing_writer", "db") in {(f.kind, f.pod) for f in rig.warnings}
 
     rig.look(FIRST_BACKOFF)
     assert db.cpus() == home
@@ -328,7 +327,7 @@ def test_an_owner_waits_for_a_neighbour_that_cannot_be_moved_but_not_for_ever(ma
         rig.look()
     assert len(db.cpus()) == 1
     rig.outlast_grace()
-    assert (Kind.COMPETING_WRITER, "web") in {(f.kind, f.pod) for f in rig.warnings}
+    assert ("competing_writer", "web") in {(f.kind, f.pod) for f in rig.warnings}
 
 
 def test_an_empty_list_from_the_runtime_frees_nothing(make_node, manage):

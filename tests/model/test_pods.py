@@ -3,8 +3,8 @@ import pytest
 from corewarden.model.errors import InputError
 from corewarden.model.podjson import parse_pod
 from corewarden.model.pods import ApiView, NodeInfo
-from corewarden.model.records import sweep, track
 from corewarden.model.runtime import Container, RuntimeView, Sandbox, State
+from corewarden.pods.records import sweep, track
 
 NODE = NodeInfo("n", "n", 8000, 7000)
 HASH = "f935e23b2738433c7fb337aea52a10a1"

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from corewarden.model.findings import Kind
-from corewarden.model.leftovers import Leftovers, OrphanState, Phase, PodCgroup, PodVeth
+from corewarden.model.leftovers import OrphanState, Phase, PodVeth
 from corewarden.model.pods import Pod
 from corewarden.model.records import PodRecord
 from corewarden.model.runtime import Container, Sandbox
 from corewarden.model.snapshot import Snapshot
-from corewarden.pods.teardown import follow, teardown_rules
+from corewarden.pods.teardown import follow
+from corewarden.rules.engine import audit
 
 MOUNT = "/var/lib/kubelet/pods/u/volumes/kubernetes.io~nfs/data"
 NOON = 43200.0  # 1970-01-01T12:00:00Z
@@ -23,8 +23,9 @@ GONE = replace(STOPPED, in_api=False, gone=True)
 
 
 def left(*, cgroup=False, volume=False, processes=()):
-    cgroups = {"u": PodCgroup("/cg/podu", processes)} if cgroup else {}
-    return Leftovers(cgroups, {"u": (MOUNT,)} if volume else {}, wall_time=NOON)
+    cgroups = {"u": ["/cg/podu"]} if cgroup else {}
+    volumes = {"u": (MOUNT,)} if volume else {}
+    return Snapshot(pod_cgroups=cgroups, volumes=volumes, processes={"u": processes}, wall_time=NOON)
 
 
 ALL, NOTHING = left(cgroup=True, volume=True), left()
@@ -35,12 +36,10 @@ class Passes:
         self.teardowns, self.timings = {}, []
 
     def at(self, now, record, leftovers):
-        records = {"u": record} if record else {}
-        self.teardowns, timings = follow(self.teardowns, records, leftovers, now)
+        seen = replace(leftovers, now=now, pods={"u": record} if record else {})
+        self.teardowns, timings = follow(self.teardowns, seen)
         self.timings += timings
-        self.audit = teardown_rules(
-            Snapshot(now, pods=records, leftovers=leftovers, teardowns=self.teardowns)
-        )
+        self.audit = audit(replace(seen, teardowns=self.teardowns))
         return self.audit.findings
 
 
@@ -80,7 +79,7 @@ def test_a_pod_that_was_ending_before_the_agent_started_is_not_timed():
 
 def test_an_outage_is_not_timed(passes):
     passes.at(1, STOPPING, ALL)
-    passes.teardowns, timings = follow(passes.teardowns, None, ALL, 2)
+    passes.teardowns, timings = follow(passes.teardowns, replace(ALL, now=2))
     passes.at(500, STOPPED, NOTHING)
     passes.at(501, None, NOTHING)
     assert timings == passes.timings == []
@@ -90,7 +89,8 @@ def test_unknown_mounts_finish_no_phase_and_judge_nothing(passes):
     passes.at(1, STOPPED, ALL)
     passes.timings.clear()
     assert not passes.at(500, STOPPED, replace(ALL, volumes=None))
-    assert (passes.timings, passes.audit.judged, passes.audit.orphans) == ([], frozenset(), None)
+    assert (passes.timings, passes.audit.orphans) == ([], None)
+    assert passes.audit.judged.isdisjoint({"stuck_teardown", "orphaned_pod_cgroup"})
 
 
 def test_a_finished_job_that_stays_is_not_stuck_and_its_stay_is_not_timed(passes):
@@ -122,7 +122,7 @@ def test_stuck_only_after_the_pods_own_grace_period_and_names_what_holds_it(
     assert not passes.at(100, record, leftovers)
     assert not passes.at(159, record, leftovers)
     [finding] = passes.at(160, record, leftovers)
-    assert (finding.kind, finding.namespace, finding.pod) == (Kind.STUCK_TEARDOWN, "prod", "db")
+    assert (finding.kind, finding.namespace, finding.pod) == ("stuck_teardown", "prod", "db")
     assert f"phase {phase}" in finding.summary
     assert holder in finding.summary
 
@@ -152,7 +152,7 @@ def test_a_first_look_goes_by_the_deletion_timestamp(deadline, stuck):
 def test_an_orphan_is_reported_once_by_state(passes, leftovers, state, holder):
     passes.at(1, GONE, leftovers)
     [finding] = passes.at(500, GONE, leftovers)
-    assert finding.kind is Kind.ORPHANED_POD_CGROUP
+    assert finding.kind == "orphaned_pod_cgroup"
     assert holder in finding.summary
     assert passes.audit.orphans == {"u": state}
 
@@ -172,9 +172,9 @@ def test_a_static_pod_that_waits_to_start_is_neither_stuck_nor_an_orphan():
 
 
 def test_veths_are_judged_only_when_known(passes):
-    assert Kind.ORPHANED_VETH not in passes.audit.judged
+    assert "orphaned_veth" not in passes.audit.judged
     [finding] = passes.at(
         1, None, replace(NOTHING, orphaned_veths=(PodVeth("veth1", "s", "u", "prod", "db"),))
     )
-    assert (finding.kind, finding.pod, finding.subject) == (Kind.ORPHANED_VETH, "db", "veth1")
-    assert Kind.ORPHANED_VETH in passes.audit.judged
+    assert (finding.kind, finding.pod, finding.subject) == ("orphaned_veth", "db", "veth1")
+    assert "orphaned_veth" in passes.audit.judged

@@ -6,11 +6,11 @@ from dataclasses import replace
 from corewarden.kubelet.checkpoints import cpu_checksum_v2
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.podjson import parse_pod
-from corewarden.model.records import records_from_dump
 from corewarden.model.runtime import Pin
 from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
 from corewarden.model.topology import Topology
+from corewarden.pods.records import records_from_dump
 
 cpus = CpuSet.parse
 GIB = 1 << 30
@@ -84,13 +84,14 @@ def machine(nodes=1, cores=8, threads=1):
 def live(default, entries, *pods, on=None, **changes):
     """Under kubelet's static policy with CPU 0 reserved. `on` gives effective CPUs by container ID."""
     parsed = {uid: {name: cpus(text) for name, text in held.items()} for uid, held in entries.items()}
-    books = CpuState("static", cpus(default), parsed)
+    state = CpuState("static", cpus(default), parsed)
     snapshot = Snapshot(
         pods=records_from_dump(map(parse_pod, pods), entries),
         topology=machine(),
-        cpu_state=books,
-        kubelet_cpu=CpuState("none") if changes.get("managing") else books,
+        cpu_state=state,
+        kubelet_cpu=CpuState("none") if "pinner" in changes else state,
         reserved=cpus("0"),
+        kubelet_reserved=None if "pinner" in changes else changes.get("reserved", cpus("0")),
         pins={container: Pin(cpus(text)) for container, text in (on or {}).items()},
     )
     return replace(snapshot, **changes)

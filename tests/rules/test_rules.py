@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from corewarden.model.findings import Kind
+from corewarden.model.health import Down
 from corewarden.model.ledger import Entry, Hint, Ledger
 from corewarden.model.policy import CpuOption, Policy, TopologyPolicy
 from corewarden.model.records import PodRecord
 from corewarden.model.runtime import Container, Pin
-from corewarden.model.snapshot import KubeletConfig, Snapshot
+from corewarden.model.snapshot import AGENT, KubeletConfig, Snapshot
 from corewarden.model.state import CpuState, MemoryBlock, MemoryState
-from corewarden.rules.engine import audit
+from corewarden.rules.engine import RULES, audit
 from corewarden.rules.pools import pools
 from tests.rules.fixtures import GIB, app, cpus, init, kinds, live, machine, only, pod
 
@@ -28,11 +28,11 @@ def memory(uid, nodes, size=GIB):
 
 def test_every_kind_has_a_runbook_section():
     lines = (Path(__file__).parents[2] / "docs/findings.md").read_text().splitlines()
-    assert {f"## {kind}" for kind in Kind} <= set(lines)
+    assert {f"## {kind}" for kind in RULES} <= set(lines)
 
 
 def test_without_sources_nothing_is_called_clean():
-    result = audit(Snapshot(managing=True))
+    result = audit(Snapshot(pinner=AGENT))
     assert (result.judged, result.leaks, result.unaccounted) == (frozenset(), None, None)
 
 
@@ -41,19 +41,19 @@ def test_without_sources_nothing_is_called_clean():
     [
         (
             "pods",
-            {Kind.INIT_CONTAINER_LEAK, Kind.STALE_ASSIGNMENT, Kind.CPUSET_DRIFT, Kind.UNPINNED_CONTAINER},
+            {"init_container_leak", "stale_assignment", "cpuset_drift", "unpinned_container"},
             False,
         ),
-        ("topology", {Kind.UNOWNED_CPUS, Kind.NUMA_MISALIGNED, Kind.CHECKPOINT_INVALID}, False),
-        ("pins", {Kind.CPUSET_DRIFT, Kind.CPU_OVERLAP}, True),
-        ("kubelet_cpu", {Kind.CHECKPOINT_INVALID}, True),
+        ("topology", {"unowned_cpus", "numa_misaligned", "checkpoint_invalid"}, False),
+        ("pins", {"cpuset_drift", "cpu_overlap"}, True),
+        ("kubelet_cpu", {"checkpoint_invalid"}, True),
     ],
 )
 def test_a_dead_source_blanks_what_depends_on_it(source, unknown, leaks_known):
     assert unknown <= audit(LEAKING).judged
     result = audit(replace(LEAKING, **{source: None}))
     assert unknown.isdisjoint(result.judged)
-    assert Kind.SHARED_POOL_EMPTY in result.judged
+    assert "shared_pool_empty" in result.judged
     assert (result.leaks is not None) == leaks_known
 
 
@@ -111,7 +111,7 @@ def test_an_offline_cpu_invalidates_the_checkpoint_but_is_no_drift():
 
 
 def test_the_agents_own_memory_pin_can_drift():
-    snapshot = live(*PAIR, managing=True, topology=TWO_NODES, memory_state=memory("db", "1"))
+    snapshot = live(*PAIR, pinner=AGENT, topology=TWO_NODES, memory_state=memory("db", "1"))
     assert audit(replace(snapshot, pins={"db.app": Pin(cpus("7"), cpus("1"))})).findings == ()
     result = audit(replace(snapshot, pins={"db.app": Pin(cpus("7"), cpus("0-1"))}))
     assert "NUMA nodes 0-1" in only(result, "cpuset_drift").summary
@@ -120,9 +120,12 @@ def test_the_agents_own_memory_pin_can_drift():
 @pytest.mark.parametrize(
     ("snapshot", "why"),
     [
-        (live(*PAIR, damaged={"memory": "it is empty"}), "memory_manager_state"),
+        (
+            live(*PAIR, health={"memory_checkpoint": Down("it is empty", damaged=True)}),
+            "memory_manager_state",
+        ),
         (live(*PAIR, kubelet_config=KubeletConfig(cpu_policy="none")), "now says none"),
-        (live(*PAIR, managing=True, kubelet_config=KubeletConfig(cpu_policy="static")), "now says static"),
+        (live(*PAIR, pinner=AGENT, kubelet_config=KubeletConfig(cpu_policy="static")), "now says static"),
         (live(*PAIR, kubelet_config=KubeletConfig(reserved=cpus("0,7"))), "lacks CPU 7"),
         (live(*PAIR, kubelet_config=KubeletConfig(strict_reservation=True)), "reserved CPU 0"),
         (live("1-7", {}, kubelet_config=KubeletConfig(strict_reservation=False)), "lacks CPU 0"),
@@ -166,28 +169,28 @@ def test_changes_that_kubelet_accepts():
     ],
 )
 def test_manage_mode_says_why_a_container_is_unpinned(changes, why):
-    result = audit(live(*PAIR, pod("big", app(cpu="3")), managing=True, **changes))
+    result = audit(live(*PAIR, pod("big", app(cpu="3")), pinner=AGENT, **changes))
     assert why in only(result, "unpinned_container").summary
 
 
 def test_manage_mode_reports_a_container_that_could_not_grow():
     given = "0", {"p": {"app": "1-7"}}, pod("p", app(cpu="8"))
-    assert "has only CPUs 1-7" in only(audit(live(*given, managing=True)), "unpinned_container").summary
+    assert "has only CPUs 1-7" in only(audit(live(*given, pinner=AGENT)), "unpinned_container").summary
     assert audit(live(*given)).findings == ()
 
 
 def test_a_shortage_names_the_pod_that_will_not_end():
     old = pod("old", app(cpu="6"), meta={"deletionTimestamp": "now"})
-    result = audit(live("0-1", {"old": {"app": "2-7"}}, old, pod("new", app(cpu="3")), managing=True))
+    result = audit(live("0-1", {"old": {"app": "2-7"}}, old, pod("new", app(cpu="3")), pinner=AGENT))
     assert "prod/old is ending and still holds CPUs 2-7" in only(result, "unpinned_container").summary
 
 
 def test_competing_writers():
     assert (
-        only(audit(live(*PAIR, managing=True, contested=frozenset({"db.app"}))), "competing_writer").pod
+        only(audit(live(*PAIR, pinner=AGENT, contested=frozenset({"db.app"}))), "competing_writer").pod
         == "db"
     )
-    assert kinds(audit(Snapshot(managing=True, rival="kubelet is static"))) == [
+    assert kinds(audit(Snapshot(pinner=AGENT, rival="kubelet is static"))) == [
         ("competing_writer", "critical")
     ]
 
@@ -196,7 +199,7 @@ def test_no_remedy_in_manage_mode_touches_kubelets_files():
     entries = {"p": {"warm": "4-5", "app": "1"}, "q": {"app": "1"}, "gone": {"app": "6"}}
     pods = pod("p", init(), app()), pod("q", app())
     result = audit(
-        live("0,2-3", entries, *pods, on={"q.app": "2"}, managing=True, memory_state=memory("gone", "0"))
+        live("0,2-3", entries, *pods, on={"q.app": "2"}, pinner=AGENT, memory_state=memory("gone", "0"))
     )
     assert len({f.kind for f in result.findings}) == 6
     assert not [f for f in result.findings if "kubelet" in f.remedy]
@@ -211,8 +214,7 @@ def placed(own, *, meta=(), **changes):
 def test_cpus_are_misaligned_only_if_one_node_would_do():
     assert kinds(placed("4-7")) == kinds(placed("3-7")) == []
     assert kinds(placed("3-4")) == [("numa_misaligned", "info")]
-    asked = KubeletConfig(topology_policy="best-effort")
-    assert kinds(placed("3-4", kubelet_config=asked)) == [("numa_misaligned", "warning")]
+    assert kinds(placed("3-4", topology_policy="best-effort")) == [("numa_misaligned", "warning")]
 
 
 def test_memory_is_misaligned_only_if_one_node_would_do():
@@ -225,13 +227,13 @@ def test_memory_is_misaligned_only_if_one_node_would_do():
 )
 def test_the_named_interface(node, said):
     meta = {"annotations": {"corewarden/near-interface": "eth1"}}
-    result = placed("4", meta=meta, managing=True, interfaces={"eth1": node})
+    result = placed("4", meta=meta, pinner=AGENT, interfaces={"eth1": node})
     assert [said in f.summary for f in result.findings] == [True] * bool(said)
 
 
 def test_a_pod_that_kubelet_would_reject_is_a_warning():
     ledger = Ledger(pods={"p": Entry(hints={"app": Hint(cpus("0-1"), admissible=False)})})
     policy = Policy(topology=TopologyPolicy.SINGLE_NUMA_NODE)
-    assert kinds(placed("3-7", managing=True, ledger=ledger, policy=policy)) == [
+    assert kinds(placed("3-7", pinner=AGENT, ledger=ledger, policy=policy)) == [
         ("numa_misaligned", "warning")
     ]

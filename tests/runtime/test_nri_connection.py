@@ -59,7 +59,7 @@ def test_follows_the_socket_as_it_comes_and_goes_with_a_line_for_each_change(run
         runtime.wait_for_plugin()
         assert plugin.connected
         runtime.stop()
-        until(lambda: "is gone" in plugin.problem)
+        until(lambda: "is gone" in (plugin.problem or ""))
         runtime.start()
         runtime.wait_for_plugin()
     assert handler.calls == [("changed",)] * 2

@@ -57,7 +57,7 @@ def test_chunked_synchronize_connects_and_wakes_once_at_the_end(accept, plugin, 
         assert peer.call("Synchronize", event() + field(3, 1)) == ok(field(2, 1))
     assert (plugin.connected, handler.calls) == (False, [])
     assert peer.call("Synchronize", event()) == UNCHANGED
-    assert (plugin.problem, handler.calls) == ("", [("changed",)])
+    assert (plugin.connected, handler.calls) == (True, [("changed",)])
 
 
 def test_create_pins_the_container_and_its_neighbours_and_sets_nothing_else(peer, handler):

@@ -1,7 +1,13 @@
 """A node's cgroups and mount table as plain files."""
 
+from contextlib import closing
+from dataclasses import replace
+
 from corewarden.linux.cgroups import Cgroups
-from corewarden.sources.leftovers import LeftoverReader
+from corewarden.model.runtime import RuntimeView
+from corewarden.model.snapshot import Snapshot
+from corewarden.settings import Settings
+from corewarden.sources.observer import Observer
 
 
 def put(path, text=""):
@@ -23,9 +29,15 @@ class Scratch:
         self.cgroups = Cgroups(root / "cg")
         self.mount()
 
-    def reader(self, **options):
+    def observer(self, **options):
         roots = {"kubelet_dir": self.kubelet, "proc_root": self.proc, "sysfs_root": self.sysfs}
-        return LeftoverReader(self.cgroups, **roots | options)
+        nowhere = self.root / "no runtime"
+        return Observer(Settings(cri_socket=nowhere, cgroup_root=self.root / "cg", **roots | options))
+
+    def snapshot(self, records, runtime=None, observer=None, **options):
+        with closing(observer or self.observer(**options)) as reader:
+            seen = Snapshot.of(reader.read())
+            return reader.finish(replace(seen, pods=records, runtime=runtime or RuntimeView()))
 
     def add_cgroup(self, uid, procs=""):
         """Returns the file that holds its CPU weight."""

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
@@ -13,6 +14,8 @@ from corewarden.model.errors import SourceError
 from corewarden.model.leftovers import PodVeth
 from corewarden.model.records import PodRecord
 from corewarden.model.runtime import RuntimeView, Sandbox
+from corewarden.model.snapshot import Reading
+from corewarden.sources import netlink as source
 from tests.sources.scratch import Scratch, put
 
 POD_ARGS = {"K8S_POD_NAMESPACE": "prod", "K8S_POD_NAME": "db", "K8S_POD_UID": "u"}
@@ -26,7 +29,8 @@ class Host(Scratch):
         self.net, self.results = self.sysfs / "class/net", root / "results"
         self.results.mkdir()
         self.link("lo")
-        self._reader = self.reader(cni_results=self.results)
+        with mock.patch.object(source, "CNI_RESULTS", self.results):
+            self._observer = self.observer()
 
     def link(self, name, *, lower=(), **fields):
         self.links[name] = Link(name, len(self.links) + 1, **fields)
@@ -55,7 +59,7 @@ class Host(Scratch):
 
     def read(self, *sandboxes, records=None):
         view = RuntimeView(tuple(Sandbox(each, "u", "prod", "db") for each in sandboxes))
-        return self._reader.read(records or {}, view)
+        return self._observer.finish(Reading(pods=records or {}, runtime=view))
 
 
 @pytest.fixture
@@ -159,9 +163,9 @@ def test_without_cni_results_veths_are_unknown(host):
 
 def test_without_the_hosts_network_there_is_no_netlink_source(host, in_a_pod):
     host.pod_veth()
-    leftovers = host.read()
-    assert (leftovers.orphaned_veths, host.dumps) == (None, 0)
-    assert "netlink" not in leftovers.problems
+    seen = host.read()
+    assert (seen.orphaned_veths, host.dumps) == (None, 0)
+    assert "netlink" not in seen.health
 
 
 def test_a_netlink_failure_is_unknown(host, monkeypatch):
@@ -170,8 +174,8 @@ def test_a_netlink_failure_is_unknown(host, monkeypatch):
 
     host.pod_veth()
     monkeypatch.setattr(netlink, "read_links", refuse)
-    leftovers = host.read()
-    assert (leftovers.orphaned_veths, leftovers.problems["netlink"]) == (None, "refused")
+    seen = host.read()
+    assert (seen.orphaned_veths, seen.health["netlink"].reason) == (None, "refused")
 
 
 IN_A_NAMESPACE = """

@@ -1,9 +1,9 @@
 import shutil
+from dataclasses import replace
 
 import pytest
 
 from corewarden.model.records import PodRecord
-from corewarden.model.runtime import RuntimeView
 from tests.sources.scratch import Scratch, put
 
 GONE = {"u": PodRecord("u", gone=True, live=False)}
@@ -15,7 +15,7 @@ def node(tmp_path):
 
 
 def read(node, records=GONE, **options):
-    return node.reader(**options).read(records, RuntimeView())
+    return node.snapshot(records, **options)
 
 
 def test_mounts_are_unescaped_and_given_to_their_pod(node):
@@ -43,16 +43,16 @@ def test_a_linked_kubelet_root_is_followed(node):
 )
 def test_mounts_that_cannot_be_trusted_are_unknown(node, damage, why):
     damage(node)
-    leftovers = read(node)
-    assert leftovers.volumes is None
-    assert why in leftovers.problems["mounts"]
+    seen = read(node)
+    assert seen.volumes is None
+    assert why in seen.health["mounts"].reason
 
 
 def test_missing_cgroups_are_unknown(node):
     shutil.rmtree(node.root / "cg")
-    leftovers = read(node)
-    assert (leftovers.cgroups, leftovers.dying_cgroups) == (None, None)
-    assert "kubepods" in leftovers.problems["cgroups"]
+    seen = read(node)
+    assert (seen.pod_cgroups, seen.dying_cgroups) == (None, None)
+    assert "kubepods" in seen.health["cgroups"].reason
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -62,33 +62,32 @@ def test_only_ending_pods_are_looked_into_and_nothing_changes(tmp_path, version)
     node.add_cgroup("live", "unreadable")
     node.mount("pods/mounted/volumes/x")
     put(node.proc / "7/comm", "d\x1bd\n")
-    before, reader = node.contents(), node.reader()
-    assert reader.pod_uids() == {"u", "live", "mounted"}
-    cgroups = reader.read({**GONE, "live": PodRecord("live")}, None).cgroups
-    assert cgroups["u"].processes == ("pid 7 (d?d)", "pid 8", "pid 9", "2 more")
-    assert cgroups["live"].processes == ()
+    before, observer = node.contents(), node.observer()
+    seen = node.snapshot({**GONE, "live": PodRecord("live")}, observer=observer)
+    assert observer.traces() == {"u", "live", "mounted"}
+    assert seen.processes == {"u": ("pid 7 (d?d)", "pid 8", "pid 9", "2 more")}
     assert node.contents() == before
 
 
 def test_processes_outside_the_pid_namespace_count_on_v2(node):
     node.add_cgroup("u", "0\n0\n")
-    assert read(node).cgroups["u"].processes == ("2 outside the agent's PID namespace",)
+    assert read(node).processes["u"] == ("2 outside the agent's PID namespace",)
 
 
 def test_processes_outside_the_pid_namespace_count_on_v1(tmp_path):
     node = Scratch(tmp_path, 1)
     node.add_cgroup("u")
     put(tmp_path / "cg/pids/kubepods/podu/pids.current", "3\n")
-    assert read(node).cgroups["u"].processes == ("3 outside the agent's PID namespace",)
+    assert read(node).processes["u"] == ("3 outside the agent's PID namespace",)
 
 
 def test_a_cgroup_that_vanishes_in_mid_read_is_no_error(node):
-    reader = node.reader()
+    observer = node.observer()
     folder = node.add_cgroup("u", "7\n").parent
-    reader.pod_uids()
+    seen = observer.read()
     shutil.rmtree(folder)
-    assert reader.read(GONE, None).problems == {"mounts": ""}
-    assert reader.read(GONE, None).cgroups == {}
+    assert observer.finish(replace(seen, pods=GONE)).health["cgroups"] is None
+    assert node.snapshot(GONE, observer=observer).pod_cgroups == {}
 
 
 def test_dying_cgroups_come_from_the_root(node):

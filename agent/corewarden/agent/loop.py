@@ -1,13 +1,15 @@
-"""The agent: one pass, and the loop that repeats it."""
+"""The agent: its wiring, and when it runs a pass."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Self
 
 import structlog
 
+from corewarden.agent.auditor import Auditor
+from corewarden.agent.passes import Passes
 from corewarden.enforce.cpusets import CpusetWriter
 from corewarden.enforce.repairs import Repairs
 from corewarden.export.changes import ChangeLog
@@ -15,28 +17,16 @@ from corewarden.export.events import Notifier
 from corewarden.export.metrics import Metrics
 from corewarden.kube.api import Api
 from corewarden.kube.podwatch import PodWatcher
-from corewarden.linux.netlink import interface_nodes
-from corewarden.manage.keeper import STANDBY
 from corewarden.manage.manager import Manager
 from corewarden.model.errors import CorewardenError
-from corewarden.model.findings import Audit
-from corewarden.model.ledger import Ledger
-from corewarden.model.leftovers import Teardown
-from corewarden.model.memo import remember_last
-from corewarden.model.records import Records, named_interfaces
-from corewarden.model.report import Report, checkpoint_maps, ledger_maps, pod_maps
-from corewarden.model.snapshot import Snapshot
+from corewarden.model.health import Need, outages
+from corewarden.model.report import Report
 from corewarden.pods.podmap import PodMap
-from corewarden.pods.teardown import follow
-from corewarden.rules.engine import audit, audit_books
-from corewarden.rules.grace import Grace
 from corewarden.settings import Mode, Settings
-from corewarden.sources.leftovers import LeftoverReader
-from corewarden.sources.reader import Observer, Reading
+from corewarden.sources.observer import Observer
 
 log = structlog.get_logger()
 
-NEEDED = "apiserver", "cri", "sysfs", "cgroups", "cpu_checkpoint", "ledger"
 FIRST_LIST_WAIT = 10.0
 WATCH_LAG = 1.0  # how long a pod on the node may be missing from the watch before a list settles it
 RETRY = 2.0  # the most between passes while the runtime is down
@@ -56,26 +46,19 @@ class Agent:
         self.metrics = metrics = Metrics(settings.mode or Mode.AUDIT, settings.repair)
         self._api = Api(settings.kubeconfig)
         self.watcher = PodWatcher(self._api, settings.node_name, clock, self.wake)
-        self._observer = observer = Observer(settings)
-        self._pods = PodMap(self.watcher.view, clock, settings.grace)
-        self._leftovers = LeftoverReader(
-            observer.cgroups,
-            kubelet_dir=observer.kubelet_dir,
-            proc_root=settings.proc_root,
-            sysfs_root=settings.sysfs_root,
-        )
-        writer = CpusetWriter(observer.cri, observer.cgroups, metrics.count_write, dry_run=settings.dry_run)
-        self._manager = (
-            Manager(settings, observer, self._pods, self.watcher, writer, metrics, clock, self.wake)
+        self._observer = Observer(settings, self.watcher, lambda: self._mode.wants_mems())
+        self._pods = pods = PodMap(self.watcher.view, clock, settings.grace)
+        clients = self._observer.clients
+        writer = CpusetWriter(clients.cri, clients.cgroups, metrics.count_write, dry_run=settings.dry_run)
+        self._mode: Auditor | Manager = (
+            Manager(clients, pods, writer, metrics, clock, self.wake, read_only=read_only)
             if settings.mode is Mode.MANAGE
-            else None
+            else Auditor(pods, settings.reserved_cpus)
         )
-        self._repairs = Repairs(observer.settings, observer.cgroups, writer, metrics.count_repair)
+        self._passes = Passes(self._observer, pods, self._mode, metrics, clock)
+        self._repairs = Repairs(clients.settings, clients.cgroups, writer, metrics.count_repair)
         self._notifier = Notifier(self._api, settings, clock)
         self._changes = ChangeLog()
-        self._book_rules = remember_last(audit_books)
-        self._grace = Grace(settings.grace)
-        self._teardowns: Mapping[str, Teardown] = {}
         self.report: Report | None = None
 
     def __enter__(self) -> Self:
@@ -90,10 +73,10 @@ class Agent:
         self.close()
 
     def start(self) -> None:
-        if self._manager and not self._read_only:
-            self._manager.check(self._observer.read(mems=False))
+        if not self._read_only:
+            self._mode.check(self._observer.read())
         # Seen before the first list, a pod that went while no agent ran is known to be gone at once.
-        self._observe()
+        self._passes.observe()
         self._pods.refresh()
         self.watcher.start()
         self._notifier.start()
@@ -102,8 +85,7 @@ class Agent:
             self.watcher.wait_until(lambda: self.watcher.version, 0.2)
 
     def close(self) -> None:
-        if self._manager:
-            self._manager.close()
+        self._mode.close()
         self._notifier.close()
         self.watcher.close()
         self._observer.close()
@@ -133,104 +115,43 @@ class Agent:
             self._wait(began + self._pause(), fingerprint)
 
     def run_pass(self) -> Report:
-        began, manager = time.monotonic(), self._manager
-        seen = self._observe()
-        if manager:
-            records, synced = manager.reconcile(seen, self._go_on, read_only=self._read_only)
-        else:
-            records, synced = self._pods.refresh()
-        if synced and any(
-            r.unconfirmed and self._clock() - r.first_seen >= WATCH_LAG for r in records.values()
-        ):
+        began = time.monotonic()
+        report = self._passes.run(self._go_on)
+        records, now = (report.snapshot.pods or {}).values(), report.snapshot.now
+        if any(r.unconfirmed and now - r.first_seen >= WATCH_LAG for r in records):
             self.watcher.relist()
-        snapshot = self._snapshot(seen, records, synced)
-        found = audit(snapshot, self._book_rules)
-        report = self._report(seen, records, snapshot, found)
-        self.metrics.publish(report, time.monotonic() - began)
+        seconds = time.monotonic() - began
+        self.metrics.publish(report, seconds)
         self.report, self._heartbeat = report, time.monotonic()
         if not self._read_only:
+            seen = [" ".join(filter(None, finding.key)) for finding in report.unconfirmed.findings]
+            log.debug("pass_ended", seconds=round(seconds, 4), findings_before_grace=seen, **report.maps)
             self._changes.note(report)
-            if not manager or manager.keeper.problem != STANDBY:
-                self._repairs.run(snapshot, report.audit)
+            if not self._mode.standby:
+                self._repairs.run(report.snapshot, report.audit)
                 self._notifier.publish(report)
         return report
 
-    def stalled(self) -> str:
+    def stalled(self) -> str | None:
         """For /healthz. A dead source is no reason to restart the agent."""
         silent = time.monotonic() - self._heartbeat
-        return f"no pass has ended for {silent:.0f} s" if silent > 60 + 3 * self._settings.interval else ""
+        return f"no pass has ended for {silent:.0f} s" if silent > 60 + 3 * self._settings.interval else None
 
-    def unready(self) -> str:
+    def unready(self) -> str | None:
         """For /readyz."""
         if self.report is None:
             return "the first pass has not ended"
-        return "\n".join(f"{name}: {why}" for name in NEEDED if (why := self.report.sources.get(name)))
-
-    def _observe(self) -> Reading:
-        traces, manager = self._leftovers.pod_uids(), self._manager
-        if manager:
-            manager.keeper.open(read_only=self._read_only)
-            traces = traces | set(manager.keeper.ledger.pods if manager.keeper.ledger else ())
-        seen = self._observer.read(mems=bool(manager and manager.reads_mems))
-        self._pods.observe(seen.runtime, traces | self._observer.booked_uids(seen))
-        return seen
+        down = outages(self.report.snapshot.health, Need.READINESS)
+        return "\n".join(f"{name}: {why}" for name, why in down.items()) or None
 
     def _go_on(self) -> bool:
         self._heartbeat = time.monotonic()
         return not self._stopping
 
-    def _snapshot(self, seen: Reading, records: Records, synced: bool) -> Snapshot:
-        now = self._clock()
-        leftovers = self._leftovers.read(records if synced else {}, seen.runtime)
-        self._teardowns, finished = follow(self._teardowns, records if synced else None, leftovers, now)
-        for phase, seconds in finished:
-            self.metrics.time_teardown(phase, seconds)
-        snapshot = Snapshot(
-            now=now,
-            pods=records if synced else None,
-            topology=seen.topology,
-            cpu_state=seen.kubelet_cpu,
-            memory_state=seen.kubelet_memory,
-            reserved=seen.kubelet_reserved,
-            pins=seen.pins,
-            kubelet_cpu=seen.kubelet_cpu,
-            kubelet_memory=seen.kubelet_memory,
-            damaged=seen.damaged,
-            kubelet_config=seen.kubelet_config,
-            leftovers=leftovers,
-            teardowns=self._teardowns,
-            interfaces=interface_nodes(named_interfaces(records), self._settings.sysfs_root),
-        )
-        return self._manager.describe(snapshot) if self._manager else snapshot
-
-    def _report(self, seen: Reading, records: Records, snapshot: Snapshot, found: Audit) -> Report:
-        view, runtime = self.watcher.view(), seen.runtime
-        sources = {"apiserver": self.watcher.problem or "", **snapshot.leftovers.problems}
-        sources |= {name: why or sources.get(name, "") for name, why in seen.sources.items()}
-        if self._manager:
-            maps = pod_maps(records) | ledger_maps(self._manager.keeper.ledger or Ledger())
-        else:
-            maps = pod_maps(records) | checkpoint_maps(seen.kubelet_cpu, seen.kubelet_memory)
-        return Report(
-            snapshot=snapshot,
-            audit=self._grace.confirm(found, snapshot.now),
-            unconfirmed=found,
-            sources=sources,
-            maps=maps,
-            ended_pods=len(records) - maps["pods"],
-            runtime_objects=(
-                {"sandboxes": len(runtime.sandboxes), "containers": len(runtime.containers)}
-                if runtime
-                else None
-            ),
-            node=view.node if view else None,
-            synced=not any(sources.get(name) for name in NEEDED),
-        )
-
     def _pause(self) -> float:
         """The most that may lie between the start of this pass and the next."""
         pause, records = self._settings.interval, self._pods.records.values()
-        if self.report and (self.report.sources.get("cri") or self.report.sources.get("ledger") == STANDBY):
+        if self._mode.standby or (self.report and self.report.snapshot.health.get("cri")):
             return min(pause, RETRY)
         # NRI and the cgroup tree both tell of a stop a moment before the runtime's list does.
         if not self.watcher.problem and any(r.unconfirmed or (r.live and r.ending) for r in records):
@@ -238,7 +159,7 @@ class Agent:
         return pause
 
     def _wait(self, deadline: float, fingerprint: object) -> None:
-        poll = POLL_WITHOUT_NRI if self._manager and not self._manager.pins_at_birth else POLL
+        poll = POLL_WITHOUT_NRI if self._mode.must_poll else POLL
         while not self._stopping and (left := deadline - time.monotonic()) > 0:
             with suppress(Empty):
                 return self._wakeups.get(timeout=min(left, poll))

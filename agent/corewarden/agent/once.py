@@ -4,6 +4,7 @@ import time
 from collections.abc import Hashable
 
 from corewarden.agent.loop import Agent
+from corewarden.manage.detect import with_mode
 from corewarden.model.report import Report
 from corewarden.settings import Settings
 
@@ -13,7 +14,7 @@ LONGEST_STOP = 30.0
 
 def audit_once(settings: Settings) -> Report:
     """Whatever the first read leaves in doubt is watched until it clears or would be reported."""
-    with Agent(settings, read_only=True) as agent:
+    with Agent(settings if settings.mode else with_mode(settings), read_only=True) as agent:
         report = agent.run_pass()
         first, pause = _suspects(report, settings.grace), 0.2
         while True:
@@ -31,7 +32,7 @@ def _suspects(report: Report, grace: float) -> dict[Hashable, float]:
     due: dict[Hashable, float] = {finding.key: now + grace for finding in found.findings}
     if found.unaccounted != report.audit.unaccounted:
         due["unaccounted"] = now + grace
-    for uid, teardown in snapshot.teardowns.items():
+    for uid, teardown in (snapshot.teardowns or {}).items():
         if teardown.since is not None and teardown.due <= now + LONGEST_STOP:
             due[uid] = max(now, teardown.due) + grace
     for uid, pod in (snapshot.pods or {}).items():

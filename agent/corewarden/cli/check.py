@@ -3,11 +3,11 @@
 import json
 import os
 import sys
-from collections.abc import Mapping
 
 from corewarden.export.terminal import cpu_map, findings_text, paragraph, totals
 from corewarden.model.errors import InputError
 from corewarden.model.findings import Audit, Severity
+from corewarden.model.health import Need, outages
 from corewarden.model.snapshot import Snapshot
 from corewarden.offline.saved import read_saved
 from corewarden.rules.engine import audit
@@ -15,20 +15,21 @@ from corewarden.rules.pools import pools
 from corewarden.settings import Settings
 
 CLEAN, FOUND, UNKNOWN = 0, 1, 2
-# Without these, check can still tell whether the node is clean.
-_OPTIONAL_SOURCES = ("netlink", "nri")
 _OFFLINE = "Saved files do not show drift, unowned CPUs, the reservation, NUMA or teardown."
 
 
 def check(
     settings: Settings, *, cpu_state: str | None, memory_state: str | None, pods: str | None, output: str
 ) -> int:
-    down: Mapping[str, str] = {}
     if cpu_state is not None and pods is not None:
         snapshot = read_saved(
             cpu_state=cpu_state, pods=pods, memory_state=memory_state, node_name=settings.node_name
         )
         result = audit(snapshot)
+        if snapshot.cpu_state and not snapshot.cpu_state.pins:
+            print(
+                "Policy none shows nothing of manage mode: give --cpu-state its ledger.json.", file=sys.stderr
+            )
     elif (cpu_state, memory_state, pods) != (None, None, None):
         raise InputError(
             "a check of saved files needs both --cpu-state (kubelet's cpu_manager_state) and --pods "
@@ -39,10 +40,11 @@ def check(
 
         report = audit_once(settings)
         snapshot, result = report.snapshot, report.audit
-        down = {source: why for source, why in report.sources.items() if why}
-    complete = result.leaks is not None and all(source in _OPTIONAL_SOURCES for source in down)
-    for source, why in down.items():
+    complete = result.leaks is not None and not result.failed and not outages(snapshot.health, Need.CHECK)
+    for source, why in outages(snapshot.health).items():
         print(paragraph(f"Cannot read {source}: {why}", rest="  "), file=sys.stderr)
+    for kind, trace in result.failed.items():
+        print(paragraph(f"Rule {kind} failed: {trace.splitlines()[-1]}", rest="  "), file=sys.stderr)
     _write(_json(result) if output == "json" else _text(snapshot, result, complete))
     if any(finding.severity is not Severity.INFO for finding in result.findings):
         return FOUND

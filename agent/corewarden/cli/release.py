@@ -4,16 +4,18 @@ from contextlib import closing
 
 from corewarden.enforce.cpusets import CpusetWriter
 from corewarden.manage.ledgerfile import LedgerFile
+from corewarden.manage.rival import possible_rival
 from corewarden.model.cpuset import EMPTY
 from corewarden.model.errors import InputError, RefusedError, SourceError
+from corewarden.model.health import Need, outages
 from corewarden.model.runtime import Pin
 from corewarden.settings import Settings
-from corewarden.sources.reader import Observer
+from corewarden.sources.observer import Observer
 
 
 def release(settings: Settings) -> int:
     with closing(Observer(settings)) as observer, closing(LedgerFile(settings.state_dir)) as file:
-        seen = observer.read(mems=True)
+        seen, cgroups = observer.read(), observer.clients.cgroups
         if seen.kubelet_cpu and seen.kubelet_cpu.pins:
             raise RefusedError(
                 f'kubelet\'s cpuManagerPolicy is "{seen.kubelet_cpu.policy}", so the cpusets here are '
@@ -23,10 +25,9 @@ def release(settings: Settings) -> int:
             raise RefusedError(
                 f"an agent is running with {file.path}, and would pin everything again. Stop it first."
             )
-        if not (seen.kubelet_cpu and seen.topology and seen.runtime) or seen.pins is None:
-            needed = "cpu_checkpoint", "sysfs", "cri", "cgroups"
-            problems = " ".join(why for name in needed if (why := seen.sources.get(name)))
-            raise SourceError(f"nothing was changed: {problems}")
+        down = outages(seen.health, Need.READINESS)
+        if down or not (seen.topology and seen.runtime) or seen.pins is None:
+            raise SourceError(f"nothing was changed: {' '.join(down.values())}")
         try:
             ledger = file.load()
             if ledger is None:
@@ -41,6 +42,8 @@ def release(settings: Settings) -> int:
             sets_mems = ledger.sets_mems
         except InputError:
             sets_mems = True  # the ledger cannot say
+        if why := possible_rival(seen, memory=sets_mems):
+            raise SourceError(why)
         kubelet_sets_mems = seen.kubelet_memory is not None and seen.kubelet_memory.policy.lower() != "none"
         everything = Pin(
             seen.topology.online, seen.topology.memory_nodes if sets_mems and not kubelet_sets_mems else EMPTY
@@ -48,8 +51,8 @@ def release(settings: Settings) -> int:
         confined = [
             c for c in seen.runtime.containers if c.active and not everything.met_by(seen.pins.get(c.id))
         ]
-        writer = CpusetWriter(observer.cri, observer.cgroups, lambda *_: None, dry_run=settings.dry_run)
-        stuck = [c for c in confined if not writer.write(c, everything) and observer.cgroups.read(c)]
+        writer = CpusetWriter(observer.clients.cri, cgroups, lambda *_: None, dry_run=settings.dry_run)
+        stuck = [c for c in confined if not writer.write(c, everything) and cgroups.read(c)]
         if settings.dry_run:
             print(
                 f"Would return {len(confined)} container(s) to CPUs {everything.cpus} and remove {file.path}."

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 import structlog
 
@@ -14,6 +15,7 @@ from corewarden.runtime.rpc import TimedOutError
 log = structlog.get_logger()
 
 HUNG_PAUSE = 10.0  # or a hung runtime would cost one deadline for each container
+StillDue = Callable[[], AbstractContextManager[bool]]
 
 
 class CpusetWriter:
@@ -23,32 +25,32 @@ class CpusetWriter:
         self._cri, self._cgroups, self._count, self._dry_run = cri, cgroups, count, dry_run
         self._hung_until = 0.0
 
-    def write(self, container: Container, pin: Pin, latest: Callable[[], Pin | None] = lambda: None) -> bool:
-        """Whether it took. `latest` gives a newer target, if one can arise while the runtime is at work."""
+    def write(self, container: Container, pin: Pin, still_due: StillDue = lambda: nullcontext(True)) -> bool:
+        """Whether it took. `still_due` says whether `pin` is still the target, and keeps it so meanwhile."""
         if self._dry_run:
             self._note(container, pin, "cri", "dry_run")
             return False
         refusal = self._through_runtime(container, pin)
-        if (newer := latest() or pin) != pin:  # or the runtime would remember the older one
-            pin, refusal = newer, self._through_runtime(container, newer)
-        actual = self._cgroups.read(container, mems=bool(pin.mems))
-        if actual is None:  # not started yet, or just ended: the runtime's word is all there is
-            self._note(container, pin, "cri", "failed" if refusal else "ok", refusal)
-            return not refusal
-        if pin.met_by(actual):
-            self._note(container, pin, "cri", "ok")
-            return True
-        self._note(container, pin, "cri", "failed" if refusal else "mismatch", refusal)
-        try:
-            self._cgroups.write(container, pin)
-        except SourceError as error:
-            self._note(container, pin, "cgroup", "failed", str(error))
-            return False
-        took = pin.met_by(self._cgroups.read(container, mems=bool(pin.mems)))
+        with still_due() as due:
+            try:
+                actual = self._cgroups.read(container, mems=bool(pin.mems))
+                # Overtaken, not started yet or just ended: the runtime's word is all there is.
+                if actual is None or not due:
+                    self._note(container, pin, "cri", "failed" if refusal else "ok", refusal)
+                    return due and not refusal
+                if pin.met_by(actual):
+                    self._note(container, pin, "cri", "ok")
+                    return True
+                self._note(container, pin, "cri", "failed" if refusal else "mismatch", refusal)
+                self._cgroups.write(container, pin)
+                took = pin.met_by(self._cgroups.read(container, mems=bool(pin.mems)))
+            except SourceError as error:
+                self._note(container, pin, "cgroup", "failed", str(error))
+                return False
         self._note(container, pin, "cgroup", "ok" if took else "mismatch")
         return took
 
-    def _through_runtime(self, container: Container, pin: Pin) -> str:
+    def _through_runtime(self, container: Container, pin: Pin) -> str | None:
         if time.monotonic() < self._hung_until:
             return "the runtime did not answer the last update"
         try:
@@ -57,9 +59,9 @@ class CpusetWriter:
             if isinstance(error, TimedOutError):
                 self._hung_until = time.monotonic() + HUNG_PAUSE
             return str(error)
-        return ""
+        return None
 
-    def _note(self, container: Container, pin: Pin, via: str, result: str, error: str = "") -> None:
+    def _note(self, container: Container, pin: Pin, via: str, result: str, error: str | None = None) -> None:
         self._count(via, result)
         # The runtime refuses a container that has just exited, which is no cause for alarm.
         emit = log.warning if via == "cgroup" and result != "ok" else log.info

@@ -9,12 +9,12 @@ from corewarden.enforce.cpusets import CpusetWriter
 from corewarden.kubelet.checkpoints import read_cpu_checkpoint
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import SourceError
-from corewarden.model.findings import Audit, Kind
+from corewarden.model.findings import Audit
 from corewarden.model.runtime import Container, Pin
 from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
-from corewarden.rules.checkpoint_invalid import checkpoint_invalid
-from corewarden.rules.cpuset_drift import expected_cpus
+from corewarden.rules.checkpoint_invalid import refusals
+from corewarden.rules.cpuset_drift import cpuset_drift, expected_cpus
 
 _MAX_WRITES = 5
 
@@ -22,11 +22,11 @@ _MAX_WRITES = 5
 def drift_actions(
     snapshot: Snapshot, audit: Audit, kubelet_dir: Path, writer: CpusetWriter
 ) -> Iterator[Action]:
-    state = snapshot.kubelet_cpu
-    drifts = [finding for finding in audit.findings if finding.kind is Kind.CPUSET_DRIFT]
+    state = None if snapshot.ledger else snapshot.kubelet_cpu  # manage mode undoes drift by itself
+    drifts = [finding for finding in audit.findings if finding.kind == cpuset_drift.__name__]
     if not drifts or snapshot.pods is None or snapshot.pins is None or state is None or not _trusted(state):
         return
-    if any(refusal.subject.startswith("cpu ") for refusal in checkpoint_invalid(snapshot)):
+    if any(refusal.subject.startswith("cpu ") for refusal in refusals(snapshot)):
         return
     for finding in drifts:
         record = snapshot.pods.get(finding.pod_uid)

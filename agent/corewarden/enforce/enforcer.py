@@ -1,6 +1,8 @@
-"""Making the kernel agree with the plan, without fighting another writer."""
+"""Making the kernel agree with the plan, for passes and NRI replies, without fighting another writer."""
 
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,21 +11,26 @@ import structlog
 from corewarden.allocate.plan import Plan
 from corewarden.enforce.cpusets import CpusetWriter
 from corewarden.linux.cgroups import Cgroups
-from corewarden.model.cpuset import EMPTY
+from corewarden.model.backoff import backoff
+from corewarden.model.cpuset import EMPTY, CpuSet
+from corewarden.model.errors import SourceError
 from corewarden.model.runtime import Container, Pin
+from corewarden.pods.podmap import PodMap
 
 log = structlog.get_logger()
 
 STRIKES = 3  # writes that were undone, or did not take, before the agent backs off
 FIRST_BACKOFF, MAX_BACKOFF = 60.0, 600.0
 CALM = 120.0  # a cpuset that has stood for this long is no longer in dispute
+_CHASES = 8  # writes to one container in a pass while births keep moving its target
 
 
 @dataclass(slots=True)
 class _Slot:
     """What is known of one active container."""
 
-    actual: Pin | None = None  # None while that is in doubt
+    reach: CpuSet | None = None  # every CPU that it may be on; None while that is unknown
+    replies: int = 0  # NRI replies that have moved it. What was read before one of them says nothing.
     sent: Pin | None = None
     stood: bool = False  # `sent` was seen in the kernel
     wrong_at: float = 0.0
@@ -39,100 +46,137 @@ class Enforcer:
     def __init__(
         self,
         plan: Callable[[], Plan | None],
+        pods: PodMap,
         cgroups: Cgroups,
         writer: CpusetWriter,
         clock: Callable[[], float],
         *,
         dry_run: bool,
     ) -> None:
-        self._plan, self._cgroups, self._writer, self._clock, self._dry_run = (
-            plan,
-            cgroups,
-            writer,
-            clock,
-            dry_run,
-        )
+        self._plan, self._pods, self._cgroups, self._writer = plan, pods, cgroups, writer
+        self._clock, self._dry_run = clock, dry_run
+        self._lock = threading.Lock()  # over the slots. Never held across a call to the runtime.
         self._slots: dict[str, _Slot] = {}
 
     @property
     def contested(self) -> frozenset[str]:
-        return frozenset(cid for cid, slot in list(self._slots.items()) if slot.contested)
+        with self._lock:
+            return frozenset(cid for cid, slot in self._slots.items() if slot.contested)
 
-    def target(self, container: Container) -> Pin | None:
-        plan = self._plan()
-        return plan.target(container) if plan else None
+    def birth(self, container: Container) -> tuple[Pin | None, dict[str, Pin]]:
+        """For an NRI reply: the new container's cpuset, and those of the neighbours that must make way."""
+        with self._lock:
+            if (plan := self._plan()) is None:
+                return None, {}
+            updates, own = {}, plan.exclusive(container)
+            # The runtime applies these in order, and one of them may be moving to CPUs of its own.
+            for other in sorted(
+                self._pods.active_containers() if own else (), key=lambda c: plan.turn(c, None)
+            ):
+                reach, target = self._slots.get(other.id, _Slot()).reach, plan.target(other)
+                if target.cpus.isdisjoint(own) and not (reach and reach.isdisjoint(own)):
+                    updates[other.id] = self._replied(other, target)
+            pin = plan.target(container)
+            # A neighbour's update can fail without a word, so only a newborn's cpuset is taken on trust.
+            self._slots[container.id] = _Slot(reach=pin.cpus, replies=1, sent=pin)
+            return pin, updates
 
-    def last_seen(self, container_id: str) -> Pin | None:
-        slot = self._slots.get(container_id)
-        return (slot.actual or slot.sent) if slot else None
+    def update(self, container: Container) -> Pin | None:
+        """For an NRI reply to a CRI update, which a birth may have overtaken."""
+        with self._lock:
+            pin, slot = self._target(container), self._slots.get(container.id)
+            return self._replied(container, pin) if pin and slot and pin != slot.sent else pin
 
-    def handed_over(self, container_id: str, pin: Pin, *, newborn: bool) -> None:
-        """An NRI reply carries this cpuset. The next pass reads it back."""
-        slot = self._slots.setdefault(container_id, _Slot())
-        # A neighbour's update can fail without a word, so only a newborn's cpuset is taken on trust.
-        slot.actual, slot.sent, slot.stood = None, (pin if newborn else None), False
-
-    def apply(
-        self,
-        containers: list[Container],
-        pins: Mapping[str, Pin],
-        unlisted: Callable[[str], bool],
-        go_on: Callable[[], bool],
-    ) -> dict[str, Pin]:
+    def apply(self, pins: Mapping[str, Pin], go_on: Callable[[], bool]) -> dict[str, Pin]:
         """Write what differs, and return the cpusets as they are afterwards."""
-        self._slots = slots = {c.id: self._slots.get(c.id) or _Slot() for c in containers}
-        after, plan, now = dict(pins), self._plan(), self._clock()
-        if plan is None:
-            return after
-        wrong = [
-            c for c in containers if not self._in_order(slots[c.id], plan.target(c), pins.get(c.id), now)
-        ]
+        after = dict(pins)
+        with self._lock:
+            containers, plan = self._pods.active_containers(), self._plan()
+            self._slots = slots = {c.id: self._slots.get(c.id) or _Slot() for c in containers}
+            if plan is None:
+                return after
+            # `pins` may be older than a reply, so it can only confirm what is known.
+            wrong = [c for c in containers if not self._settled(slots[c.id], plan.target(c), pins.get(c.id))]
         not_vacated = EMPTY
         for container in sorted(wrong, key=lambda c: plan.turn(c, pins.get(c.id))):
-            # NRI replies go on beside this loop, so both the target and the kernel are asked afresh.
-            target, slot = self.target(container), slots[container.id]
-            if target is None or not go_on():
+            if (current := self._plan()) is None or not go_on():
                 break
-            actual = self._cgroups.read(container, mems=bool(target.mems))
-            if actual is None and unlisted(container.id):
-                continue  # CRI would refuse it. Its start wakes another pass.
-            own = plan.exclusive(container)
-            if not self._in_order(slot, target, actual, now) and own.isdisjoint(not_vacated):
-                actual = self._write(container, slot, target, actual)
-            if actual:
+            own, slot = current.exclusive(container), slots[container.id]
+            after.pop(container.id, None)
+            if actual := self._enforce(container, slot, may_write=own.isdisjoint(not_vacated)):
                 after[container.id] = actual
                 # A neighbour that cannot be moved at all is reported, and must not leave everyone unpinned.
                 if not own and not slot.contested:
-                    not_vacated |= actual.cpus - target.cpus
-            else:
-                after.pop(container.id, None)
+                    not_vacated |= actual.cpus - current.target(container).cpus
         return after
 
-    def _in_order(self, slot: _Slot, target: Pin, actual: Pin | None, now: float) -> bool:
-        """Note what was read, and say whether there is nothing to do for now."""
-        if actual:
-            slot.actual = actual
-        if target.met_by(actual):
-            slot.stood = slot.stood or slot.sent == target
-            if now - slot.wrong_at >= CALM:
-                slot.strikes = 0
-            return True
-        if slot.sent == target:  # a new target is no dispute
-            slot.wrong_at = now
-        # Without a cgroup there is nothing to read back, and in a dry run nothing ever changes.
-        return slot.sent == target and (actual is None or self._dry_run or now < slot.retry_at)
+    def _target(self, container: Container) -> Pin | None:
+        plan = self._plan()
+        return plan.target(container) if plan else None
 
-    def _write(self, container: Container, slot: _Slot, target: Pin, actual: Pin | None) -> Pin | None:
-        undone = slot.stood and slot.sent == target
-        slot.actual, slot.sent, slot.stood = None, None, False
-        self._writer.write(container, target, partial(self.target, container))
-        target = self.target(container) or target
-        slot.actual = actual = self._cgroups.read(container, mems=bool(target.mems))
-        slot.sent, slot.stood = target, target.met_by(actual)
-        if actual and not self._dry_run and (undone or not slot.stood):
-            slot.strikes, slot.wrong_at = slot.strikes + 1, self._clock()
-            if slot.contested:
-                pause = min(FIRST_BACKOFF * 2 ** min(slot.strikes - STRIKES, 8), MAX_BACKOFF)
-                slot.retry_at = self._clock() + pause
-                log.warning("backing_off", pod_uid=container.pod_uid, container=container.name, seconds=pause)
-        return target if self._dry_run else actual
+    def _replied(self, container: Container, pin: Pin) -> Pin:
+        slot = self._slots.setdefault(container.id, _Slot())
+        slot.reach = slot.reach and slot.reach | pin.cpus
+        slot.replies, slot.sent, slot.stood = slot.replies + 1, None, False
+        return pin
+
+    def _settled(self, slot: _Slot, target: Pin, actual: Pin | None) -> bool:
+        if slot.reach != target.cpus or not target.met_by(actual):
+            return False
+        slot.stood = slot.stood or slot.sent == target
+        if slot.strikes and self._clock() - slot.wrong_at >= CALM:
+            slot.strikes = 0
+        return True
+
+    def _enforce(self, container: Container, slot: _Slot, *, may_write: bool) -> Pin | None:
+        """Its cpuset afterwards. A write that a new target overtakes is no dispute, and is made again."""
+        for _ in range(_CHASES):
+            with self._lock:
+                if (target := self._target(container)) is None:
+                    return None
+                actual = self._read(container, slot, target)
+                if self._settled(slot, target, actual) or not may_write:
+                    return actual
+                if actual is None and self._pods.unlisted(container.id):
+                    return None  # CRI would refuse it. Its start wakes another pass.
+                if slot.sent == target:
+                    slot.wrong_at = self._clock()
+                    # Without a cgroup there is nothing to read back, and in a dry run nothing ever changes.
+                    if actual is None or self._dry_run or self._clock() < slot.retry_at:
+                        return actual
+                undone, replies = slot.stood and slot.sent == target, slot.replies
+                slot.reach, slot.sent, slot.stood = slot.reach and slot.reach | target.cpus, target, False
+            still_due = partial(self._still_due, container, slot, target, replies)
+            self._writer.write(container, target, still_due)
+            with still_due() as due:
+                if due:
+                    actual = self._read(container, slot, target)
+                    slot.stood = target.met_by(actual)
+                    if actual and not self._dry_run and (undone or not slot.stood):
+                        self._strike(container, slot)
+                    return target if self._dry_run else actual
+                slot.sent = None
+        return None
+
+    @contextmanager
+    def _still_due(self, container: Container, slot: _Slot, target: Pin, replies: int) -> Iterator[bool]:
+        with self._lock:
+            yield slot.replies == replies and self._target(container) == target
+
+    def _read(self, container: Container, slot: _Slot, target: Pin) -> Pin | None:
+        try:
+            actual = self._cgroups.read(container, mems=bool(target.mems))
+        except SourceError:  # the source reports it
+            slot.reach = actual = None
+        if actual:
+            # Unless it shows the last word, a reply may still be on its way to the kernel.
+            stale = slot.replies and slot.sent is None and not target.met_by(actual)
+            slot.reach = (slot.reach and slot.reach | actual.cpus) if stale else actual.cpus
+        return actual
+
+    def _strike(self, container: Container, slot: _Slot) -> None:
+        slot.strikes, slot.wrong_at = slot.strikes + 1, self._clock()
+        if slot.contested:
+            pause = backoff(slot.strikes - STRIKES + 1, FIRST_BACKOFF, MAX_BACKOFF)
+            slot.retry_at = self._clock() + pause
+            log.warning("backing_off", pod_uid=container.pod_uid, container=container.name, seconds=pause)

@@ -9,8 +9,10 @@ from corewarden.linux import podcgroups
 from corewarden.linux.cgroups import Cgroups
 from corewarden.linux.mounts import MountReader
 from corewarden.model.errors import SourceError
-from corewarden.model.findings import Audit, Kind
+from corewarden.model.findings import Audit
+from corewarden.model.leftovers import OrphanState
 from corewarden.model.snapshot import Snapshot
+from corewarden.rules.orphaned_pod_cgroup import orphaned_pod_cgroup
 
 
 class OrphanRepair:
@@ -20,20 +22,19 @@ class OrphanRepair:
         self._mounts = MountReader(kubelet_dir, proc_root)
 
     def actions(self, snapshot: Snapshot, audit: Audit) -> Iterator[Action]:
-        left = snapshot.leftovers
-        if snapshot.pods is None or left.cgroups is None or left.volumes is None:
+        if snapshot.pods is None or not (snapshot.pod_cgroups and audit.orphans):
             return
         for finding in audit.findings:
             uid = finding.pod_uid
-            if finding.kind is not Kind.ORPHANED_POD_CGROUP or uid not in left.cgroups:
+            if finding.kind != orphaned_pod_cgroup.__name__:
                 continue
-            cgroup = left.cgroups[uid]
+            path = snapshot.pod_cgroups[uid][0]
             # Removing it now would move the charge of memory-backed volumes to the parent (F5).
-            if uid in left.volumes:
+            if uid in (snapshot.volumes or ()):
                 if not self._throttled(uid):
-                    yield Action("throttle_cgroup", uid, finding, cgroup.path, partial(self._throttle, uid))
-            elif not cgroup.processes:
-                yield Action("remove_cgroup", uid, finding, cgroup.path, partial(self._remove, uid))
+                    yield Action("throttle_cgroup", uid, finding, path, partial(self._throttle, uid))
+            elif audit.orphans.get(uid) is OrphanState.EMPTY:
+                yield Action("remove_cgroup", uid, finding, path, partial(self._remove, uid))
 
     def _throttled(self, uid: str) -> bool:
         try:

@@ -13,7 +13,7 @@ from corewarden.linux.cgroups import Cgroups
 from corewarden.model.errors import SourceError
 from corewarden.model.findings import Audit
 from corewarden.model.snapshot import Snapshot
-from corewarden.settings import Mode, Repair, Settings
+from corewarden.settings import Repair, Settings
 
 log = structlog.get_logger()
 
@@ -44,8 +44,7 @@ class Repairs:
                 self._apply(repair, action)
 
     def _wanted(self, snapshot: Snapshot, audit: Audit) -> Iterator[tuple[Repair, Action]]:
-        # Manage mode undoes drift from its own ledger.
-        if Repair.DRIFT in self._settings.repair and self._settings.mode is not Mode.MANAGE:
+        if Repair.DRIFT in self._settings.repair:
             for action in drift_actions(snapshot, audit, self._kubelet_dir, self._writer):
                 yield Repair.DRIFT, action
         if Repair.POD_CGROUPS in self._settings.repair:

@@ -11,15 +11,19 @@ log = structlog.get_logger()
 class ChangeLog:
     def __init__(self) -> None:
         self._sources: dict[str, bool] = {}
+        self._failed: set[str] = set()
         self._open: dict[object, Finding] = {}
 
     def note(self, report: Report) -> None:
-        for source, problem in report.sources.items():
-            if problem and self._sources.get(source, True):
-                log.warning("source_down", source=source, error=problem)
-            elif not problem and not self._sources.get(source):
+        for source, down in report.snapshot.health.items():
+            if down and self._sources.get(source, True):
+                log.warning("source_down", source=source, error=down.reason)
+            elif not down and not self._sources.get(source):
                 log.info("source_up", source=source)
-            self._sources[source] = not problem
+            self._sources[source] = not down
+        for kind in report.audit.failed.keys() - self._failed:
+            log.error("rule_failed", kind=kind, traceback=report.audit.failed[kind])
+        self._failed = set(report.audit.failed)
         current: dict[object, Finding] = {finding.key: finding for finding in report.audit.findings}
         for key, finding in current.items():
             if key not in self._open or self._open[key].severity is not finding.severity:

@@ -11,7 +11,7 @@ import structlog
 from corewarden.export.condition import ConditionWriter, Judge, Verdict, timestamp
 from corewarden.kube.api import Api, ApiError
 from corewarden.model.backoff import backoff
-from corewarden.model.findings import Finding, Kind, Severity
+from corewarden.model.findings import Finding, Severity
 from corewarden.model.report import Report
 from corewarden.settings import Settings
 
@@ -22,11 +22,15 @@ _MAX_MESSAGE = 1024
 _FIRST_WAIT, _FORBIDDEN_WAIT, _LONGEST_WAIT = 5.0, 60.0, 600.0
 
 
+def event_reason(kind: str) -> str:
+    return kind.title().replace("_", "")
+
+
 class EventWriter:
     def __init__(self, api: Api, node_name: str) -> None:
         self._api = api
         self._node_name = node_name
-        self._sent: set[tuple[tuple[Kind, str, str, str], Severity]] = set()
+        self._sent: set[tuple[tuple[str, str, str, str], Severity]] = set()
 
     def write(self, report: Report) -> bool:
         """Create an Event for each open finding that has none; False if none was due. Raises ApiError."""
@@ -76,7 +80,7 @@ class EventWriter:
             },
             "involvedObject": {"apiVersion": "v1", **about},
             "type": "Normal" if finding.severity is Severity.INFO else "Warning",
-            "reason": finding.kind.title().replace("_", ""),
+            "reason": event_reason(finding.kind),
             "message": message.encode(errors="replace")[:_MAX_MESSAGE].decode(errors="ignore"),
             "source": {"component": "corewarden", "host": self._node_name},
             "reportingComponent": "corewarden",
@@ -159,5 +163,5 @@ class Notifier:
         if self._settings.events:
             self._event_backoff.attempt(partial(self._events.write, report))
         if self._settings.node_condition and verdict:
-            node_uid = report.node.uid if report.node else ""
+            node_uid = node.uid if (node := report.snapshot.node) else ""
             self._condition_backoff.attempt(partial(self._condition.write, verdict, node_uid))

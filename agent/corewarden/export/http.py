@@ -25,7 +25,10 @@ class Server(socketserver.ThreadingTCPServer):
     request_queue_size = 128
 
     def __init__(
-        self, listen: tuple[str, int], registry: CollectorRegistry, probes: Mapping[str, Callable[[], str]]
+        self,
+        listen: tuple[str, int],
+        registry: CollectorRegistry,
+        probes: Mapping[str, Callable[[], str | None]],
     ) -> None:
         host, port = listen
         self.registry, self.probes = registry, probes

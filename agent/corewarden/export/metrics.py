@@ -16,10 +16,11 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from corewarden import __version__
-from corewarden.model.findings import SEVERITIES, Audit, Reason
+from corewarden.model.findings import Audit, Reason
 from corewarden.model.leftovers import OrphanState, Phase
 from corewarden.model.report import Report
 from corewarden.model.snapshot import Snapshot
+from corewarden.rules.engine import RULES
 from corewarden.rules.pools import pools
 
 Series = Mapping[tuple[str, ...], float]
@@ -143,11 +144,12 @@ def _leaks(audit: Audit) -> Iterator[GaugeMetricFamily]:
 
 
 def _findings(audit: Audit) -> Iterator[GaugeMetricFamily]:
-    counts: Tally[tuple[str, ...]] = Tally({(kind, s): 0 for kind in audit.judged for s in SEVERITIES[kind]})
+    counts: Tally[tuple[str, ...]] = Tally({(k, s): 0 for k in audit.judged for s in RULES[k].severities})
     counts.update((f.kind, f.severity) for f in audit.findings)
     by_pod: Tally[tuple[str, ...]] = Tally(
         (f.namespace, f.pod, f.kind, f.severity) for f in audit.findings if f.pod
     )
+    yield _gauge("rule_up", "0 while a rule fails.", "kind", {(k,): k not in audit.failed for k in RULES})
     yield _gauge("findings", "Open findings.", "kind severity", counts)
     yield _gauge("pod_findings", "Open findings that concern a pod.", "namespace pod kind severity", by_pod)
     if audit.orphans is not None:
@@ -183,13 +185,12 @@ def _node(snapshot: Snapshot, audit: Audit) -> Iterator[GaugeMetricFamily]:
         yield _gauge(
             "kubelet_checkpoint_entries", "Containers in kubelet's checkpoints.", "manager state", entries
         )
-    if (dying := snapshot.leftovers.dying_cgroups) is not None:
+    if (dying := snapshot.dying_cgroups) is not None:
         yield _gauge("dying_cgroups", "Removed cgroups that the kernel has not freed.", "", {(): dying})
 
 
 def _agent(report: Report) -> Iterator[GaugeMetricFamily]:
-    up: Series = {(source,): int(not problem) for source, problem in report.sources.items()}
-    objects: Series = {(kind,): count for kind, count in (report.runtime_objects or {}).items()}
+    up: Series = {(source,): not down for source, down in report.snapshot.health.items()}
     yield _gauge("source_up", "Whether the last pass could read a source.", "source", up)
     yield _gauge(
         "map_entries", "Entries in the agent's own maps.", "map", {(m,): n for m, n in report.maps.items()}
@@ -200,4 +201,6 @@ def _agent(report: Report) -> Iterator[GaugeMetricFamily]:
         "",
         {(): report.ended_pods},
     )
-    yield _gauge("runtime_objects", "What the container runtime lists.", "kind", objects)
+    if runtime := report.snapshot.runtime:
+        objects: Series = {("sandboxes",): len(runtime.sandboxes), ("containers",): len(runtime.containers)}
+        yield _gauge("runtime_objects", "What the container runtime lists.", "kind", objects)

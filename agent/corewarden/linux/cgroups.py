@@ -1,9 +1,9 @@
 """Where pods and containers are in the cgroup tree, and their cpusets."""
 
+import errno
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -26,9 +26,9 @@ class Cgroups:
         self.root = root
         self.version = 1 if (root / "cpuset").is_dir() and not (root / "cgroup.controllers").exists() else 2
         self._found: dict[str, str] = {}  # container ID -> folder
-        self._pods: dict[str, dict[str, tuple[str, Path]]] = {}  # controller -> folder -> UID and path
+        self._pods: dict[str, dict[str, str]] = {}  # controller -> folder -> UID
 
-    def pod_dirs(self, controller: str = "cpuset") -> dict[str, Path]:
+    def pod_dirs(self, controller: str = "cpuset") -> dict[str, str]:
         """By pod UID."""
         known, seen = self._pods.get(controller, {}), {}
         for parent, _ in self._parents(controller):
@@ -36,16 +36,25 @@ class Cgroups:
                 if entry.path in known:
                     seen[entry.path] = known[entry.path]
                 elif found := _POD.fullmatch(entry.name):
-                    seen[entry.path] = found[2] or found[1].replace("_", "-"), Path(entry.path)
+                    seen[entry.path] = found[2] or found[1].replace("_", "-")
         self._pods[controller] = seen
-        return dict(seen.values())
+        return {uid: folder for folder, uid in seen.items()}
 
-    def read_all(self, containers: Iterable[Container], *, mems: bool) -> dict[str, Pin]:
-        """The effective cpusets of those that have a cgroup. Forgets every other container."""
+    def has(self, controller: str) -> bool:
+        return any((self.root / controller / top).exists() for top in _TOPS)
+
+    def read_all(self, containers: Iterable[Container], *, mems: bool) -> tuple[dict[str, Pin], list[str]]:
+        """The effective cpusets, and why some cannot be read. Forgets every other container."""
         self._tops("cpuset")
-        pins = {c.id: pin for c in containers if (pin := self.read(c, mems=mems))}
-        self._found = {cid: self._found[cid] for cid in pins}
-        return pins
+        pins, errors, found = {}, [], {}
+        for container in containers:
+            try:
+                if pin := self.read(container, mems=mems):
+                    pins[container.id], found[container.id] = pin, self._found[container.id]
+            except SourceError as error:
+                errors.append(str(error))
+        self._found = found
+        return pins, errors
 
     def read(self, container: Container, *, mems: bool = True) -> Pin | None:
         """None if the container has no cgroup: it has not started, or it has just ended."""
@@ -56,9 +65,12 @@ class Cgroups:
         try:
             cpus = read_text(f"{folder}/{cpus_file}")
             return _pin(cpus, read_text(f"{folder}/{mems_file}") if mems else "")
-        except CorewardenError:
+        except CorewardenError as error:
             del self._found[container.id]
-            return None
+            # A new cgroup gets its cpuset files a moment after it is made, and before it gets a process.
+            if vanished(error.__cause__) and not _populated(folder):
+                return None
+            raise SourceError(f"the cpuset of container {container.id[:13]} is unknown: {error}") from None
 
     def write(self, container: Container, pin: Pin) -> None:
         folder = self._find(container)
@@ -73,11 +85,7 @@ class Cgroups:
 
     def still_running(self) -> bool:
         """Whether any container that was last read still has processes."""
-        for folder in self._found.values():
-            with suppress(SourceError):
-                if read_text(f"{folder}/cgroup.procs").strip():
-                    return True
-        return False
+        return any(map(_populated, self._found.values()))
 
     def activity(self) -> tuple[str, ...]:
         """Changes when a container's cgroup comes or goes. Always empty on v1."""
@@ -105,17 +113,27 @@ class Cgroups:
         if known := self._found.get(container.id):
             return known
         uid = container.pod_uid
-        with suppress(SourceError):
-            for parent, unit in self._parents("cpuset"):
-                pod = f"{parent}/{unit}-pod{uid.replace('-', '_')}.slice" if unit else f"{parent}/pod{uid}"
-                for entry in _subfolders(pod):
-                    owner, _, cid = entry.name.removesuffix(".scope").rpartition("-")
-                    if container.id in (cid, entry.name) and not owner.endswith("conmon"):
-                        child = Path(entry.path, "container")
-                        nested = os.access(child / _EFFECTIVE[self.version][0], os.R_OK)
-                        self._found[container.id] = str(child) if nested else entry.path
-                        return self._found[container.id]
+        for parent, unit in self._parents("cpuset"):
+            pod = f"{parent}/{unit}-pod{uid.replace('-', '_')}.slice" if unit else f"{parent}/pod{uid}"
+            for entry in _subfolders(pod):
+                owner, _, cid = entry.name.removesuffix(".scope").rpartition("-")
+                if container.id in (cid, entry.name) and not owner.endswith("conmon"):
+                    child = f"{entry.path}/container"
+                    nested = os.path.lexists(f"{child}/{_EFFECTIVE[self.version][0]}")
+                    self._found[container.id] = child if nested else entry.path
+                    return self._found[container.id]
         return None
+
+
+def vanished(error: BaseException | None) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOENT, errno.ENODEV)
+
+
+def _populated(folder: str) -> bool:
+    try:
+        return bool(read_text(f"{folder}/cgroup.procs").strip())
+    except SourceError as error:
+        return not vanished(error.__cause__)
 
 
 @lru_cache(maxsize=512)  # most containers show the same text: the shared pool

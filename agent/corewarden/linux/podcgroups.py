@@ -6,39 +6,38 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from corewarden.linux.cgroups import Cgroups
+from corewarden.linux.cgroups import Cgroups, vanished
 from corewarden.model.errors import SourceError
 
 _V1_CONTROLLERS = ("cpu", "memory", "pids")  # besides cpuset: a removal that failed can leave any of them
-_VANISHED = (errno.ENOENT, errno.ENODEV)
 _NAMED_PROCESSES = 3
 
 
-def pod_cgroups(cgroups: Cgroups, controllers: Iterable[str] = _V1_CONTROLLERS) -> dict[str, list[Path]]:
+def pod_cgroups(cgroups: Cgroups, controllers: Iterable[str] = _V1_CONTROLLERS) -> dict[str, list[str]]:
     """Each pod's cgroup; on v1, one for each hierarchy that has it."""
     found = {uid: [path] for uid, path in cgroups.pod_dirs().items()}
     for controller in controllers if cgroups.version == 1 else ():
-        with suppress(SourceError):  # not every kernel has every controller
+        if cgroups.has(controller):  # not every kernel has every controller
             for uid, path in cgroups.pod_dirs(controller).items():
                 found.setdefault(uid, []).append(path)
     return found
 
 
-def every_hierarchy(cgroups: Cgroups, uid: str) -> list[Path]:
+def every_hierarchy(cgroups: Cgroups, uid: str) -> list[str]:
     """A fresh look for one pod's cgroup, under all controllers."""
     try:
         names = [each.name for each in cgroups.root.iterdir() if each.is_dir()]
     except OSError as error:
         raise SourceError(f"cannot list {cgroups.root}: {error.strerror}") from None
     # `cpu` and `cpuacct` are links to one hierarchy.
-    return sorted({path.resolve() for path in pod_cgroups(cgroups, names).get(uid, ())})
+    return sorted({os.path.realpath(path) for path in pod_cgroups(cgroups, names).get(uid, ())})
 
 
-def processes(paths: Iterable[Path], proc_root: Path) -> tuple[str, ...]:
+def processes(paths: Iterable[str], proc_root: Path) -> tuple[str, ...]:
     """What runs in or below these cgroups, in an operator's words."""
     pids: set[int] = set()
     hidden = tasks = 0
-    for path in paths:
+    for path in map(Path, paths):
         listed = [int(pid) for each in _bottom_up(path) for pid in _words(each / "cgroup.procs")]
         pids.update(filter(None, listed))
         # v2 lists a process of another PID namespace as 0. v1 leaves it out, and only counts it.
@@ -65,9 +64,9 @@ def weight_to_lower(cgroups: Cgroups, uid: str) -> tuple[Path, str] | None:
     """The file and the value that give a pod the minimum CPU weight; None if it has it, or is gone."""
     name, least = ("cpu.shares", "2") if cgroups.version == 1 else ("cpu.weight", "1")
     path = cgroups.pod_dirs("cpu").get(uid)
-    if path is None or _words(path / name) == [least]:
+    if path is None or _words(Path(path, name)) == [least]:
         return None
-    return path / name, least
+    return Path(path, name), least
 
 
 def write_weight(file: Path, weight: str) -> None:
@@ -78,32 +77,20 @@ def write_weight(file: Path, weight: str) -> None:
         raise SourceError(f"cannot write {file}: {error.strerror}") from None
 
 
-def remove(paths: Iterable[Path]) -> None:
+def remove(paths: Iterable[str]) -> None:
     """The kernel refuses to remove a cgroup that has a process, so this cannot end one."""
-    for path in paths:
+    for path in map(Path, paths):
         for each in _bottom_up(path):
             try:
-                _remove_one(each)
+                each.rmdir()
             except OSError as error:
-                if error.errno not in _VANISHED:
+                if not vanished(error):
                     raise SourceError(f"cannot remove {each}: {error.strerror}") from None
-
-
-def _remove_one(path: Path) -> None:
-    try:
-        path.rmdir()
-    except OSError as error:
-        if error.errno != errno.ENOTEMPTY:
-            raise
-        # Never on cgroupfs, where the control files go with the folder: this root is a tree of plain files.
-        for file in path.iterdir():
-            file.unlink()
-        path.rmdir()
 
 
 def _bottom_up(path: Path) -> Iterator[Path]:
     def failed(error: OSError) -> None:
-        if error.errno not in _VANISHED:
+        if not vanished(error):
             raise SourceError(f"cannot list {error.filename}: {error.strerror}")
 
     return (Path(folder) for folder, _, _ in os.walk(path, topdown=False, onerror=failed))
@@ -115,7 +102,7 @@ def _words(file: Path) -> list[str]:
         words = file.read_text(encoding="ascii", errors="replace").split()
     except OSError as error:
         # A threaded cgroup refuses the read, and its parent lists its processes.
-        if error.errno in (*_VANISHED, errno.EOPNOTSUPP):
+        if vanished(error) or error.errno == errno.EOPNOTSUPP:
             return []
         raise SourceError(f"cannot read {file}: {error.strerror}") from None
     if not all(word.isdecimal() for word in words):

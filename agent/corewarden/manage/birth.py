@@ -36,26 +36,12 @@ class Births:
         self._pods.announce(sandbox, container)
         if shortfall := self._allocate(container, may_be_exclusive):
             self._metrics.count_nri_fallback(shortfall)
-        plan = self._keeper.plan
-        if plan is None:
-            return None, {}
-        updates = {}
-        if own := plan.exclusive(container):
-            # The runtime applies these in order, and one of them may be moving to CPUs of its own.
-            for other in sorted(self._pods.active_containers(), key=lambda c: bool(plan.exclusive(c))):
-                seen, target = self._enforcer.last_seen(other.id), plan.target(other)
-                if target.cpus.isdisjoint(own) and not (seen and seen.cpus.isdisjoint(own)):
-                    updates[other.id] = target
-        pin = plan.target(container)
-        self._enforcer.handed_over(container.id, pin, newborn=True)
-        for cid, target in updates.items():
-            self._enforcer.handed_over(cid, target, newborn=False)
-        self._metrics.count_write("nri", "ok", 1 + len(updates))
+        pin, updates = self._enforcer.birth(container)
+        self._metrics.count_write("nri", "ok", bool(pin) + len(updates))
         return pin, updates
 
     def update(self, container: Container) -> Pin | None:
-        """A pass's write can be overtaken by a birth. This is the last moment to put it right."""
-        return self._enforcer.target(container)
+        return self._enforcer.update(container)
 
     def stopped(self, container_id: str) -> None:
         self._pods.withdraw(container_id)
@@ -67,23 +53,23 @@ class Births:
     def close(self) -> None:
         self._worker.shutdown(wait=False, cancel_futures=True)
 
-    def _allocate(self, container: Container, may_be_exclusive: bool) -> str:
-        """Why the container may have to start without what it is due; empty if all is well."""
+    def _allocate(self, container: Container, may_be_exclusive: bool) -> str | None:
+        """Why the container may have to start without what it is due."""
         deadline = time.monotonic() + BUDGET
         plan = self._keeper.plan
         if plan is None:
-            return "not_ready" if may_be_exclusive else ""
+            return "not_ready" if may_be_exclusive else None
         # A save in progress may be taking an init container's CPUs back, so it always asks the keeper.
         if plan.exclusive(container) and not self._is_init(container):
-            return ""
+            return None
         if may_be_exclusive and not self._watcher.problem:
             self._watcher.wait_until(lambda: self._spec(container.pod_uid), BUDGET)
         spec = self._spec(container.pod_uid)
         if spec is None:
-            return "no_spec" if may_be_exclusive else ""
+            return "no_spec" if may_be_exclusive else None
         wanted = spec.container(container.name)
         if not wanted or not (wanted.exclusive_cpus or (wanted.memory and plan.ledger.sets_mems)):
-            return ""
+            return None
         settled = self._worker.submit(self._keeper.settle)
         settled.add_done_callback(lambda _: self._wake())
         try:
@@ -91,7 +77,7 @@ class Births:
         except TimeoutError:
             settled.cancel()
             return "ledger"
-        return "ledger" if self._keeper.problem else ""
+        return "ledger" if self._keeper.problem else None
 
     def _is_init(self, container: Container) -> bool:
         spec = self._spec(container.pod_uid)

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Mapping
 from dataclasses import replace
+from enum import Enum, auto
 
 import structlog
 
@@ -17,14 +18,19 @@ from corewarden.manage.ledgerfile import LedgerFile
 from corewarden.model.errors import InputError, RefusedError, SourceError
 from corewarden.model.ledger import Entry, Ledger
 from corewarden.model.memo import remember_last
-from corewarden.model.records import PodRecord, Records, named_interfaces
+from corewarden.model.records import PodRecord, Records
 from corewarden.model.runtime import Pin
 from corewarden.pods.podmap import PodMap
+from corewarden.pods.records import named_interfaces
 from corewarden.settings import Settings
 
 log = structlog.get_logger()
 
-STANDBY = "another corewarden holds the ledger; this one waits and writes nothing"
+
+class Access(Enum):
+    NONE = auto()
+    WRITER = auto()
+    STANDBY = auto()  # another agent is the writer
 
 
 class Keeper:
@@ -36,28 +42,32 @@ class Keeper:
         self._next_ledger = remember_last(_next_ledger)
         self._plan_of = remember_last(Plan.of)
         self._boot_id = ""
-        self._owner = False
+        self.access = Access.NONE
         # Each is replaced whole, so other threads read them without the lock.
         self.ledger: Ledger | None = None
         self.plan: Plan | None = None  # None whenever the agent must not write
-        self.problem = ""
+        self.problem: str | None = None
 
     def open(self, *, read_only: bool = False) -> None:
         """Become the writer and load the ledger, unless that is done. RefusedError for a newer format."""
         with self._lock:
             try:
-                if not self._boot_id:
-                    self._boot_id = read_text(self._settings.proc_root / "sys/kernel/random/boot_id").strip()
+                self._boot_id = self._boot_id or boot_id(self._settings)
                 owner = not read_only and (self._settings.dry_run or self._file.lock())
-                if not (owner and self._owner):
-                    self._owner, self.plan = False, None
-                    self.ledger = self._load()
-                    self.problem = "" if owner or read_only else STANDBY
-                    self._owner = owner
+                if not (owner and self.access is Access.WRITER):
+                    self.access, self.plan = Access.NONE, None
+                    self.ledger, self.problem = self._load(), None
+                    if owner:
+                        self.access = Access.WRITER
+                    elif not read_only:
+                        self.access = Access.STANDBY
+                        self.problem = (
+                            "another corewarden holds the ledger; this one waits and writes nothing"
+                        )
                 if read_only and self.ledger is None:
                     self.problem = f"there is no valid ledger at {self._file.path}: has manage mode run here?"
             except SourceError as error:
-                self._owner, self.plan, self.problem = False, None, str(error)
+                self.access, self.plan, self.problem = Access.NONE, None, str(error)
 
     def pause(self) -> None:
         with self._lock:
@@ -70,7 +80,7 @@ class Keeper:
         with self._lock:
             records, synced = self._pods.refresh()
             self._machine = machine = machine or self._machine
-            if not self._owner or machine is None:
+            if self.access is not Access.WRITER or machine is None:
                 return records, synced
             interfaces = interface_nodes(named_interfaces(records), self._settings.sysfs_root)
             machine = replace(machine, interfaces=interfaces)
@@ -87,7 +97,7 @@ class Keeper:
 
     def close(self) -> None:
         with self._lock:
-            self._owner, self.plan = False, None
+            self.access, self.plan = Access.NONE, None
             self._file.close()
 
     def _load(self) -> Ledger | None:
@@ -107,7 +117,11 @@ class Keeper:
         if ledger != self.ledger:
             _log_changes(self.ledger or Ledger(), ledger, records)
             self.ledger = ledger
-        self.problem = ""
+        self.problem = None
+
+
+def boot_id(settings: Settings) -> str:
+    return read_text(settings.proc_root / "sys/kernel/random/boot_id").strip()
 
 
 def _next_ledger(ledger: Ledger, records: Records, machine: Machine, synced: bool) -> Ledger:

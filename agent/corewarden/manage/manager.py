@@ -1,6 +1,6 @@
 """Manage mode's part of a pass: sweep, allocate, plan and apply."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import replace
 
 import structlog
@@ -11,63 +11,67 @@ from corewarden.allocate.pod import Machine
 from corewarden.enforce.cpusets import CpusetWriter
 from corewarden.enforce.enforcer import Enforcer
 from corewarden.export.metrics import Metrics
-from corewarden.kube.podwatch import PodWatcher
 from corewarden.manage.birth import Births
-from corewarden.manage.keeper import Keeper
-from corewarden.manage.rival import rival
+from corewarden.manage.keeper import Access, Keeper
+from corewarden.manage.rival import possible_rival, rival
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import InputError, RefusedError
+from corewarden.model.health import Need, Source
+from corewarden.model.ledger import Ledger
 from corewarden.model.pods import NodeInfo
-from corewarden.model.records import Records
-from corewarden.model.snapshot import Snapshot
+from corewarden.model.snapshot import AGENT, Reading, Snapshot
 from corewarden.model.topology import Topology
 from corewarden.pods.podmap import PodMap
 from corewarden.runtime.nri import NriPlugin
-from corewarden.settings import Settings
-from corewarden.sources.reader import Observer, Reading
+from corewarden.sources.reader import Clients
 
 log = structlog.get_logger()
+
+
+LEDGER = Source("ledger", Need.READINESS, "Manage mode's assignments, and its right to write them")
+NRI = Source("nri", Need.NOTHING, "The runtime's NRI socket, in manage mode, where there is one")
 
 
 class Manager:
     def __init__(
         self,
-        settings: Settings,
-        observer: Observer,
+        clients: Clients,
         pods: PodMap,
-        watcher: PodWatcher,
         writer: CpusetWriter,
         metrics: Metrics,
         clock: Callable[[], float],
         wake: Callable[[], None],
+        *,
+        read_only: bool,
     ) -> None:
-        self._settings, self._kubelet_dir, self._pods, self._watcher = (
-            settings,
-            observer.kubelet_dir,
-            pods,
-            watcher,
-        )
-        self.keeper = keeper = Keeper(settings, pods)
+        assert clients.watcher
+        self._settings = settings = clients.settings
+        self._pods, self._watcher, self._read_only = pods, clients.watcher, read_only
+        self._keeper = keeper = Keeper(settings, pods)
         self._enforcer = Enforcer(
-            lambda: keeper.plan, observer.cgroups, writer, clock, dry_run=settings.dry_run
+            lambda: keeper.plan, pods, clients.cgroups, writer, clock, dry_run=settings.dry_run
         )
-        self._births = Births(keeper, self._enforcer, pods, watcher, metrics, wake)
+        self._births = Births(keeper, self._enforcer, pods, self._watcher, metrics, wake)
         self._nri: NriPlugin | None = None
-        self._rival: str | None = None  # None until kubelet's policy has been read
         self._reserved: tuple[NodeInfo | None, CpuSet] | None = None
 
     @property
-    def pins_at_birth(self) -> bool:
-        return self._nri is not None and self._nri.connected
+    def standby(self) -> bool:
+        return self._keeper.access is Access.STANDBY
 
     @property
-    def reads_mems(self) -> bool:
-        ledger = self.keeper.ledger
-        return ledger is None or ledger.sets_mems or self._settings.policy.pin_memory
+    def must_poll(self) -> bool:
+        return not (self._nri and self._nri.connected)
+
+    def wants_mems(self) -> bool:
+        return self._keeper.ledger is None or self._sets_mems()
+
+    def open(self) -> Set[str]:
+        self._keeper.open(read_only=self._read_only)
+        return self._keeper.ledger.pods.keys() if self._keeper.ledger else set()
 
     def check(self, seen: Reading) -> None:
-        """Refuse at the start what would be wrong for good."""
-        if why := rival(seen.kubelet_cpu, seen.kubelet_memory, self._settings.policy, self._kubelet_dir):
+        if why := rival(seen, memory=self._settings.policy.pin_memory):
             raise RefusedError(why)
         asked, online = self._settings.reserved_cpus, seen.topology.online if seen.topology else None
         if asked is not None and online and (asked.isdisjoint(online) or online <= asked):
@@ -75,66 +79,59 @@ class Manager:
                 f"--reserved-cpus '{asked}' must name some, but not all, of the online CPUs ({online})"
             )
 
-    def reconcile(self, seen: Reading, go_on: Callable[[], bool], *, read_only: bool) -> tuple[Records, bool]:
-        """Updates `seen` with the cpusets after the writes, and with the sources of this mode."""
-        if seen.kubelet_cpu is not None:
-            self._rival = rival(
-                seen.kubelet_cpu, seen.kubelet_memory, self._settings.policy, self._kubelet_dir
-            )
-        if self._rival == "" and not read_only:
-            records, synced = self.keeper.settle(self._machine(seen.topology), seen.pins)
-        else:
-            self.keeper.pause()
+    def step(self, seen: Reading, go_on: Callable[[], bool]) -> Snapshot:
+        keeper, settings = self._keeper, self._settings
+        other, doubt = rival(seen, memory=self._sets_mems()), possible_rival(seen, memory=self._sets_mems())
+        if other or doubt or self._read_only:
+            keeper.pause()
             records, synced = self._pods.refresh()
-        if (
-            self.keeper.plan
-            and self._nri is None
-            and self._settings.nri_socket
-            and not self._settings.dry_run
-        ):
-            self._nri = NriPlugin(self._settings.nri_socket, self._births)
+        else:
+            whole = None if seen.health.get("cgroups") else seen.pins
+            records, synced = keeper.settle(self._machine(seen.topology), whole)
+        if keeper.plan and self._nri is None and settings.nri_socket and not settings.dry_run:
+            self._nri = NriPlugin(settings.nri_socket, self._births)
             self._nri.start()
-        if seen.pins is not None:
-            seen.pins = self._enforcer.apply(
-                self._pods.active_containers(), seen.pins, self._pods.unlisted, go_on
-            )
-        seen.sources["ledger"] = self.keeper.problem
-        if self._nri and self._nri.problem is not None:
-            seen.sources["nri"] = self._nri.problem
-        return records, synced
-
-    def describe(self, snapshot: Snapshot) -> Snapshot:
-        """The same node with the ledger as its books."""
-        ledger, policy, topology = self.keeper.ledger, self._settings.policy, snapshot.topology
+        pins = None if seen.pins is None else self._enforcer.apply(seen.pins, go_on)
+        nri = NRI.health(self._nri.problem) if self._nri and self._nri.present else {}
         snapshot = replace(
-            snapshot,
-            managing=True,
-            policy=policy,
-            cpu_state=None,
-            memory_state=None,
-            rival=self._rival or "",
+            Snapshot.of(seen),
+            health={**seen.health, **LEDGER.health(keeper.problem or doubt), **nri},
+            pods=records if synced else None,
+            pins=None if settings.dry_run else pins,  # nothing was written, so nothing has drifted
+            pinner=AGENT,
+            policy=settings.policy,
+            topology_policy=settings.topology_policy,
+            rival=other,
             contested=self._enforcer.contested,
-            pins=None
-            if self._settings.dry_run
-            else snapshot.pins,  # nothing was written, so nothing has drifted
         )
-        if ledger is None or topology is None or self._rival:
+        if (ledger := keeper.ledger) is None or seen.topology is None or other:
             return replace(snapshot, ledger=ledger)
-        if snapshot.pods is not None:  # a birth may have been booked since the records were taken
-            ledger = replace(ledger, pods={uid: e for uid, e in ledger.pods.items() if uid in snapshot.pods})
+        if synced:  # a birth may have been assigned CPUs since the records were taken
+            ledger = replace(ledger, pods={uid: e for uid, e in ledger.pods.items() if uid in records})
         return replace(
             snapshot,
             ledger=ledger,
-            cpu_state=ledger.cpu_state(Plan.of(ledger, topology, policy).shared.cpus),
+            cpu_state=ledger.cpu_state(Plan.of(ledger, seen.topology, settings.policy).shared.cpus),
             memory_state=ledger.memory_state(),
-            reserved=ledger.reserved & topology.online,
+            reserved=ledger.reserved & seen.topology.online,
+        )
+
+    def maps(self, snapshot: Snapshot) -> tuple[int, int, int]:
+        held = (self._keeper.ledger or Ledger()).pods.values()
+        return (
+            sum(len(e.cpus) for e in held),
+            sum(len(e.memory) for e in held),
+            sum(len(e.hints) for e in held),
         )
 
     def close(self) -> None:
         if self._nri:
             self._nri.close()
         self._births.close()
-        self.keeper.close()
+        self._keeper.close()
+
+    def _sets_mems(self) -> bool:
+        return self._settings.policy.pin_memory or (self._keeper.ledger or Ledger()).sets_mems
 
     def _machine(self, topology: Topology | None) -> Machine | None:
         view = self._watcher.view()
@@ -151,7 +148,7 @@ class Manager:
 
     def _choose_reserved(self, topology: Topology, node: NodeInfo | None) -> CpuSet | None:
         reserved = self._settings.reserved_cpus
-        before = self.keeper.ledger.reserved if self.keeper.ledger else None
+        before = self._keeper.ledger.reserved if self._keeper.ledger else None
         if node is None:
             return reserved or before
         if reserved is None:

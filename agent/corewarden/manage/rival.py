@@ -1,21 +1,24 @@
 """Whether kubelet itself pins on this node, so that the agent must not."""
 
-from pathlib import Path
-
-from corewarden.model.policy import Policy
-from corewarden.model.state import CpuState, MemoryState
+from corewarden.model.snapshot import Reading
 
 
-def rival(cpu: CpuState | None, memory: MemoryState | None, policy: Policy, kubelet_dir: Path) -> str:
-    """Why not, or empty."""
-    if cpu and cpu.pins:
+def rival(seen: Reading, *, memory: bool) -> str | None:
+    """What kubelet is seen to pin. `memory`: whether the agent sets `cpuset.mems`."""
+    if seen.kubelet_cpu and seen.kubelet_cpu.pins:
         return (
-            f'manage mode needs kubelet\'s cpuManagerPolicy "none", but {kubelet_dir}/cpu_manager_state says '
-            f'"{cpu.policy}". Use --mode audit here, or see docs/manage.md to switch the node.'
+            'manage mode needs kubelet\'s cpuManagerPolicy "none", but cpu_manager_state says '
+            f'"{seen.kubelet_cpu.policy}". Use --mode audit here, or see docs/manage.md to switch the node.'
         )
-    if policy.pin_memory and memory and memory.policy.lower() != "none":
+    if memory and seen.kubelet_memory and seen.kubelet_memory.policy.lower() != "none":
         return (
-            f'--memory-policy static needs kubelet\'s memoryManagerPolicy "None", but '
-            f'{kubelet_dir}/memory_manager_state says "{memory.policy}". Turn one of the two off.'
+            '--memory-policy static needs kubelet\'s memoryManagerPolicy "None", but memory_manager_state '
+            f'says "{seen.kubelet_memory.policy}". Turn one of the two off.'
         )
-    return ""
+    return None
+
+
+def possible_rival(seen: Reading, *, memory: bool) -> str | None:
+    """A checkpoint that cannot be read may be one that pins."""
+    down = seen.health.get("cpu_checkpoint") or (seen.health.get("memory_checkpoint") if memory else None)
+    return f"nothing is written while kubelet's policy is unknown: {down.reason}" if down else None

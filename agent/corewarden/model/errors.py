@@ -1,5 +1,7 @@
 """Errors whose text is meant for the operator, and is shown without a traceback."""
 
+from collections.abc import Sequence
+
 
 class CorewardenError(Exception):
     """Names the cause and, where there is one, the way out."""
@@ -19,6 +21,10 @@ class DamagedCheckpointError(SourceError):
 
 class RefusedError(CorewardenError):
     """Going on would harm the node."""
+
+
+def some(names: Sequence[str]) -> str:
+    return "".join(names[:1]) + (f" (and {len(names) - 1} more)" if len(names) > 1 else "")
 
 
 def quoted(value: object, limit: int = 60) -> str:

@@ -1,7 +1,7 @@
 """What an audit concludes."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from corewarden.model.cpuset import EMPTY, CpuSet, union
@@ -14,32 +14,6 @@ class Severity(StrEnum):
     CRITICAL = "critical"
 
 
-class Kind(StrEnum):
-    INIT_CONTAINER_LEAK = "init_container_leak"
-    STALE_ASSIGNMENT = "stale_assignment"
-    UNOWNED_CPUS = "unowned_cpus"
-    CPUSET_DRIFT = "cpuset_drift"
-    CPU_OVERLAP = "cpu_overlap"
-    UNPINNED_CONTAINER = "unpinned_container"
-    SHARED_POOL_EMPTY = "shared_pool_empty"
-    CHECKPOINT_INVALID = "checkpoint_invalid"
-    NUMA_MISALIGNED = "numa_misaligned"
-    STALE_MEMORY_ASSIGNMENT = "stale_memory_assignment"
-    ORPHANED_POD_CGROUP = "orphaned_pod_cgroup"
-    STUCK_TEARDOWN = "stuck_teardown"
-    ORPHANED_VETH = "orphaned_veth"
-    COMPETING_WRITER = "competing_writer"
-
-
-_GRADED = (Kind.INIT_CONTAINER_LEAK, Kind.NUMA_MISALIGNED, Kind.STALE_MEMORY_ASSIGNMENT)
-_CRITICAL = (Kind.CPU_OVERLAP, Kind.SHARED_POOL_EMPTY, Kind.CHECKPOINT_INVALID, Kind.COMPETING_WRITER)
-SEVERITIES: Mapping[Kind, tuple[Severity, ...]] = {
-    **dict.fromkeys(Kind, (Severity.WARNING,)),
-    **dict.fromkeys(_GRADED, (Severity.INFO, Severity.WARNING)),
-    **dict.fromkeys(_CRITICAL, (Severity.CRITICAL,)),
-}
-
-
 class Reason(StrEnum):
     STALE_ASSIGNMENT = "stale_assignment"
     INIT_CONTAINER = "init_container"
@@ -48,7 +22,7 @@ class Reason(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    kind: Kind
+    kind: str
     severity: Severity
     summary: str
     remedy: str
@@ -63,9 +37,14 @@ class Finding:
     symptoms: tuple[Hashable, ...] = (None,)
 
     @property
-    def key(self) -> tuple[Kind, str, str, str]:
+    def key(self) -> tuple[str, str, str, str]:
         """The same for as long as the finding is open."""
         return self.kind, self.pod_uid, self.container, self.subject
+
+
+def by_severity(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    rank = {Severity.CRITICAL: 0, Severity.WARNING: 1, Severity.INFO: 2}
+    return tuple(sorted(findings, key=lambda f: (rank[f.severity], f.kind, f.namespace, f.pod, f.key)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +69,8 @@ class Audit:
     """None means that it cannot be told, which is not the same as nothing found."""
 
     findings: tuple[Finding, ...] = ()  # the most severe first
-    judged: frozenset[Kind] = frozenset()  # the kinds whose sources were all there
+    judged: frozenset[str] = frozenset()  # the kinds whose sources were all there
+    failed: Mapping[str, str] = field(default_factory=dict)  # the traceback of each rule that raised
     leaks: tuple[Leak, ...] | None = None
     unaccounted: tuple[Unaccounted, ...] | None = None
     orphans: Mapping[str, OrphanState] | None = None  # pod cgroups without a pod, by UID

@@ -13,9 +13,10 @@ def remember_last(pure: Callable[P, R]) -> Callable[P, R]:
 
     def call(*args: P.args, **keywords: P.kwargs) -> R:
         nonlocal last
-        asked = args, keywords
+        asked, before = (args, keywords), last
         # The newest arguments are kept even if equal: what is the same object next time compares at once.
-        last = asked, last[1] if last and last[0] == asked else pure(*args, **keywords)
-        return last[1]
+        result = before[1] if before and before[0] == asked else pure(*args, **keywords)
+        last = asked, result
+        return result
 
     return call

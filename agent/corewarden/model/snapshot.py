@@ -1,14 +1,16 @@
 """Everything that one audit sees."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 from corewarden.model.cpuset import CpuSet
+from corewarden.model.health import Health
 from corewarden.model.ledger import Ledger
-from corewarden.model.leftovers import Leftovers, Teardown
+from corewarden.model.leftovers import ByPod, PodVeth, Teardown
+from corewarden.model.pods import NodeInfo
 from corewarden.model.policy import Policy
 from corewarden.model.records import Records
-from corewarden.model.runtime import Pin
+from corewarden.model.runtime import Pin, RuntimeView
 from corewarden.model.state import CpuState, MemoryState
 from corewarden.model.topology import Topology
 
@@ -25,31 +27,70 @@ class KubeletConfig:
 
 
 @dataclass(frozen=True, slots=True)
-class Snapshot:
-    """None means unknown: its source is down, or the audit is of saved files."""
+class Pinner:
+    """How the keeper of the assignments behaves. The defaults are kubelet's."""
 
-    now: float = 0.0
-    offline: bool = False
-    # None unless both the apiserver and the runtime are in sync. Every pod UID in the books has a record.
-    pods: Records | None = None
+    remedy: str | None = None  # replaces the advice about kubelet for a wrong assignment or cpuset
+    drops_force_deleted: bool = True  # at once, while the pod's containers still run
+    assigns_once: bool = True  # at admission, and never again
+    restores_mems: bool = False
+
+
+AGENT = Pinner(
+    "The agent repairs this on its next pass. If it stays, read the agent's log for the failed write.",
+    drops_force_deleted=False,
+    assigns_once=False,
+    restores_mems=True,
+)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Reading:
+    """What the sources gave. None means unknown, and `health` says why.
+
+    A field that can change on a settled node has `compare=False`. Only a rule that names it is shown it.
+    """
+
+    now: float = field(default=0.0, compare=False)
+    wall_time: float | None = field(default=None, compare=False)  # to compare with the apiserver's times
+    health: Health = field(default_factory=dict)
     topology: Topology | None = None
-    cpu_state: CpuState | None = None  # kubelet's in audit mode, the ledger's in manage mode
-    memory_state: MemoryState | None = None
-    reserved: CpuSet | None = None
-    pins: Mapping[str, Pin] | None = None  # effective, by container ID; only containers that have a cgroup
-    # In both modes: kubelet's own files, and by "cpu" or "memory" why one cannot be parsed.
     kubelet_cpu: CpuState | None = None
     kubelet_memory: MemoryState | None = None
-    damaged: Mapping[str, str] = field(default_factory=dict)
-    kubelet_config: KubeletConfig = KubeletConfig()
-    leftovers: Leftovers = field(default_factory=Leftovers)
-    teardowns: Mapping[str, Teardown] = field(default_factory=dict)
+    kubelet_config: KubeletConfig | None = None
+    allocatable_cpus: CpuSet | None = None
+    runtime: RuntimeView | None = field(default=None, compare=False)
+    pins: Mapping[str, Pin] | None = None  # effective, by container ID; only containers that have a cgroup
+    pod_cgroups: ByPod | None = None  # on v1, one for each hierarchy
+    volumes: ByPod | None = None  # mount points
+    dying_cgroups: int | None = field(default=None, compare=False)
+    # None unless both the apiserver and the runtime are in sync. Every assigned pod UID has a record.
+    pods: Records | None = None
+    node: NodeInfo | None = None
+    processes: ByPod | None = None  # in the cgroups of ending pods
+    orphaned_veths: tuple[PodVeth, ...] | None = None
     # For each interface that a pod names: its NUMA node, -1 if the device has none, or why it is unknown.
-    interfaces: Mapping[str, int | str] = field(default_factory=dict)
-    doubt: str = ""  # why pods that look deleted may not be, in a dump of the wrong node or of one namespace
-    # Manage mode only.
-    managing: bool = False
+    interfaces: Mapping[str, int | str] | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Snapshot(Reading):
+    """A Reading, and the assignments to judge it by: kubelet's or the ledger's."""
+
+    cpu_state: CpuState | None = None
+    memory_state: MemoryState | None = None
+    reserved: CpuSet | None = None
+    kubelet_reserved: CpuSet | None = None
+    topology_policy: str | None = None
+    pinner: Pinner = Pinner()
     policy: Policy = field(default_factory=Policy)
     ledger: Ledger | None = None
     contested: frozenset[str] = frozenset()  # IDs of containers whose cpuset someone keeps undoing
-    rival: str = ""  # why the agent has stopped writing altogether
+    rival: str | None = None  # why the agent has stopped writing altogether
+    teardowns: Mapping[str, Teardown] | None = field(default=None, compare=False)
+    offline: bool = False
+    doubt: str | None = None  # why pods that look deleted may not be, as in a dump of one namespace
+
+    @classmethod
+    def of(cls, seen: Reading) -> "Snapshot":
+        return cls(**{each.name: getattr(seen, each.name) for each in fields(Reading)})

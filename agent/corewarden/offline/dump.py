@@ -7,9 +7,9 @@ from dataclasses import replace
 from corewarden.model.errors import InputError, quoted
 from corewarden.model.ledger import Ledger
 from corewarden.model.pods import Pod
-from corewarden.model.records import records_from_dump
-from corewarden.model.snapshot import Snapshot
+from corewarden.model.snapshot import AGENT, Snapshot
 from corewarden.model.state import CpuState, MemoryState
+from corewarden.pods.records import records_from_dump
 
 
 def dump_snapshot(
@@ -18,22 +18,22 @@ def dump_snapshot(
     if isinstance(cpu, Ledger):
         # A ledger does not list the shared pool. Its reserved CPUs stand in, as in kubelet's default set.
         seen = dump_snapshot(pods, cpu.cpu_state(cpu.reserved), cpu.memory_state(), node_name)
-        return replace(seen, ledger=cpu, kubelet_cpu=None, kubelet_memory=memory, managing=True)
+        return replace(seen, ledger=cpu, kubelet_cpu=None, kubelet_memory=memory, pinner=AGENT)
     uids = {*cpu.entries, *cpu.pod_entries, *(memory.entries if memory else ())}
-    booked = uids | cpu.by_container_id.keys()
+    assigned = uids | cpu.by_container_id.keys()
     nodes = {pod.node_name for pod in pods} - {""}
-    homes = Counter(pod.node_name for pod in pods if not booked.isdisjoint(_keys(pod)))
+    homes = Counter(pod.node_name for pod in pods if not assigned.isdisjoint(_keys(pod)))
     home = homes.most_common(1)[0][0] if homes else None  # where the checkpoint's own pods are
-    if node_name and nodes and node_name not in nodes and (home or len(nodes) > 1 or not booked):
+    if node_name and nodes and node_name not in nodes and (home or len(nodes) > 1 or not assigned):
         raise InputError(f"no pod in --pods is on node {quoted(node_name)}. It has {_some(nodes)}.")
-    if not node_name and not booked and len(nodes) > 1 and cpu.pins:
+    if not node_name and not assigned and len(nodes) > 1 and cpu.pins:
         raise InputError(
             f"--pods has {_some(nodes)}, and the checkpoint names no pod that tells which one it is from. "
             "Add --node-name."
         )
     node = node_name or home or (min(nodes) if len(nodes) == 1 else "")
     own = [pod for pod in pods if pod.node_name in (node, "")]
-    absent = booked - {key for pod in own for key in _keys(pod)}
+    absent = assigned - {key for pod in own for key in _keys(pod)}
     return Snapshot(
         offline=True,
         pods=records_from_dump(own, uids),
@@ -41,7 +41,7 @@ def dump_snapshot(
         memory_state=memory,
         kubelet_cpu=cpu,
         kubelet_memory=memory,
-        doubt=_doubt(pods, nodes, node, home) if absent else "",
+        doubt=_doubt(pods, nodes, node, home) if absent else None,
     )
 
 

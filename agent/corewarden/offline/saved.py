@@ -47,8 +47,6 @@ def read_saved(*, cpu_state: str, pods: str, memory_state: str | None, node_name
     if [cpu_state, pods, memory_state].count("-") > 1:
         raise InputError("only one of --cpu-state, --memory-state and --pods can be standard input")
     cpu = _load("--cpu-state", cpu_state, MAX_CHECKPOINT_BYTES, _parse_assignments)
-    if isinstance(cpu, CpuState) and not cpu.pins:
-        print("Policy none shows nothing of manage mode: give --cpu-state its ledger.json.", file=sys.stderr)
     memory = None
     if memory_state is not None:
         memory = _load("--memory-state", memory_state, MAX_CHECKPOINT_BYTES, parse_memory_state)

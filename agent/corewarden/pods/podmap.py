@@ -5,8 +5,9 @@ from collections.abc import Callable, Set
 from dataclasses import replace
 
 from corewarden.model.pods import ApiView
-from corewarden.model.records import Records, sweep, track
+from corewarden.model.records import Records
 from corewarden.model.runtime import Container, RuntimeView, Sandbox, State
+from corewarden.pods.records import sweep, track
 
 # A container that NRI announced and the runtime still does not list after this long was never created.
 BIRTH_TIMEOUT = 60.0

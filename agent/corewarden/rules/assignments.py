@@ -1,10 +1,11 @@
-"""The CPU state joined to the pods, whichever way the books are keyed."""
+"""The CPU state joined to the pods, whichever way its entries are keyed."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from corewarden.model.cpuset import EMPTY, CpuSet, union
+from corewarden.model.memo import remember_last
 from corewarden.model.records import PodRecord, Records
 from corewarden.model.state import CpuState
 
@@ -20,12 +21,15 @@ class Assignment:
 Assignments = Mapping[str, Assignment]
 
 
+@remember_last  # most rules ask
 def assignments(state: CpuState, records: Records) -> Assignments:
-    """By pod UID, in order. A pod without a record counts as live: nothing shows that it is over."""
+    """By pod UID, in order. A pod without a record counts as live: nothing shows that it has ended."""
+    if not state.pins:
+        return {}
     if state.by_container_id:
         return _by_container_id(state.by_container_id, records)
     found = (
-        _holding(
+        _assignment(
             records.get(uid) or PodRecord(uid), state.entries.get(uid, {}), state.pod_entries.get(uid, EMPTY)
         )
         for uid in sorted({*state.entries, *state.pod_entries})
@@ -49,10 +53,10 @@ def _by_container_id(entries: Mapping[str, CpuSet], records: Records) -> Assignm
         uid, name = owners.get(container_id, (container_id, ""))
         held[uid][name] = held[uid].get(name, EMPTY) | cpus
     return {
-        uid: _holding(records.get(uid) or PodRecord(uid, gone=True, live=False), held[uid], EMPTY)
+        uid: _assignment(records.get(uid) or PodRecord(uid, gone=True, live=False), held[uid], EMPTY)
         for uid in sorted(held)
     }
 
 
-def _holding(pod: PodRecord, containers: Mapping[str, CpuSet], whole_pod: CpuSet) -> Assignment:
+def _assignment(pod: PodRecord, containers: Mapping[str, CpuSet], whole_pod: CpuSet) -> Assignment:
     return Assignment(pod, containers, whole_pod, union(containers.values()) | whole_pod)

@@ -1,27 +1,37 @@
-"""The reasons for which kubelet would refuse its own checkpoints at its next start."""
-
 from collections.abc import Iterator, Mapping
 
 from corewarden.model.cpuset import EMPTY, CpuSet
-from corewarden.model.findings import Finding, Kind
+from corewarden.model.findings import Finding, Severity
 from corewarden.model.records import PodRecord
-from corewarden.model.snapshot import Snapshot
+from corewarden.model.snapshot import KubeletConfig, Snapshot
 from corewarden.model.state import CpuState, MemoryState
 from corewarden.model.topology import Topology
 from corewarden.rules.assignments import assigned_cpus, assignments
+from corewarden.rules.declare import CannotTellError, rule
+from corewarden.rules.leaks import unlisted_cpus
 from corewarden.rules.phrases import cpu_list, finding, pod_name, reset
 
 _FLAGS = "unless a flag overrides the file"
 
 
+@rule(Severity.CRITICAL)
 def checkpoint_invalid(snapshot: Snapshot) -> Iterator[Finding]:
-    config = snapshot.kubelet_config
-    for manager, why in snapshot.damaged.items():
-        yield _refusal(manager, "content", f"it cannot be parsed. {why.rstrip('.')}")
+    """kubelet will refuse one of its checkpoints at its next start."""
+    yield from refusals(snapshot)
+    state = snapshot.kubelet_cpu
+    blind = snapshot.health.get("memory_checkpoint") or snapshot.health.get("kubelet_config")
+    if blind or state is None or not (snapshot.offline or unlisted_cpus(snapshot, state) is not None):
+        raise CannotTellError
+
+
+def refusals(snapshot: Snapshot) -> Iterator[Finding]:
+    config = snapshot.kubelet_config or KubeletConfig()
     for manager, state, policy in (
         ("cpu", snapshot.kubelet_cpu, config.cpu_policy),
         ("memory", snapshot.kubelet_memory, config.memory_policy),
     ):
+        if (down := snapshot.health.get(f"{manager}_checkpoint")) and down.damaged:
+            yield _refusal(manager, "content", f"it cannot be parsed. {down.reason.rstrip('.')}")
         if state is None:
             continue
         if state.defects:
@@ -30,12 +40,12 @@ def checkpoint_invalid(snapshot: Snapshot) -> Iterator[Finding]:
             why = f"it is of policy {state.policy}, and config.yaml now says {policy} ({_FLAGS})"
             yield _refusal(manager, "policy", why)
     if snapshot.kubelet_cpu and snapshot.kubelet_cpu.pins:
-        yield from _static_cpu(snapshot, snapshot.kubelet_cpu)
+        yield from _static_cpu(snapshot, snapshot.kubelet_cpu, config)
     if snapshot.kubelet_memory and snapshot.topology:
         yield from _machine_changed(snapshot.kubelet_memory, snapshot.topology)
 
 
-def _static_cpu(snapshot: Snapshot, state: CpuState) -> Iterator[Finding]:
+def _static_cpu(snapshot: Snapshot, state: CpuState, config: KubeletConfig) -> Iterator[Finding]:
     assigned = assigned_cpus(state)
     if not state.default:
         # With nothing assigned either, kubelet starts afresh.
@@ -47,12 +57,10 @@ def _static_cpu(snapshot: Snapshot, state: CpuState) -> Iterator[Finding]:
             why = f"it has {cpu_list(both)} both in the default set and assigned to pod {pod_name(held.pod)}"
             yield _refusal("cpu", "overlap", why, both, held.pod)
     known = state.default | assigned
-    # In manage mode `reserved` is the agent's own.
-    in_force = None if snapshot.managing else snapshot.reserved
-    reserved = snapshot.kubelet_config.reserved or in_force
+    reserved = config.reserved or snapshot.kubelet_reserved
     if reserved is not None:
         yield from _reservation(
-            state, assigned, reserved, in_force, snapshot.kubelet_config.strict_reservation
+            state, assigned, reserved, snapshot.kubelet_reserved, config.strict_reservation
         )
     if snapshot.topology:
         if offline := known - snapshot.topology.online:
@@ -100,7 +108,6 @@ def _refusal(
 ) -> Finding:
     file = f"{manager}_manager_state"
     return finding(
-        Kind.CHECKPOINT_INVALID,
         f"kubelet will refuse {file} at its next start: {why}.",
         f"Do not restart kubelet or reboot yet. Undo the change that caused this, or {reset(file)}.",
         pod,

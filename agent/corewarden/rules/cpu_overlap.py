@@ -1,19 +1,18 @@
-"""Two live containers on one exclusive CPU: by the books, or in the kernel."""
-
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from corewarden.model.cpuset import CpuSet, union
-from corewarden.model.findings import Finding, Kind
+from corewarden.model.findings import Finding, Severity
 from corewarden.model.pods import Role, Status
 from corewarden.model.records import Records
 from corewarden.model.runtime import Pin
 from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
-from corewarden.rules.assignments import Assignment, Assignments
+from corewarden.rules.assignments import Assignment, Assignments, assignments
 from corewarden.rules.cpuset_drift import expected_cpus, running
-from corewarden.rules.phrases import CHECK_AGENT, cpu_list, finding, pod_name, reset
+from corewarden.rules.declare import CannotTellError, rule
+from corewarden.rules.phrases import cpu_list, finding, pod_name, reset
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,13 +32,23 @@ class _Claim:
         )
 
 
-def double_booked(snapshot: Snapshot, assignments: Assignments) -> Iterator[Finding]:
+@rule(Severity.CRITICAL)
+def cpu_overlap(snapshot: Snapshot, cpu_state: CpuState, pods: Records) -> Iterator[Finding]:
+    """Two live containers can run on one exclusive CPU."""
+    assigned = assignments(cpu_state, pods)
+    yield from _assigned_twice(snapshot, assigned)
+    yield from _intruded(snapshot, cpu_state, assigned, pods, snapshot.pins or {})
+    if cpu_state.pins and not snapshot.offline and (snapshot.pins is None or snapshot.health.get("cgroups")):
+        raise CannotTellError
+
+
+def _assigned_twice(snapshot: Snapshot, assigned: Assignments) -> Iterator[Finding]:
     remedy = (
         "Recreate one of the pods, which frees its CPUs. "
         f"If kubelet does it again, {reset('cpu_manager_state')}."
     )
     earlier: defaultdict[int, list[_Claim]] = defaultdict(list)
-    for claim in (claim for held in assignments.values() for claim in _claims(held)):
+    for claim in (claim for held in assigned.values() for claim in _claims(held)):
         rivals = {}
         for cpu in claim.cpus:
             if rival := next((other for other in earlier[cpu] if claim.clashes_with(other)), None):
@@ -48,9 +57,8 @@ def double_booked(snapshot: Snapshot, assignments: Assignments) -> Iterator[Find
         if rivals:
             others = " and ".join(dict.fromkeys(map(str, rivals.values())))
             yield finding(
-                Kind.CPU_OVERLAP,
-                f"The books give {cpu_list(CpuSet(rivals))} to {claim} and also to {others}.",
-                CHECK_AGENT if snapshot.managing else remedy,
+                f"The assignments give {cpu_list(CpuSet(rivals))} to {claim} and also to {others}.",
+                snapshot.pinner.remedy or remedy,
                 claim.held.pod,
                 container=claim.container,
                 cpus=CpuSet(rivals),
@@ -74,13 +82,13 @@ def _claims(held: Assignment) -> Iterator[_Claim]:
             yield _Claim(held, c.name, held.containers[c.name])
 
 
-def intruded(
-    snapshot: Snapshot, state: CpuState, assignments: Assignments, pods: Records, pins: Mapping[str, Pin]
+def _intruded(
+    snapshot: Snapshot, state: CpuState, assigned: Assignments, pods: Records, pins: Mapping[str, Pin]
 ) -> Iterator[Finding]:
     """Pinned containers whose CPUs another container has strayed onto."""
     owners, strays = [], []
     for pod, container, pin in running(pods, pins):
-        held = assignments.get(pod.uid)
+        held = assigned.get(pod.uid)
         if held and held.containers.get(container.name) == pin.cpus:
             owners.append((pod, container, pin.cpus))
         # kubelet never moves a debug container, which is not in the spec. That is drift, and pages no one.
@@ -96,14 +104,13 @@ def intruded(
             continue
         guests = [(other, c) for other, c, extra in strays if not extra.isdisjoint(own)]
         more = f" and {len(guests) - 1} more" if len(guests) > 1 else ""
-        remedy = "Mend the cpuset_drift of the other containers."
+        remedy = "Repair the cpuset_drift of the other containers."
         if all(other.forgotten for other, _ in guests):
             remedy = "The other pod was deleted by force and has not stopped yet. This ends when it does."
         yield finding(
-            Kind.CPU_OVERLAP,
             f"Container {container.name} of pod {pod_name(pod)} should have {cpu_list(cpus)} to itself, but "
             f"container {guests[0][1].name} of pod {pod_name(guests[0][0])}{more} can run there too.",
-            CHECK_AGENT if snapshot.managing else remedy,
+            snapshot.pinner.remedy or remedy,
             pod,
             container=container.name,
             cpus=cpus,

@@ -1,14 +1,13 @@
-"""Containers whose effective cpuset is not what the books say."""
-
 from collections.abc import Hashable, Iterator, Mapping
 
 from corewarden.model.cpuset import EMPTY, CpuSet, union
-from corewarden.model.findings import Finding, Kind
+from corewarden.model.findings import Finding, Severity
 from corewarden.model.records import PodRecord, Records
 from corewarden.model.runtime import Container, Pin, State
 from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
-from corewarden.rules.phrases import CHECK_AGENT, cpu_list, finding, pod_name
+from corewarden.rules.declare import CannotTellError, rule
+from corewarden.rules.phrases import cpu_list, finding, pod_name
 
 _REMEDY = (
     "kubelet does not notice a cpuset that something else has changed. Find and stop that writer, then "
@@ -32,13 +31,17 @@ def running(pods: Records, pins: Mapping[str, Pin]) -> Iterator[tuple[PodRecord,
                 yield pod, container, pin
 
 
+@rule(Severity.WARNING)
 def cpuset_drift(
-    snapshot: Snapshot, state: CpuState, pods: Records, pins: Mapping[str, Pin]
+    snapshot: Snapshot, cpu_state: CpuState, pods: Records, pins: Mapping[str, Pin]
 ) -> Iterator[Finding]:
+    """A container's effective cpuset is not the one assigned."""
+    if not cpu_state.pins:
+        return
     for pod, container, actual in running(pods, pins):
-        if pod.forgotten and not snapshot.managing:
+        if pod.forgotten and snapshot.pinner.drops_force_deleted:
             continue
-        cpus = expected_cpus(state, container)
+        cpus = expected_cpus(cpu_state, container)
         if snapshot.topology:
             cpus &= snapshot.topology.online  # the kernel leaves offline CPUs out of an effective set
         mems = _expected_mems(snapshot, container)
@@ -49,15 +52,16 @@ def cpuset_drift(
         else:
             continue
         yield finding(
-            Kind.CPUSET_DRIFT,
             f"Container {container.name} of pod {pod_name(pod)} {wrong}.",
-            CHECK_AGENT if snapshot.managing else _REMEDY,
+            snapshot.pinner.remedy or _REMEDY,
             pod,
             container=container.name,
             cpus=actual.cpus,
             subject=container.id,
             symptoms=_symptoms(cpus, actual),
         )
+    if snapshot.health.get("cgroups"):
+        raise CannotTellError
 
 
 def _symptoms(expected: CpuSet, actual: Pin) -> Iterator[Hashable]:
@@ -72,7 +76,7 @@ def _symptoms(expected: CpuSet, actual: Pin) -> Iterator[Hashable]:
 
 def _expected_mems(snapshot: Snapshot, container: Container) -> CpuSet:
     """Only for the agent's own grants: kubelet sets `cpuset.mems` once, and no repair would put it back."""
-    if not (snapshot.managing and snapshot.memory_state and snapshot.topology):
+    if not (snapshot.pinner.restores_mems and snapshot.memory_state and snapshot.topology):
         return EMPTY
     blocks = snapshot.memory_state.entries.get(container.pod_uid, {}).get(container.name)
     return union(block.nodes for block in blocks) & snapshot.topology.memory_nodes if blocks else EMPTY

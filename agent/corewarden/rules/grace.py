@@ -4,12 +4,10 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 
 from corewarden.model.cpuset import CpuSet
-from corewarden.model.findings import Audit, Finding, Kind, Leak, Unaccounted
-from corewarden.rules.engine import by_severity
+from corewarden.model.findings import Audit, Finding, Leak, Unaccounted, by_severity
+from corewarden.rules.declare import RULES
 from corewarden.rules.phrases import cpu_list
-from corewarden.rules.stale_memory_assignment import outlived_admission
-
-_LEAK_KINDS = (Kind.STALE_ASSIGNMENT, Kind.INIT_CONTAINER_LEAK, Kind.UNOWNED_CPUS)
+from corewarden.rules.stale_memory_assignment import outlived_admission, stale_memory_assignment
 
 
 class Grace:
@@ -31,10 +29,8 @@ class Grace:
         if audit.last_admission is not None:
             self._last_admission = max(self._last_admission, audit.last_admission)
         findings: list[Finding] = []
-        for kind in Kind:
-            found = [each for each in audit.findings if each.kind is kind]
-            if found or kind in audit.judged:
-                findings += self._findings(kind, found, now)
+        for kind in audit.judged:
+            findings += self._findings(kind, [each for each in audit.findings if each.kind == kind], now)
         audit = replace(audit, findings=by_severity(findings))
         if audit.leaks is not None:
             audit = replace(audit, leaks=tuple(self._leaks(audit.leaks, now)))
@@ -52,14 +48,14 @@ class Grace:
         self._since[group] = timers = {item: before.get(item, now) for item in seen}
         return {item for item, since in timers.items() if item in before and now - since >= self._seconds}
 
-    def _findings(self, kind: Kind, found: list[Finding], now: float) -> Iterator[Finding]:
+    def _findings(self, kind: str, found: list[Finding], now: float) -> Iterator[Finding]:
         ripe = self._ripe(kind, ((f.key, symptom) for f in found for symptom in f.symptoms), now)
         for each in found:
             if not any((each.key, symptom) in ripe for symptom in each.symptoms):
                 continue
-            if kind in _LEAK_KINDS:
+            if RULES[kind].per_cpu:
                 yield _narrowed(each, CpuSet(cpu for cpu in each.cpus if (each.key, cpu) in ripe))
-            elif kind is Kind.STALE_MEMORY_ASSIGNMENT and self._admitted_after(each):
+            elif kind == stale_memory_assignment.__name__ and self._admitted_after(each):
                 yield outlived_admission(each)
             else:
                 yield each

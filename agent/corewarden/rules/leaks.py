@@ -3,21 +3,12 @@
 from collections.abc import Iterator
 
 from corewarden.model.cpuset import EMPTY, CpuSet, union
-from corewarden.model.findings import Finding, Kind, Leak, Reason, Unaccounted
+from corewarden.model.findings import Leak, Reason, Unaccounted
 from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
-from corewarden.rules.assignments import Assignment, Assignments, assigned_cpus
-from corewarden.rules.phrases import (
-    CHECK_AGENT,
-    cpu_count,
-    cpu_list,
-    doubted,
-    fate,
-    finding,
-    identity,
-    pod_name,
-    reset,
-)
+from corewarden.rules.assignments import Assignment, Assignments, assigned_cpus, assignments
+from corewarden.rules.declare import total
+from corewarden.rules.phrases import identity
 
 
 def idle_init_cpus(held: Assignment) -> CpuSet:
@@ -35,10 +26,6 @@ def excess(held: Assignment) -> int:
     return max(0, len(held.cpus) - held.pod.spec.effective_request) if held.pod.spec else 0
 
 
-def unaccounted(assignments: Assignments) -> tuple[Unaccounted, ...]:
-    return tuple(Unaccounted(n, *identity(held.pod)) for held in assignments.values() if (n := excess(held)))
-
-
 def pod_leaks(assignments: Assignments) -> Iterator[Leak]:
     """Each CPU counts once, under the first reason that fits."""
     counted = EMPTY
@@ -54,8 +41,10 @@ def pod_leaks(assignments: Assignments) -> Iterator[Leak]:
             counted |= cpus
 
 
-def unowned_cpus(snapshot: Snapshot, state: CpuState) -> CpuSet | None:
+def unlisted_cpus(snapshot: Snapshot, state: CpuState) -> CpuSet | None:
     """Online, and in no entry, pool or reservation. None where that cannot be told."""
+    if not state.pins:
+        return EMPTY
     if snapshot.topology is None:
         return None
     missing = snapshot.topology.online - state.default - assigned_cpus(state)
@@ -64,59 +53,20 @@ def unowned_cpus(snapshot: Snapshot, state: CpuState) -> CpuSet | None:
     return missing - snapshot.reserved
 
 
-def stale_assignment(snapshot: Snapshot, held: Assignment) -> Finding:
-    pod = held.pod
-    summary = f"Pod {pod_name(pod)} {fate(pod, snapshot)} but still holds {cpu_list(held.cpus)}."
-    remedy = (
-        "A running kubelet frees these within seconds, so check that it runs and read its log. An older one "
-        "keeps the CPUs of the pod that it admitted last until it admits another, so start any pod here. "
-        f"If the entry stays, {reset('cpu_manager_state')}."
-    )
-    if snapshot.offline:
-        remedy = f"First save both files again, from this node and all namespaces. {remedy}"
-    return finding(
-        Kind.STALE_ASSIGNMENT,
-        summary if pod.spec else doubted(summary, snapshot),
-        CHECK_AGENT if snapshot.managing else remedy,
-        pod,
-        container=next(iter(held.containers)) if len(held.containers) == 1 else "",
-        cpus=held.cpus,
-        symptoms=held.cpus,
-    )
+@total("stale_assignment")
+def leaks(snapshot: Snapshot, cpu_state: CpuState) -> tuple[Leak, ...] | None:
+    if not cpu_state.pins:
+        return ()
+    unowned = unlisted_cpus(snapshot, cpu_state)
+    if snapshot.pods is None or (unowned is None and not snapshot.offline):
+        return None
+    leaked = tuple(pod_leaks(assignments(cpu_state, snapshot.pods)))
+    return (*leaked, Leak(Reason.UNOWNED, unowned)) if unowned else leaked
 
 
-def init_container_leak(snapshot: Snapshot, held: Assignment, cpus: CpuSet) -> Finding:
-    names = sorted(name for name, own in held.containers.items() if not own.isdisjoint(cpus))
-    hidden = excess(held)
-    effect = (
-        f"The pod holds {cpu_count(hidden)} more than the scheduler counts, so a pod that seems to fit here "
-        "can be rejected."
-        if hidden
-        else "The scheduler counts them, so no pod is rejected for it."
-    )
-    remedy = (
-        "Give the init container a fractional CPU request equal to its limit, such as 900m, so that it runs "
-        "in the shared pool, and recreate the pod. kubelet frees these CPUs only when the pod ends."
-    )
-    return finding(
-        Kind.INIT_CONTAINER_LEAK,
-        f"Pod {pod_name(held.pod)} keeps {cpu_list(cpus)} idle for its finished init "
-        f"container{'s' * (len(names) > 1)} {', '.join(names)}. {effect}",
-        CHECK_AGENT if snapshot.managing else remedy,
-        held.pod,
-        container=names[0],
-        cpus=cpus,
-        warn=hidden > 0,
-        symptoms=cpus,
-    )
-
-
-def unowned(snapshot: Snapshot, cpus: CpuSet) -> Finding:
-    remedy = f"kubelet takes in new CPUs only with a new checkpoint: {reset('cpu_manager_state')}."
-    return finding(
-        Kind.UNOWNED_CPUS,
-        f"No container can use {cpu_list(cpus)}: online, but in no assignment, pool or reservation.",
-        CHECK_AGENT if snapshot.managing else remedy,
-        cpus=cpus,
-        symptoms=cpus,
-    )
+@total("init_container_leak")
+def unaccounted(snapshot: Snapshot, cpu_state: CpuState) -> tuple[Unaccounted, ...] | None:
+    if snapshot.pods is None:
+        return None if cpu_state.pins else ()
+    pods = assignments(cpu_state, snapshot.pods).values()
+    return tuple(Unaccounted(count, *identity(held.pod)) for held in pods if (count := excess(held)))

@@ -1,39 +1,40 @@
-"""Containers whose CPUs, memory or interface lie on several NUMA nodes though one would do."""
-
 from collections.abc import Iterator, Sequence
 
 from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.errors import quoted
-from corewarden.model.findings import Finding, Kind
+from corewarden.model.findings import Finding, Severity
 from corewarden.model.podjson import NEAR_INTERFACE
 from corewarden.model.policy import CpuOption, TopologyPolicy
 from corewarden.model.records import PodRecord, Records
 from corewarden.model.snapshot import Snapshot
-from corewarden.model.state import MemoryBlock
+from corewarden.model.state import CpuState, MemoryBlock
 from corewarden.model.topology import Topology
-from corewarden.rules.assignments import Assignments
+from corewarden.rules.assignments import assignments
+from corewarden.rules.declare import rule
 from corewarden.rules.phrases import cpu_list, finding, pod_name
 
 _MOVE = "If its latency matters, recreate the pod where one NUMA node has room for it, or make it smaller."
 
 
+@rule(Severity.INFO, Severity.WARNING)
 def numa_misaligned(
-    snapshot: Snapshot, topology: Topology, assignments: Assignments, pods: Records
+    snapshot: Snapshot, cpu_state: CpuState, topology: Topology, pods: Records
 ) -> Iterator[Finding]:
-    policy = snapshot.policy.topology if snapshot.managing else snapshot.kubelet_config.topology_policy
+    """A container's CPUs, memory or interface lie on several NUMA nodes though one would do."""
+    assigned, policy = assignments(cpu_state, pods), snapshot.topology_policy
     asked = policy not in (None, TopologyPolicy.NONE)
     memory = snapshot.memory_state.entries if snapshot.memory_state else {}
     for pod in pods.values():
         if not (pod.live and pod.spec):
             continue
         interface = pod.spec.near_interface
-        near = snapshot.interfaces.get(interface, -1)
+        near = (snapshot.interfaces or {}).get(interface, -1)
         if isinstance(near, str):
             yield _unknown_interface(pod, interface, near, asked)
             near = -1
-        if pod.uid not in assignments and pod.uid not in memory:
+        if pod.uid not in assigned and pod.uid not in memory:
             continue
-        held = assignments[pod.uid].containers if pod.uid in assignments else {}
+        held = assigned[pod.uid].containers if pod.uid in assigned else {}
         entry = snapshot.ledger.pods.get(pod.uid) if snapshot.ledger else None
         for c in pod.spec.lasting if pod.init_finished else pod.spec.containers:
             cpus, blocks = held.get(c.name, EMPTY), memory.get(pod.uid, {}).get(c.name, ())
@@ -55,9 +56,7 @@ def numa_misaligned(
                 continue
             where = ", ".join(f"{what} on NUMA {nodes}" for what, nodes in places.items() if nodes)
             summary = f"Container {c.name} of pod {pod_name(pod)} has {where}. {verdict}"
-            yield finding(
-                Kind.NUMA_MISALIGNED, summary, _MOVE, pod, container=c.name, cpus=cpus, warn=asked or rejected
-            )
+            yield finding(summary, _MOVE, pod, container=c.name, cpus=cpus, warn=asked or rejected)
 
 
 def _spread(snapshot: Snapshot, topology: Topology, nodes: CpuSet) -> bool:
@@ -82,7 +81,6 @@ def _one_would_do(
 
 def _unknown_interface(pod: PodRecord, interface: str, why: str, asked: bool) -> Finding:
     return finding(
-        Kind.NUMA_MISALIGNED,
         f"Pod {pod_name(pod)} asks to be near interface {quoted(interface)}, whose NUMA node is unknown: "
         f"{why.rstrip('.')}.",
         f"Set {NEAR_INTERFACE} to an interface that `ip link` shows on the node, and recreate the pod.",

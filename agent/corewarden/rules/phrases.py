@@ -3,15 +3,21 @@
 from collections.abc import Hashable, Iterable
 
 from corewarden.model.cpuset import EMPTY, CpuSet
-from corewarden.model.findings import SEVERITIES, Finding, Kind, Severity
+from corewarden.model.findings import Finding, Severity
 from corewarden.model.records import PodRecord
 from corewarden.model.snapshot import Snapshot
 
-CHECK_AGENT = "The agent mends this on its next pass. If it stays, read the agent's log for the failed write."
+FREE_THE_MOUNT = (
+    "Look in kubelet's log for why the unmount fails, and check the volume's CSI driver or server. "
+    "`fuser -vm` on the mount point shows what keeps it busy. Do not delete files under it."
+)
+END_THE_PROCESS = (
+    "Look at the processes on the node (`systemd-cgls`, or cgroup.procs). One in state D is waiting for "
+    "a device or a file server. Once they have ended, kubelet removes the cgroup."
+)
 
 
 def finding(
-    kind: Kind,
     summary: str,
     remedy: str,
     pod: PodRecord | None = None,
@@ -22,10 +28,10 @@ def finding(
     warn: bool = False,
     symptoms: Iterable[Hashable] = (),
 ) -> Finding:
-    """`warn` raises a kind that is otherwise only information."""
+    """The engine fills in the kind and severity. `warn` chooses, where the rule declares info and warning."""
     return Finding(
-        kind,
-        Severity.WARNING if warn else SEVERITIES[kind][0],
+        "",
+        Severity.WARNING if warn else Severity.INFO,
         summary,
         remedy,
         *(identity(pod) if pod else ("", "", "")),

@@ -1,14 +1,13 @@
-"""Memory that the books hold for pods that are over."""
-
 from collections.abc import Iterator
 from dataclasses import replace
 
 from corewarden.model.cpuset import union
-from corewarden.model.findings import Finding, Kind, Severity
+from corewarden.model.findings import Finding, Severity
 from corewarden.model.records import Records
 from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import MemoryState
-from corewarden.rules.phrases import CHECK_AGENT, doubted, fate, finding, pod_name, reset
+from corewarden.rules.declare import rule, total
+from corewarden.rules.phrases import doubted, fate, finding, pod_name, reset
 
 _REMEDY = (
     "Nothing, while this is only information: kubelet drops the entry when it next admits a pod. If it "
@@ -16,8 +15,12 @@ _REMEDY = (
 )
 
 
-def stale_memory(snapshot: Snapshot, state: MemoryState, pods: Records) -> Iterator[Finding]:
-    for uid, held in state.entries.items():
+@rule(Severity.INFO, Severity.WARNING)
+def stale_memory_assignment(
+    snapshot: Snapshot, memory_state: MemoryState, pods: Records
+) -> Iterator[Finding]:
+    """A pod that is gone or finished still holds NUMA memory."""
+    for uid, held in memory_state.entries.items():
         pod = pods.get(uid)
         if pod is None or pod.live or not (blocks := [block for each in held.values() for block in each]):
             continue
@@ -27,16 +30,16 @@ def stale_memory(snapshot: Snapshot, state: MemoryState, pods: Records) -> Itera
             f"NUMA node{'s' * (len(nodes) > 1)} {nodes}."
         )
         yield finding(
-            Kind.STALE_MEMORY_ASSIGNMENT,
             summary if pod.spec else doubted(summary, snapshot),
-            CHECK_AGENT if snapshot.managing else _REMEDY,
+            snapshot.pinner.remedy or _REMEDY,
             pod,
         )
 
 
-def last_admission(state: MemoryState, pods: Records) -> float | None:
+@total("stale_memory_assignment")
+def last_admission(_: Snapshot, memory_state: MemoryState, pods: Records) -> float | None:
     """A pod with a sandbox or a grant has been admitted, and every admission sweeps the memory state."""
-    admitted = (pod for pod in pods.values() if pod.spec and (pod.sandboxes or pod.uid in state.entries))
+    admitted = (p for p in pods.values() if p.spec and (p.sandboxes or p.uid in memory_state.entries))
     return max((pod.first_seen for pod in admitted), default=None)
 
 

@@ -1,62 +1,64 @@
-"""Containers that do not get the CPUs they are due."""
-
 from collections.abc import Iterator
 
 from corewarden.model.cpuset import EMPTY
-from corewarden.model.findings import Finding, Kind
+from corewarden.model.findings import Finding, Severity
 from corewarden.model.policy import CpuOption
 from corewarden.model.records import Records
 from corewarden.model.runtime import State
 from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
-from corewarden.rules.assignments import Assignments
-from corewarden.rules.phrases import CHECK_AGENT, cpu_count, cpu_list, doubted, finding, pod_name
+from corewarden.rules.assignments import Assignments, assignments
+from corewarden.rules.declare import rule
+from corewarden.rules.phrases import cpu_count, cpu_list, doubted, finding, pod_name
 
 _RECREATE = "Recreate the pod: kubelet assigns exclusive CPUs only when it admits one."
 
 
-def unpinned_containers(
-    snapshot: Snapshot, state: CpuState, assignments: Assignments, pods: Records
-) -> Iterator[Finding]:
-    same_node = any(held.pod.spec for held in assignments.values())
+@rule(Severity.WARNING)
+def unpinned_container(snapshot: Snapshot, cpu_state: CpuState, pods: Records) -> Iterator[Finding]:
+    """A container runs without the exclusive CPUs that it is due."""
+    if not cpu_state.pins:
+        return
+    assigned = assignments(cpu_state, pods)
+    same_node = any(held.pod.spec for held in assigned.values())
     for pod in pods.values():
-        if not (pod.spec and pod.spec.guaranteed) or (pod.forgotten and not snapshot.managing):
+        if not (pod.spec and pod.spec.guaranteed) or (pod.forgotten and snapshot.pinner.drops_force_deleted):
             continue
-        held = assignments.get(pod.uid)
+        held = assigned.get(pod.uid)
         running = {c.name for c in pod.containers if c.state is State.RUNNING}
         for c in pod.spec.containers:
             if not c.exclusive_cpus or c.name not in running:
                 continue
             has = held.containers.get(c.name, EMPTY) if held else EMPTY
             # The agent leaves a container what it has when it loses a CPU or cannot grow.
-            if has and (len(has) >= c.exclusive_cpus or not snapshot.managing):
+            if has and (len(has) >= c.exclusive_cpus or snapshot.pinner.assigns_once):
                 continue
             why, remedy = "", _RECREATE
-            if snapshot.managing:
-                why, remedy = _shortage(snapshot, state, assignments, c.exclusive_cpus - len(has))
+            if not snapshot.pinner.assigns_once:
+                why, remedy = _shortage(snapshot, cpu_state, assigned, c.exclusive_cpus - len(has))
             summary = (
                 f"Container {c.name} of pod {pod_name(pod)} is due {cpu_count(c.exclusive_cpus)} of its own "
                 f"but {f'has only {cpu_list(has)}' if has else 'runs with no assignment'}.{why}"
             )
             if not same_node:
                 summary = doubted(summary, snapshot)
-            yield finding(Kind.UNPINNED_CONTAINER, summary, remedy, pod, container=c.name, cpus=has)
+            yield finding(summary, remedy, pod, container=c.name, cpus=has)
 
 
-def _shortage(snapshot: Snapshot, state: CpuState, assignments: Assignments, count: int) -> tuple[str, str]:
+def _shortage(snapshot: Snapshot, state: CpuState, assigned: Assignments, count: int) -> tuple[str, str]:
     """Why the agent may not have pinned a container, and what to do about it."""
     if snapshot.rival:
-        return " The agent has stopped writing.", "Mend the competing_writer finding."
+        return " The agent has stopped writing.", "Resolve the competing_writer finding."
     free = state.default - (snapshot.reserved or EMPTY)
     if len(free) < count:
         why = f" Only {len(free)} of the unreserved CPUs are free."
-        ending = next((held for held in assignments.values() if held.pod.ending), None)
+        ending = next((held for held in assigned.values() if held.pod.ending), None)
         if ending:
             return (
                 f"{why} Pod {pod_name(ending.pod)} is ending and still holds {cpu_list(ending.cpus)}.",
                 "It is pinned once that pod's containers have stopped. Find out why they have not.",
             )
-        if stopped := next((h for h in assignments.values() if h.pod.static and not h.pod.active), None):
+        if stopped := next((h for h in assigned.values() if h.pod.static and not h.pod.active), None):
             return (
                 f"{why} Static pod {pod_name(stopped.pod)} has stopped but holds {cpu_list(stopped.cpus)}.",
                 "If its manifest changed or went, they come free a grace period after its sandbox does.",
@@ -75,38 +77,4 @@ def _shortage(snapshot: Snapshot, state: CpuState, assignments: Assignments, cou
             " That would leave the shared pool empty.",
             "Request fewer CPUs, or move a pinned pod elsewhere.",
         )
-    return "", CHECK_AGENT
-
-
-def shared_pool_empty(snapshot: Snapshot, state: CpuState) -> Iterator[Finding]:
-    if not state.default:
-        yield finding(
-            Kind.SHARED_POOL_EMPTY,
-            "The shared pool is empty, so containers without exclusive CPUs have none to run on.",
-            "Move a pod that has exclusive CPUs to another node. Under strict-cpu-reservation, keep at least "
-            "one unreserved CPU out of what such pods request.",
-        )
-
-
-def competing_writer(snapshot: Snapshot) -> Iterator[Finding]:
-    if snapshot.rival:
-        yield finding(
-            Kind.COMPETING_WRITER,
-            f"The agent has stopped writing cpusets: {snapshot.rival.rstrip('.')}.",
-            "A node can have one CPU manager. Run the agent with --mode audit here, or switch the node as "
-            "docs/manage.md describes.",
-        )
-    for pod in snapshot.pods.values() if snapshot.pods and snapshot.contested else ():
-        for container in pod.containers:
-            if container.id in snapshot.contested:
-                pin = (snapshot.pins or {}).get(container.id)
-                yield finding(
-                    Kind.COMPETING_WRITER,
-                    f"Something keeps undoing the cpuset of container {container.name} of pod "
-                    f"{pod_name(pod)}, so the agent has backed off.",
-                    "Find the other writer (an NRI plugin, a tuning daemon, a script) and stop it, or run "
-                    "the agent with --mode audit here.",
-                    pod,
-                    container=container.name,
-                    cpus=pin.cpus if pin else EMPTY,
-                )
+    return "", snapshot.pinner.remedy or _RECREATE

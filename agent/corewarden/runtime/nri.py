@@ -35,13 +35,13 @@ class NriPlugin:
         self._link: Link | None = None
         self._lanes: tuple[Lane, Lane] | None = None
         self._thread = threading.Thread(target=self._run, name="nri", daemon=True)
-        self._logged: str | None = ""
-        # "" while connected, None if no socket was ever there, else why not.
+        self._logged: set[str | None] = set()
+        self.present = False  # a socket has been there
         self.problem: str | None = None
 
     @property
     def connected(self) -> bool:
-        return self.problem == ""
+        return self.present and self.problem is None
 
     def start(self) -> None:
         self._thread.start()
@@ -77,7 +77,7 @@ class NriPlugin:
                 connection.connect(str(self._path))
                 self._serve(Link(connection))
         except FileNotFoundError:
-            return None if self.problem is None else f"{self._path} is gone"
+            return f"{self._path} is gone" if self.present else None
         except OSError as error:
             return f"cannot connect to {self._path}: {error.strerror or error}"
         except LinkError as error:
@@ -90,8 +90,8 @@ class NriPlugin:
                 return
             self._link = link
         try:
-            if self.problem is None:
-                self.problem = f"{self._path}: not registered yet"
+            if not self.present:
+                self.problem, self.present = f"{self._path}: not registered yet", True
             self._lanes = self._lanes or (Lane("nri-create"), Lane("nri-event"))
             Session(link, self._handler, *self._lanes, self._up).serve(self._registration_timeout)
         finally:
@@ -102,13 +102,14 @@ class NriPlugin:
     def _up(self, runtime: str) -> None:
         if not self.connected:
             log.info("nri_connected", socket=str(self._path), runtime=runtime)
-        self.problem = self._logged = ""
+        self.problem, self._logged = None, set()
 
     def _down(self, problem: str | None) -> None:
         if self._closing.is_set():
-            problem = problem and "the plugin is closed"
-        elif problem is None and self._logged is not None:
+            problem = "the plugin is closed"
+        elif problem is None and not self._logged:
             log.info("nri_absent", socket=str(self._path), effect="containers are pinned after they start")
-        elif problem != self._logged:
+        elif problem not in self._logged:
             log.warning("nri_disconnected", reason=problem)
-        self.problem = self._logged = problem
+        self.problem, self._logged = problem, {problem}
+        self.present = self.present or problem is not None

@@ -1,0 +1,70 @@
+"""Audit mode's part of a pass: kubelet's checkpoints are the assignments."""
+
+from collections.abc import Callable, Set
+from dataclasses import replace
+
+from corewarden.model.cpuset import EMPTY, CpuSet
+from corewarden.model.snapshot import KubeletConfig, Reading, Snapshot
+from corewarden.pods.podmap import PodMap
+from corewarden.rules.assignments import assigned_cpus
+
+
+class Auditor:
+    """`Manager` is the other mode, with the same members."""
+
+    standby = False  # whether another agent speaks for the node
+    must_poll = False  # whether a new container runs unpinned until a pass finds it
+
+    def __init__(self, pods: PodMap, reserved: CpuSet | None) -> None:
+        self._pods, self._given = pods, reserved
+        self._last_reserved: CpuSet | None = None
+
+    def wants_mems(self) -> bool:
+        return False
+
+    def open(self) -> Set[str]:
+        """Before each read. Gives the pods that must keep a record for this mode's sake."""
+        return set()
+
+    def check(self, seen: Reading) -> None:
+        """Refuse at the start what would be wrong for good."""
+
+    def step(self, seen: Reading, go_on: Callable[[], bool]) -> Snapshot:
+        records, synced = self._pods.refresh()
+        config = seen.kubelet_config or KubeletConfig()
+        reserved = self._reserved(seen, config)
+        return replace(
+            Snapshot.of(seen),
+            pods=records if synced else None,
+            cpu_state=seen.kubelet_cpu,
+            memory_state=seen.kubelet_memory,
+            reserved=reserved,
+            kubelet_reserved=reserved,
+            topology_policy=config.topology_policy,
+        )
+
+    def maps(self, snapshot: Snapshot) -> tuple[int, int, int]:
+        """How many CPU assignments, memory assignments and topology hints the agent holds."""
+        cpu, memory = snapshot.cpu_state, snapshot.memory_state
+        cpus = sum(map(len, cpu.entries.values())) + len(cpu.by_container_id) if cpu else 0
+        return cpus, sum(map(len, memory.entries.values())) if memory else 0, 0
+
+    def close(self) -> None:
+        pass
+
+    def _reserved(self, seen: Reading, config: KubeletConfig) -> CpuSet | None:
+        if (state := seen.kubelet_cpu) is None or seen.topology is None:
+            return None
+        if not state.pins:
+            return EMPTY
+        if self._given is not None:
+            return self._given
+        if not seen.allocatable_cpus:
+            # A kubelet that refuses its checkpoint cannot be asked, and that finding needs the last answer.
+            return config.reserved or self._last_reserved
+        self._last_reserved = withheld = seen.topology.online - seen.allocatable_cpus
+        if withheld.isdisjoint(state.default):  # strict reservation
+            return config.reserved or withheld
+        # A CPU that came online after kubelet started is not allocatable either, but no one reserved it.
+        self._last_reserved = withheld & (state.default | assigned_cpus(state))
+        return self._last_reserved

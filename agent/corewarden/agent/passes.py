@@ -1,0 +1,59 @@
+"""One pass, one way: sources, pods, the mode's step, rules."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from corewarden.agent.auditor import Auditor
+from corewarden.export.metrics import Metrics
+from corewarden.manage.manager import Manager
+from corewarden.model.leftovers import Teardown
+from corewarden.model.memo import remember_last
+from corewarden.model.report import Report
+from corewarden.model.snapshot import Reading
+from corewarden.pods.podmap import PodMap
+from corewarden.pods.teardown import follow
+from corewarden.rules.engine import audit, audit_steady
+from corewarden.rules.grace import Grace
+from corewarden.sources.observer import Observer
+
+_MAPS = "pods", "containers", "cpu_assignments", "memory_assignments", "topology_hints"
+
+
+class Passes:
+    def __init__(
+        self,
+        observer: Observer,
+        pods: PodMap,
+        mode: Auditor | Manager,
+        metrics: Metrics,
+        clock: Callable[[], float],
+    ) -> None:
+        self._observer, self._pods, self._mode, self._metrics, self._clock = (
+            observer,
+            pods,
+            mode,
+            metrics,
+            clock,
+        )
+        self._steady = remember_last(audit_steady)
+        self._grace = Grace(observer.clients.settings.grace)
+        self._teardowns: Mapping[str, Teardown] = {}
+
+    def observe(self) -> Reading:
+        assigned, seen = self._mode.open(), self._observer.read()
+        self._pods.observe(seen.runtime, self._observer.traces() | assigned)
+        return seen
+
+    def run(self, go_on: Callable[[], bool]) -> Report:
+        snapshot = self._mode.step(self.observe(), go_on)
+        snapshot = self._observer.finish(replace(snapshot, now=self._clock(), wall_time=time.time()))
+        self._teardowns, finished = follow(self._teardowns, snapshot)
+        for phase, seconds in finished:
+            self._metrics.time_teardown(phase, seconds)
+        snapshot = replace(snapshot, teardowns=self._teardowns)
+        found = audit(snapshot, self._steady)
+        records = (snapshot.pods or self._pods.records).values()
+        live, containers = sum(r.live for r in records), sum(len(r.containers) for r in records)
+        maps = dict(zip(_MAPS, (live, containers, *self._mode.maps(snapshot)), strict=True))
+        return Report(snapshot, self._grace.confirm(found, snapshot.now), found, maps, len(records) - live)

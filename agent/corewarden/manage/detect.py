@@ -1,0 +1,27 @@
+"""The mode for a `check` that was given none."""
+
+from contextlib import closing, suppress
+from dataclasses import replace
+
+from corewarden.manage.keeper import boot_id
+from corewarden.manage.ledgerfile import LedgerFile
+from corewarden.model.errors import CorewardenError
+from corewarden.model.policy import CpuOption
+from corewarden.settings import Mode, Settings
+from corewarden.sources.observer import Observer
+
+
+def with_mode(settings: Settings) -> Settings:
+    """Manage mode where kubelet does not pin and there is, or may be, a ledger of this boot."""
+    options = settings.cpu_policy_options
+    with closing(Observer(settings)) as observer, suppress(CorewardenError):  # the pass will say why
+        if not (seen := observer.read()).kubelet_cpu or seen.kubelet_cpu.pins:
+            return settings
+        ledger = LedgerFile(settings.state_dir).load()
+        if ledger is None or ledger.boot_id != boot_id(settings):
+            return settings
+        if seen.topology and seen.pins:  # the ledger does not tell whether the reservation is strict
+            pool, found = seen.topology.online - ledger.exclusive, [pin.cpus for pin in seen.pins.values()]
+            if found.count(pool - ledger.reserved) > found.count(pool):
+                options |= {CpuOption.STRICT_RESERVATION}
+    return replace(settings, mode=Mode.MANAGE, cpu_policy_options=options)

@@ -1,0 +1,154 @@
+"""Bringing the pod records up to date, and the sweep that empties them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+from corewarden.model.pods import ApiView, Pod, Role, Status, by_uid
+from corewarden.model.records import PodRecord, Records
+from corewarden.model.runtime import Container, RuntimeView, Sandbox, State
+
+_CONFIG_HASH = re.compile(r"[0-9a-f]{32}")
+
+
+def track(
+    records: Records,
+    api: ApiView | None,
+    runtime: RuntimeView,
+    traces: Collection[str],
+    now: float,
+    grace: float,
+) -> Records:
+    """Bring the records up to date. `traces` are the pod UIDs that checkpoints or cgroups mention.
+
+    Without `api`, the containers are followed but no pod is declared terminated.
+    """
+    sandboxes: defaultdict[str, list[Sandbox]] = defaultdict(list)
+    containers: defaultdict[str, list[Container]] = defaultdict(list)
+    for sandbox in runtime.sandboxes:
+        sandboxes[sandbox.pod_uid].append(sandbox)
+    for container in runtime.containers:
+        containers[container.pod_uid].append(container)
+    tracked = {}
+    for uid in {*records, *(api.pods if api else ()), *sandboxes, *containers, *traces}:
+        old = records.get(uid) or PodRecord(uid, first_seen=now, sandbox_lost=now)
+        own = tuple(sandboxes.get(uid, ())), tuple(containers.get(uid, ()))
+        tracked[uid] = _follow(old, api, *own, now, grace)
+    return tracked
+
+
+def _follow(
+    old: PodRecord,
+    api: ApiView | None,
+    sandboxes: tuple[Sandbox, ...],
+    containers: tuple[Container, ...],
+    now: float,
+    grace: float,
+) -> PodRecord:
+    listed = api.pods.get(old.uid) if api else None
+    spec = listed or old.spec
+    gone = (listed is None and (spec is not None or api.listed_at >= old.first_seen)) if api else old.gone
+    settled = spec is old.spec and (sandboxes, containers, gone) == (old.sandboxes, old.containers, old.gone)
+    if settled and old.live and spec and not old.static and not old.ending:
+        return old
+    named: Pod | Sandbox | PodRecord = spec or next(iter(sandboxes), old)
+    static = named.static or (not named.name and _CONFIG_HASH.fullmatch(old.uid) is not None)
+    record = PodRecord(
+        uid=old.uid,
+        namespace=named.namespace,
+        name=named.name,
+        spec=spec,
+        sandboxes=sandboxes,
+        containers=containers,
+        static=static,
+        first_seen=old.first_seen,
+        sandbox_lost=now if old.sandboxes and not sandboxes else old.sandbox_lost,
+        in_api=listed is not None if api else old.in_api,
+        gone=gone,
+        init_finished=spec is not None and init_is_finished(spec, sandboxes, containers),
+    )
+    ended = _is_terminated(record, now, grace) and (api is not None or not old.live)
+    return replace(record, live=False) if ended else record
+
+
+def _is_terminated(record: PodRecord, now: float, grace: float) -> bool:
+    if record.active:
+        return False
+    if not record.static:
+        return record.ending
+    # A mirror pod comes and goes by itself, and may describe an earlier run of the same manifest.
+    if record.spec and record.spec.finished and not any(s.ready for s in record.sandboxes):
+        return True
+    if record.spec and record.in_api and record.spec.phase == "Pending":
+        return False  # its first sandbox is yet to come
+    return not record.sandboxes and now - record.sandbox_lost >= grace
+
+
+def init_is_finished(spec: Pod, sandboxes: tuple[Sandbox, ...], containers: tuple[Container, ...]) -> bool:
+    """Ask the runtime first: `Initialized` can stay true while a new sandbox runs its init containers."""
+    inits = spec.inits
+    if not inits:
+        return True
+    if any(c.active and c.name == init.name for c in containers for init in inits):
+        return False
+    newest = max(sandboxes, key=lambda s: (s.ready, s.attempt), default=None)
+    done = all(c.status in (Status.SUCCEEDED, Status.UNREPORTED) for c in inits)
+    # A dump has no sandboxes, and there an app that has exited may be from before a re-run.
+    begun = {c.name for c in containers if (c.sandbox_id == newest.id if newest else c.active or done)}
+    if any(c.role is Role.APP and c.name in begun for c in spec.containers):
+        return True
+    rerun_due = newest is not None and newest.attempt > 0 and inits[-1].name not in begun
+    return spec.initialized and done and not rerun_due
+
+
+def named_interfaces(records: Records) -> set[str]:
+    return {r.spec.near_interface for r in records.values() if r.live and r.spec and r.spec.near_interface}
+
+
+def sweep(records: Records, traces: Collection[str]) -> Records:
+    """Drop what belongs to no live pod (F1). A container's stop removes nothing.
+
+    An ended pod's name stays while the node or the apiserver still shows something of it, so that a finding
+    can say whose leftovers they are.
+    """
+    return {
+        uid: record if record.live or not record.containers else replace(record, containers=())
+        for uid, record in records.items()
+        if record.in_api or record.sandboxes or record.containers or uid in traces or _awaited(record)
+    }
+
+
+def _awaited(record: PodRecord) -> bool:
+    """While the apiserver is down no pod ends, but one that came and went meanwhile must not stay."""
+    return record.live and (record.spec is not None or record.static)
+
+
+def records_from_dump(pods: Iterable[Pod], traces: Collection[str]) -> Records:
+    """Records for an audit of saved files, where the pods' status stands in for the runtime."""
+    records = {uid: PodRecord(uid, gone=True, live=False) for uid in traces}
+    for pod in by_uid(pods).values():
+        containers = tuple(
+            Container(
+                c.container_id or f"{pod.uid}/{c.name}",
+                "",
+                pod.uid,
+                c.name,
+                State.RUNNING if c.status is Status.RUNNING else State.EXITED,
+            )
+            for c in pod.containers
+            if c.status not in (Status.WAITING, Status.UNREPORTED)
+        )
+        ending = pod.finished or (pod.deleting and not pod.static)
+        records[pod.uid] = PodRecord(
+            uid=pod.uid,
+            namespace=pod.namespace,
+            name=pod.name,
+            spec=pod,
+            containers=containers,
+            static=pod.static,
+            in_api=True,
+            live=not ending or any(c.active for c in containers),
+            init_finished=init_is_finished(pod, (), containers),
+        )
+    return records

@@ -1,0 +1,36 @@
+from collections.abc import Iterator
+
+from corewarden.model.cpuset import EMPTY
+from corewarden.model.findings import Finding, Severity
+from corewarden.model.snapshot import Snapshot
+from corewarden.rules.declare import CannotTellError, rule
+from corewarden.rules.phrases import (
+    finding,
+    pod_name,
+)
+
+
+@rule(Severity.CRITICAL)
+def competing_writer(snapshot: Snapshot) -> Iterator[Finding]:
+    """In manage mode, something else sets cpusets too."""
+    if snapshot.rival:
+        yield finding(
+            f"The agent has stopped writing cpusets: {snapshot.rival.rstrip('.')}.",
+            "A node can have one CPU manager. Run the agent with --mode audit here, or switch the node as "
+            "docs/manage.md describes.",
+        )
+    if snapshot.pods is None:
+        raise CannotTellError
+    for pod in snapshot.pods.values() if snapshot.contested else ():
+        for container in pod.containers:
+            if container.id in snapshot.contested:
+                pin = (snapshot.pins or {}).get(container.id)
+                yield finding(
+                    f"Something keeps undoing the cpuset of container {container.name} of pod "
+                    f"{pod_name(pod)}, so the agent has backed off.",
+                    "Find the other writer (an NRI plugin, a tuning daemon, a script) and stop it, or run "
+                    "the agent with --mode audit here.",
+                    pod,
+                    container=container.name,
+                    cpus=pin.cpus if pin else EMPTY,
+                )

@@ -1,0 +1,56 @@
+"""How a rule is declared. The engine runs every one that it finds in this folder."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from corewarden.model.findings import Finding, Severity
+
+Test = TypeVar("Test", bound=Callable[..., Iterable[Finding]])
+Sum = TypeVar("Sum", bound=Callable[..., object])
+
+
+class CannotTellError(Exception):
+    """Raised by a rule that could not look everywhere. What it found first stands."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    kind: str
+    run: Callable[..., Any]
+    needs: tuple[str, ...]
+    severities: tuple[Severity, ...] = ()
+    per_cpu: bool = False
+
+
+RULES: dict[str, Rule] = {}
+TOTALS: dict[str, Rule] = {}
+
+
+def rule(*severities: Severity, per_cpu: bool = False) -> Callable[[Test], Test]:
+    """The function's name is the kind, and its docstring the line in the docs.
+
+    Its parameters after the first name the Snapshot's fields that it needs: it is skipped while one is None.
+    With `per_cpu`, a finding shows only those of its CPUs that have outlasted the grace period.
+    """
+
+    def declare(test: Test) -> Test:
+        RULES[test.__name__] = Rule(test.__name__, test, _needs(test), severities, per_cpu)
+        return test
+
+    return declare
+
+
+def total(kind: str) -> Callable[[Sum], Sum]:
+    """Fills the Audit's field of the function's name. If it raises, that kind's rule counts as failed."""
+
+    def declare(function: Sum) -> Sum:
+        TOTALS[function.__name__] = Rule(kind, function, _needs(function))
+        return function
+
+    return declare
+
+
+def _needs(function: Callable[..., object]) -> tuple[str, ...]:
+    return tuple(inspect.signature(function).parameters)[1:]

@@ -1,0 +1,43 @@
+from collections.abc import Iterator
+
+from corewarden.model.findings import Finding, Reason, Severity
+from corewarden.model.records import Records
+from corewarden.model.snapshot import Snapshot
+from corewarden.model.state import CpuState
+from corewarden.rules.assignments import assignments
+from corewarden.rules.declare import rule
+from corewarden.rules.leaks import excess, pod_leaks
+from corewarden.rules.phrases import cpu_count, cpu_list, finding, pod_name
+
+_REMEDY = (
+    "Give the init container a fractional CPU request equal to its limit, such as 900m, so that it runs "
+    "in the shared pool, and recreate the pod. kubelet frees these CPUs only when the pod ends."
+)
+
+
+@rule(Severity.INFO, Severity.WARNING, per_cpu=True)
+def init_container_leak(snapshot: Snapshot, cpu_state: CpuState, pods: Records) -> Iterator[Finding]:
+    """CPUs sit idle under a finished init container."""
+    assigned = assignments(cpu_state, pods)
+    for leak in pod_leaks(assigned):
+        if leak.reason is not Reason.INIT_CONTAINER:
+            continue
+        held, cpus = assigned[leak.pod_uid], leak.cpus
+        names = sorted(name for name, own in held.containers.items() if not own.isdisjoint(cpus))
+        hidden = excess(held)
+        effect = (
+            f"The pod holds {cpu_count(hidden)} more than the scheduler counts, so a pod that seems to fit "
+            "here can be rejected."
+            if hidden
+            else "The scheduler counts them, so no pod is rejected for it."
+        )
+        yield finding(
+            f"Pod {pod_name(held.pod)} keeps {cpu_list(cpus)} idle for its finished init "
+            f"container{'s' * (len(names) > 1)} {', '.join(names)}. {effect}",
+            snapshot.pinner.remedy or _REMEDY,
+            held.pod,
+            container=names[0],
+            cpus=cpus,
+            warn=hidden > 0,
+            symptoms=cpus,
+        )

@@ -1,0 +1,44 @@
+from collections.abc import Iterator
+
+from corewarden.model.errors import some
+from corewarden.model.findings import Finding, Severity
+from corewarden.model.leftovers import ByPod, OrphanState
+from corewarden.model.records import Records
+from corewarden.model.snapshot import Snapshot
+from corewarden.rules.declare import rule, total
+from corewarden.rules.phrases import (
+    END_THE_PROCESS,
+    FREE_THE_MOUNT,
+    finding,
+)
+
+_REMEDIES = {
+    OrphanState.HAS_PROCESSES: END_THE_PROCESS,
+    OrphanState.HAS_VOLUMES: f"{FREE_THE_MOUNT} Leave the cgroup until it is unmounted.",
+    OrphanState.EMPTY: "Check kubelet, which removes these in seconds. --repair pod-cgroups removes it too.",
+}
+
+
+@total("orphaned_pod_cgroup")
+def orphans(
+    _: Snapshot, pods: Records, pod_cgroups: ByPod, volumes: ByPod, processes: ByPod
+) -> dict[str, OrphanState]:
+    def state(uid: str) -> OrphanState:
+        if processes.get(uid):
+            return OrphanState.HAS_PROCESSES
+        return OrphanState.HAS_VOLUMES if uid in volumes else OrphanState.EMPTY
+
+    return {uid: state(uid) for uid in pod_cgroups if uid in pods and pods[uid].departed}
+
+
+@rule(Severity.WARNING)
+def orphaned_pod_cgroup(
+    snapshot: Snapshot, pods: Records, pod_cgroups: ByPod, volumes: ByPod, processes: ByPod
+) -> Iterator[Finding]:
+    """A pod is gone and its cgroup remains."""
+    for uid, state in orphans(snapshot, pods, pod_cgroups, volumes, processes).items():
+        holders = [f"it still has processes: {', '.join(processes[uid])}"] if processes.get(uid) else []
+        holders += [f"{some(volumes[uid])} is still mounted"] if uid in volumes else []
+        why = "; ".join(holders) or "it is empty"
+        summary = f"The pod is gone but its cgroup {pod_cgroups[uid][0]} remains; {why}."
+        yield finding(summary, _REMEDIES[state], pods[uid])

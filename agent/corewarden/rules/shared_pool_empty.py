@@ -1,0 +1,20 @@
+from collections.abc import Iterator
+
+from corewarden.model.findings import Finding, Severity
+from corewarden.model.snapshot import Snapshot
+from corewarden.model.state import CpuState
+from corewarden.rules.declare import rule
+from corewarden.rules.phrases import (
+    finding,
+)
+
+
+@rule(Severity.CRITICAL)
+def shared_pool_empty(_: Snapshot, cpu_state: CpuState) -> Iterator[Finding]:
+    """No CPU is left for containers without exclusive ones."""
+    if cpu_state.pins and not cpu_state.default:
+        yield finding(
+            "The shared pool is empty, so containers without exclusive CPUs have none to run on.",
+            "Move a pod that has exclusive CPUs to another node. Under strict-cpu-reservation, keep at least "
+            "one unreserved CPU out of what such pods request.",
+        )

@@ -1,0 +1,39 @@
+from collections.abc import Iterator
+
+from corewarden.model.findings import Finding, Severity
+from corewarden.model.records import Records
+from corewarden.model.snapshot import Snapshot
+from corewarden.model.state import CpuState
+from corewarden.rules.assignments import assignments
+from corewarden.rules.declare import rule
+from corewarden.rules.phrases import (
+    cpu_list,
+    doubted,
+    fate,
+    finding,
+    pod_name,
+    reset,
+)
+
+_REMEDY = (
+    "A running kubelet frees these within seconds, so check that it runs and read its log. An older one "
+    "keeps the CPUs of the pod that it admitted last until it admits another, so start any pod here. "
+    f"If the entry stays, {reset('cpu_manager_state')}."
+)
+
+
+@rule(Severity.WARNING, per_cpu=True)
+def stale_assignment(snapshot: Snapshot, cpu_state: CpuState, pods: Records) -> Iterator[Finding]:
+    """A pod that is gone or finished still holds CPUs."""
+    first = "First save both files again, from this node and all namespaces. " if snapshot.offline else ""
+    for held in assignments(cpu_state, pods).values():
+        if not (pod := held.pod).live:
+            summary = f"Pod {pod_name(pod)} {fate(pod, snapshot)} but still holds {cpu_list(held.cpus)}."
+            yield finding(
+                summary if pod.spec else doubted(summary, snapshot),
+                snapshot.pinner.remedy or first + _REMEDY,
+                pod,
+                container=next(iter(held.containers)) if len(held.containers) == 1 else "",
+                cpus=held.cpus,
+                symptoms=held.cpus,
+            )

@@ -1,0 +1,62 @@
+from collections.abc import Iterable, Mapping
+
+from corewarden.linux import podcgroups
+from corewarden.model.errors import SourceError, some
+from corewarden.model.health import Need, Source
+from corewarden.model.leftovers import ByPod
+from corewarden.model.runtime import Pin, State
+from corewarden.model.snapshot import Reading
+from corewarden.sources.reader import Partial, Reader
+
+CGROUPS = Source("cgroups", Need.READINESS, "Containers' cpusets and pods' cgroups")
+
+
+class Cpusets(Reader):
+    source, gives, after = CGROUPS, "pins", ("runtime",)
+    _running: frozenset[str] = frozenset()
+    _tree_proven = False
+
+    def read(self, seen: Reading) -> Mapping[str, Pin] | Partial | None:
+        if seen.runtime is None:
+            return None
+        cgroups, active = self.clients.cgroups, [c for c in seen.runtime.containers if c.active]
+        pins, errors = cgroups.read_all(active, mems=self.clients.wants_mems())
+        before, self._running = self._running, frozenset(c.id for c in active if c.state is State.RUNNING)
+        if errors:
+            return Partial(pins, some(errors))
+        # The runtime lists a container as running for seconds after its cgroup has gone, so a tree that has
+        # shown one cpuset is never doubted again.
+        self._tree_proven = self._tree_proven or bool(pins)
+        if not self._tree_proven and before & self._running:
+            raise SourceError(f"no running container has a cpuset under {cgroups.root}. Check --cgroup-root.")
+        return pins
+
+
+class PodCgroups(Reader):
+    source, gives = CGROUPS, "pod_cgroups"
+
+    def read(self, seen: Reading) -> ByPod:
+        return podcgroups.pod_cgroups(self.clients.cgroups)
+
+    def pod_uids(self, value: ByPod) -> Iterable[str]:
+        return value
+
+
+class Processes(Reader):
+    source, gives, after = CGROUPS, "processes", ("pods",)
+
+    def read(self, seen: Reading) -> ByPod | None:
+        if seen.pods is None or seen.pod_cgroups is None:
+            return None
+        return {
+            uid: podcgroups.processes(paths, self.clients.settings.proc_root)
+            for uid, paths in seen.pod_cgroups.items()
+            if uid in seen.pods and seen.pods[uid].ending
+        }
+
+
+class DyingCgroups(Reader):
+    source, gives = CGROUPS, "dying_cgroups"
+
+    def read(self, seen: Reading) -> int | None:
+        return podcgroups.dying_cgroups(self.clients.cgroups)

@@ -1,0 +1,12 @@
+from corewarden.kubelet.config import read_kubelet_config
+from corewarden.model.health import ABSENT, Absent, Need, Source
+from corewarden.model.snapshot import KubeletConfig, Reading
+from corewarden.sources.reader import Reader
+
+
+class Configuration(Reader):
+    source = Source("kubelet_config", Need.CHECK, "kubelet's configuration file, where it is found")
+    gives = "kubelet_config"
+
+    def read(self, seen: Reading) -> KubeletConfig | Absent:
+        return read_kubelet_config(self.clients.kubelet_dir) or ABSENT

@@ -1,0 +1,18 @@
+from collections.abc import Iterable
+
+from corewarden.kubelet.checkpoints import read_memory_checkpoint
+from corewarden.model.health import ABSENT, Absent, Need, Source
+from corewarden.model.snapshot import Reading
+from corewarden.model.state import MemoryState
+from corewarden.sources.reader import Reader
+
+
+class MemoryCheckpoint(Reader):
+    source = Source("memory_checkpoint", Need.CHECK, "kubelet's `memory_manager_state`, where it keeps one")
+    gives = "kubelet_memory"
+
+    def read(self, seen: Reading) -> MemoryState | Absent:
+        return read_memory_checkpoint(self.clients.kubelet_dir) or ABSENT
+
+    def pod_uids(self, value: MemoryState) -> Iterable[str]:
+        return value.entries

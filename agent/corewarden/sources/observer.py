@@ -1,0 +1,79 @@
+"""Reads the node's sources, each of which can be down by itself."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from graphlib import TopologicalSorter
+from typing import Any, TypeVar
+
+from corewarden import sources
+from corewarden.kube.podwatch import PodWatcher
+from corewarden.kubelet.podresources import PodResources
+from corewarden.linux.cgroups import Cgroups
+from corewarden.linux.files import stamp
+from corewarden.model.errors import CorewardenError, DamagedCheckpointError
+from corewarden.model.health import ABSENT, Down
+from corewarden.model.snapshot import Reading
+from corewarden.runtime.cri import Cri
+from corewarden.settings import Settings
+from corewarden.sources.discover import locate
+from corewarden.sources.reader import Clients, Partial, Reader
+
+for _module in pkgutil.iter_modules(sources.__path__):
+    importlib.import_module(f"{sources.__name__}.{_module.name}")
+
+READERS = {each.gives: each for each in Reader.__subclasses__()}
+R = TypeVar("R", bound=Reading)
+
+
+class Observer:
+    def __init__(
+        self, settings: Settings, watcher: PodWatcher | None = None, mems: Callable[[], bool] = lambda: True
+    ) -> None:
+        settings = locate(settings)
+        assert settings.cri_socket and settings.kubelet_dir
+        cri, cgroups, root = Cri(settings.cri_socket), Cgroups(settings.cgroup_root), settings.kubelet_dir
+        self.clients = Clients(settings, root, cri, cgroups, PodResources(root), watcher, mems)
+        order = TopologicalSorter({name: each.after for name, each in READERS.items()}).static_order()
+        self._readers = [READERS[name](self.clients) for name in order if name in READERS]
+        self._mentioned: dict[str, Iterable[str]] = {}
+
+    def read(self) -> Reading:
+        """What does not depend on the pods."""
+        return self._read(Reading(), late=False)
+
+    def finish(self, seen: R) -> R:
+        """The rest, once `seen` has the pods."""
+        return self._read(seen, late=True)
+
+    def traces(self) -> set[str]:
+        """The pods that the node shows something of. While a source is down, those that it last showed."""
+        return set().union(*self._mentioned.values())
+
+    def fingerprint(self) -> object:
+        """Cheap to take, and different once a checkpoint has changed or a container has come or gone."""
+        files = "cpu_manager_state", "memory_manager_state"
+        return [stamp(self.clients.kubelet_dir / name) for name in files], self.clients.cgroups.activity()
+
+    def close(self) -> None:
+        self.clients.cri.close()
+        self.clients.pod_resources.close()
+
+    def _read(self, seen: R, *, late: bool) -> R:
+        for reader in self._readers:
+            if ("pods" in reader.after) != late:
+                continue
+            source, down = reader.source, None
+            try:
+                value: Any = reader.read(seen)
+            except (CorewardenError, OSError) as error:
+                value, down = None, Down(str(error), source.need, isinstance(error, DamagedCheckpointError))
+            if isinstance(value, Partial):
+                value, down = value.value, Down(value.reason, source.need)
+            if down is None:
+                self._mentioned[reader.gives] = () if value is ABSENT else reader.pod_uids(value)
+            if value is not ABSENT:
+                health = {**seen.health, source.name: seen.health.get(source.name) or down}
+                seen = replace(seen, health=health, **{reader.gives: value})
+        return seen

@@ -1,0 +1,28 @@
+from collections.abc import Mapping
+
+from corewarden.linux.netlink import interface_nodes
+from corewarden.linux.sysfs import TopologyReader
+from corewarden.model.health import Need, Source
+from corewarden.model.snapshot import Reading
+from corewarden.model.topology import Topology
+from corewarden.pods.records import named_interfaces
+from corewarden.sources.reader import Clients, Reader
+
+SYSFS = Source("sysfs", Need.READINESS, "The CPU and NUMA topology")
+
+
+class Cpus(Reader):
+    source, gives = SYSFS, "topology"
+
+    def __init__(self, clients: Clients) -> None:
+        self._reader = TopologyReader(clients.settings.sysfs_root)
+
+    def read(self, seen: Reading) -> Topology:
+        return self._reader.read()
+
+
+class Interfaces(Reader):
+    source, gives, after = SYSFS, "interfaces", ("pods",)
+
+    def read(self, seen: Reading) -> Mapping[str, int | str]:
+        return interface_nodes(named_interfaces(seen.pods or {}), self.clients.settings.sysfs_root)
