@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -25,6 +26,16 @@ class BenchError(Exception):
 
 def environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith("COREWARDEN_")}
+
+
+def free_port() -> int:
+    """A loopback port for a child that binds it seconds from now, with SO_REUSEADDR.
+
+    It is left in TIME_WAIT, so for a minute the kernel gives it to nobody who asks for just any port.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()):
+        server.accept()[0].close()
+        return int(server.getsockname()[1])
 
 
 def python(*args: str, stdin: str = "") -> str:
@@ -62,9 +73,7 @@ class AgentProcess:
     """`corewarden run` on a simulated node. `launcher` are Python's arguments that stand for `corewarden`."""
 
     def __init__(self, node: SimNode, *flags: str, launcher: Sequence[str] = ("-m", "corewarden")) -> None:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self._port = probe.getsockname()[1]
+        self._port = free_port()
         self._folder = tempfile.TemporaryDirectory(prefix="corewarden-bench-")
         self.log = Path(self._folder.name, "log")
         command = [
@@ -122,7 +131,12 @@ class AgentProcess:
         return resident_bytes((self._proc / "status").read_text(), "RssAnon")
 
     def threads(self) -> int:
-        return len(list((self._proc / "task").iterdir()))
+        """Without gRPC's pool, which grows and shrinks with the machine's load."""
+        count = 0
+        for task in (self._proc / "task").iterdir():
+            with suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+                count += (task / "comm").read_text() != "event_engine\n"
+        return count
 
     def descriptors(self) -> int:
         return len(list((self._proc / "fd").iterdir()))

@@ -127,7 +127,7 @@ class Soak:
         # Owners first and last: each change of the shared pool costs a write for each of its containers.
         for pod in exclusive:
             pod.settle(until="warm")
-        self._await_agent()
+        self.await_agent()
         for pod in exclusive:
             pod.settle()
         self._node.kubelet.tick()
@@ -139,14 +139,14 @@ class Soak:
         for pod in shared[1::25]:
             pod.kill_sandbox()
             pod.settle()
-        self._await_agent()
+        self.await_agent()
         for pod in exclusive:
             if pod.manifest.restart_policy == "OnFailure":
                 pod.exit()
         for index, pod in enumerate(shared + exclusive):
             pod.delete(force=index % 20 == 0).settle()
         self._node.kubelet.tick()
-        self._await_agent()
+        self.await_agent()
 
     def sizes(self) -> Sizes:
         """At rest. A scrape's own thread and socket linger for a moment, so the least of several counts."""
@@ -156,7 +156,7 @@ class Soak:
             counts.append((self._agent.threads(), self._agent.descriptors()))
         return Sizes(scrape.maps, len(scrape), *map(min, zip(*counts, strict=True)))
 
-    def _await_agent(self) -> None:
+    def await_agent(self) -> None:
         node = self._node
         wanted = {"pods": len(node.pods), "containers": len(node.runtime.containers)}
         owners = [(pod, name) for pod in node.pods.values() for name in _exclusive(pod) & {*pod.running()}]
@@ -183,9 +183,12 @@ def soak(mode: Mode, lifecycles: int, *, sweep: bool = True) -> Result:
             agent.until("the first pass", lambda scrape: scrape.passes)
             run = Soak(node, agent, mode)
             if managed:
-                # The threads that answer the runtime begin with its first call.
                 node.nri.wait_for_plugin()
-                node.run(guaranteed("owner", app("app", 2)))
+                # Which of a pass and the NRI reply assigns these CPUs must not be left to the machine's load.
+                owner = node.create(guaranteed("owner", app("app", 2)))
+                agent.until("the owner's CPUs", lambda scrape: scrape.maps.get("cpu_assignments"))
+                owner.settle()
+            run.await_agent()
             start = run.sizes()
             result, began = Result(mode, start, start), time.monotonic()
             try:
@@ -201,9 +204,9 @@ def soak(mode: Mode, lifecycles: int, *, sweep: bool = True) -> Result:
                 result.heap.append(agent.heap())
             run.set_usual(True)
             result.seconds, result.end = time.monotonic() - began, run.sizes()
-            # gRPC adds a thread when it is busy, and ends it after a while.
+            # A leak lasts. What a busy machine has only been slow to drop does not.
             deadline = time.monotonic() + 60
-            while result.end.threads > start.threads and time.monotonic() < deadline:
+            while sweep and result.end.leaks_since(start) and time.monotonic() < deadline:
                 result.end = run.sizes()
             with agent.log.open() as log:
                 result.faults += [line for line in log if '"level": "error"' in line or line[0] != "{"][:3]

@@ -29,6 +29,7 @@ class Births:
         self._metrics, self._wake = metrics, wake
         # A write to a slow disk cannot be given a deadline, but the wait for another thread can.
         self._worker = ThreadPoolExecutor(1, "ledger")
+        self._worker.submit(int)  # starts the thread now, and not while the runtime waits for a reply
 
     def create(
         self, sandbox: Sandbox, container: Container, may_be_exclusive: bool
