@@ -9,7 +9,8 @@ demo: .venv/.run
 	@$(BIN)/corewarden demo
 
 test: .venv/.dev
-	$(BIN)/pytest -q
+	@$(BIN)/python -m compileall -q agent # or each process that a test starts may compile it anew
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: .venv/.dev check-stubs
 	$(BIN)/ruff check .

@@ -1,11 +1,13 @@
-"""Fixtures for tests on the simulated node."""
+"""How the suite runs and reports, and fixtures for tests on the simulated node."""
 
 import contextlib
 import itertools
 import json
 import os
+from collections import Counter
 from pathlib import Path
 
+import hypothesis
 import pytest
 
 from corewarden.cli.check import check
@@ -15,6 +17,35 @@ from tests.agent.harness import Process, Rig
 
 # The node's files change thousands of times in a test, which a disk makes slow.
 MEMORY = Path("/dev/shm") if os.access("/dev/shm", os.W_OK) else None
+
+# Neither chance nor a busy machine may fail a property test. A test's own `settings` inherit these.
+hypothesis.settings.register_profile(
+    "steady",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("steady")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the CPUs, since a worker often waits for a process. Past 8, starting them costs more."""
+    return min(len(os.sched_getaffinity(0)) + 1, 8)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    """What did not run. A skip's reason names the command that enables it."""
+    skips = Counter(
+        report.longrepr[2].removeprefix("Skipped: ") for report in terminalreporter.stats.get("skipped", ())
+    )
+    lines = [f"{count} skipped: {reason}" for reason, count in skips.most_common()]
+    if config.args_source is config.ArgsSource.TESTPATHS:
+        lines.append("The scenarios on a real node: run `make e2e-smoke` or `make e2e`, as root")
+    if lines:
+        terminalreporter.section("not run")
+        terminalreporter.line("\n".join(lines))
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import http.client
 import json
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -11,6 +10,7 @@ import time
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
+from bench.process import free_port
 from corewarden.agent.loop import WATCH_LAG, Agent
 from corewarden.demo.sim.manifest import app, guaranteed, init
 from corewarden.model.cpuset import CpuSet
@@ -22,10 +22,11 @@ COMMAND = (sys.executable, "-m", "corewarden")
 
 
 def wait_for(condition, timeout=120):
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.002)
+        waited = time.monotonic() - began
+        assert waited < timeout, "the condition never came true"
+        time.sleep(min(0.001 + waited / 10, 0.05))  # eager polling would starve what it waits for
     return result
 
 
@@ -143,9 +144,7 @@ class Process:
     """`corewarden ARGS --listen=...` on a free loopback port."""
 
     def __init__(self, log, *args):
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         self._log = log
         with log.open("w") as output:
             command = [*COMMAND, *args, f"--listen=127.0.0.1:{self.port}"]

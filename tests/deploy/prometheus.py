@@ -1,7 +1,6 @@
 """A real Prometheus and Alertmanager on loopback, with the shipped rules and scrape configuration."""
 
 import json
-import socket
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from urllib.parse import urlencode
 
 import yaml
 
+from bench.process import free_port
 from tests.deploy.tools import DEPLOY, RULES, tool
 from tests.e2e.waiting import until
 
@@ -21,8 +21,7 @@ Json = dict[str, Any]
 
 
 def free_address() -> str:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return f"127.0.0.1:{server.getsockname()[1]}"
+    return f"127.0.0.1:{free_port()}"
 
 
 def get(address: str, path: str) -> str:

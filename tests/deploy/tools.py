@@ -18,7 +18,7 @@ def tool(name: str) -> str:
     path = shutil.which(name, path=ROOT / ".tools/bin") or shutil.which(name)
     if path is None:
         give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up(f"{name} is not installed: run .ci/tools")
+        give_up(f"{name} is not installed: run `.ci/tools`, as root")
     return path
 
 

@@ -13,7 +13,7 @@ POLL = 1
 
 def until(what: str, probe: Callable[[], T], timeout: float = 180) -> T:
     """The probe's first true value. An assertion that fails inside it means "not yet"."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while True:
         try:
             if last := probe():
@@ -21,9 +21,9 @@ def until(what: str, probe: Callable[[], T], timeout: float = 180) -> T:
             why = f"last saw {last!r}"
         except AssertionError as error:
             why = str(error)
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - began) > timeout:
             raise AssertionError(f"waited {timeout:g} s for {what}: {why}")
-        time.sleep(POLL)
+        time.sleep(min(0.05 + waited / 4, POLL))
 
 
 def eventually(check: Callable[[], object], timeout: float = 180) -> None:

@@ -152,7 +152,8 @@ def test_case(run_check, given, expected):
     assert code == any(not each.endswith("info") for each in found)
 
 
-@pytest.mark.parametrize("path", SHARED, ids=lambda path: path.parent.name)
+@pytest.mark.skipif(not SHARED, reason="no cases of your own: put them in ../shared/data/cases/NAME/")
+@pytest.mark.parametrize("path", SHARED or [Path("none/none")], ids=lambda path: path.parent.name)
 def test_case_rebuilt_from_a_bug_report(run_check, path):
     expected = json.loads(path.read_text())
     code, out = run_check(*((path.parent / name).read_bytes() for name in ("cpu_manager_state", "pods.json")))

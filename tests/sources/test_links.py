@@ -200,7 +200,7 @@ with subprocess.Popen(["unshare", "-n", "sh", "-c", "echo; cat"], stdin=-1, stdo
 def test_a_real_dump_tells_veths_apart_and_leaks_nothing():
     probe = ["unshare", "-rn", "ip", "link", "add", "type", "veth"]
     if not shutil.which("unshare") or subprocess.run(probe, capture_output=True).returncode:
-        pytest.skip("cannot make a veth in a network namespace of our own")
+        pytest.skip("`unshare -rn ip link add type veth` fails: install iproute2, and run as root")
     done = subprocess.run(
         ["unshare", "-rn", sys.executable, "-c", IN_A_NAMESPACE], capture_output=True, text=True
     )
