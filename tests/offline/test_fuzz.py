@@ -12,8 +12,10 @@ from corewarden.export.terminal import findings_text
 from corewarden.kubelet.cpustate import parse_cpu_state
 from corewarden.kubelet.memorystate import parse_memory_state
 from corewarden.model.errors import CorewardenError
+from corewarden.offline.checkpoint import find_checkpoint
 from corewarden.offline.dump import dump_snapshot
-from corewarden.offline.saved import decode, parse_pods
+from corewarden.offline.poddump import read_pods
+from corewarden.offline.text import decode
 from corewarden.rules.engine import audit
 from tests.kubelet.test_checkpoints import CPU_FILES, MEMORY
 from tests.offline.test_saved import DUMP, STATE
@@ -55,14 +57,22 @@ def judge(pods, cpu, memory=None):
     assert all(line.isprintable() and len(line) <= 80 for line in text.split("\n"))
 
 
-PODS, BOOKS = parse_pods(json.dumps(DUMP)), parse_cpu_state(STATE)
+def parse_pods(data):
+    return list(read_pods(decode([data]), ""))
+
+
+def document(data, flag):
+    return find_checkpoint("".join(decode([data])), flag)[1]
+
+
+PODS, BOOKS = parse_pods(json.dumps(DUMP).encode()), parse_cpu_state(STATE)
 
 
 @seeded
 @given(spoiled(*CPU_FILES, {"data": STATE, "dataChecksum": 1}))
 def test_cpu_checkpoint(data):
     with suppress(CorewardenError):
-        judge(PODS, parse_cpu_state(decode(data)))
+        judge(PODS, parse_cpu_state(document(data, "--cpu-state")))
 
 
 @seeded
@@ -71,7 +81,7 @@ def test_cpu_checkpoint(data):
 )
 def test_memory_checkpoint(data):
     with suppress(CorewardenError):
-        judge(PODS, BOOKS, parse_memory_state(decode(data)))
+        judge(PODS, BOOKS, parse_memory_state(document(data, "--memory-state")))
 
 
 @seeded
@@ -83,4 +93,4 @@ def test_memory_checkpoint(data):
 )
 def test_pod_dump(data):
     with suppress(CorewardenError):
-        judge(parse_pods(decode(data)), BOOKS)
+        judge(parse_pods(data), BOOKS)

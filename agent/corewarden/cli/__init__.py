@@ -17,7 +17,11 @@ _SAVED_FILES = (
     Flag("cpu_state", str, None, "A saved `cpu_manager_state`. With `--pods`, no node is read.", "FILE"),
     Flag("memory_state", str, None, "A saved `memory_manager_state`.", "FILE"),
     Flag(
-        "pods", str, None, "From `kubectl get pods -A -o json` or `-o yaml`. `-` is standard input.", "FILE"
+        "pods",
+        str,
+        None,
+        "From `kubectl get pods -A -o json`, `-o yaml` or `cluster-info dump`. `-` is standard input.",
+        "FILE",
     ),
 )
 
@@ -82,6 +86,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (CorewardenError, click.ClickException) as error:
         why = error.format_message() if isinstance(error, click.ClickException) else str(error)
         print(f"corewarden: {printable(why)}", file=sys.stderr)
+        return 2
+    except MemoryError:
+        print("corewarden: out of memory. Allow it more, or give it less to read.", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

@@ -2,30 +2,33 @@
 
 import errno
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from corewarden.model.errors import SourceError
 
 
-def read_bytes(source: Path | str | int, limit: int) -> bytearray:
+def read_chunks(source: Path | str | int, limit: int) -> Iterator[bytes]:
     """A path never blocks, even if it is a FIFO. A descriptor is waited for, and left open."""
     # Not open(): a pass reads hundreds of one-line files, and a buffered text file costs three times as much.
-    data = bytearray()
     try:
-        size = os.fstat(source).st_size if isinstance(source, int) else 0
+        size, total = os.fstat(source).st_size if isinstance(source, int) else 0, 0
         descriptor = source if isinstance(source, int) else os.open(source, os.O_RDONLY | os.O_NONBLOCK)
         try:
-            while size <= limit and (chunk := os.read(descriptor, 65536)):
-                data += chunk
-                size = len(data)
+            while max(size, total) <= limit and (chunk := os.read(descriptor, 65536)):
+                total += len(chunk)
+                yield chunk
         finally:
             if descriptor != source:
                 os.close(descriptor)
-        if size > limit:
+        if max(size, total) > limit:
             raise OSError(errno.EFBIG, f"it is larger than {limit} bytes")
     except OSError as error:
         raise SourceError(f"cannot read {source}: {error.strerror}") from error
-    return data
+
+
+def read_bytes(path: Path | str, limit: int) -> bytes:
+    return b"".join(read_chunks(path, limit))
 
 
 def read_text(path: Path | str, limit: int = 16 << 20) -> str:

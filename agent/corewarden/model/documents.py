@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -19,32 +19,38 @@ _NO_KEY = object()
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 
 
+class Item(NamedTuple):
+    """One element of a document's list, handed over as soon as it is read."""
+
+    value: Any
+
+
 def load_documents(text: str) -> list[Any]:
     """Every document in the text: JSON values one after another, or a YAML stream."""
-    if text.lstrip()[:1] not in ("{", "["):
-        return _yaml(text)
-    try:
-        return list(_json(text))
-    except json.JSONDecodeError as error:
-        if re.search(r"^---", text, re.MULTILINE):
-            return _yaml(text)
-        raise InputError(f"it is cut short or is not JSON ({error})") from None
+    if text.lstrip()[:1] in ("{", "["):
+        try:
+            return list(_json(text))
+        except json.JSONDecodeError as error:
+            if not re.search(r"^---", text, re.MULTILINE):
+                raise InputError(f"it is cut short or is not JSON ({error})") from None
+    return list(yaml_values([text]))
 
 
 def _json(text: str) -> Iterator[Any]:
-    decoder, at = json.JSONDecoder(parse_int=_plain), 0
+    at = 0
     while (blank := _SPACE.match(text, at)) and blank.end() < len(text):
-        try:
-            value, at = decoder.raw_decode(text, blank.end())
-        except RecursionError:
-            raise InputError(_TOO_DEEP) from None
-        _check_depth(value)
+        value, at = decode_json(text, blank.end())
         yield value
 
 
-def _check_depth(value: object) -> None:
+def decode_json(text: str, at: int = 0, *, depth: int = 0) -> tuple[Any, int]:
+    """The value that starts at `at`, `depth` levels down in its document, and where it ends."""
+    try:
+        value, end = _DECODER.raw_decode(text, at)
+    except RecursionError:
+        raise InputError(_TOO_DEEP) from None
     level: list[Any] = [[value]]
-    for _ in range(MAX_DEPTH + 1):
+    for _ in range(depth, MAX_DEPTH + 1):
         level = [
             child
             for each in level
@@ -52,25 +58,35 @@ def _check_depth(value: object) -> None:
             if type(child) is dict or type(child) is list
         ]
         if not level:
-            return
+            return value, end
     raise InputError(_TOO_DEEP)
 
 
-def _yaml(text: str) -> list[Any]:
+def yaml_values(chunks: Iterable[str], *, first_line: int = 1, items: bool = False) -> Iterator[Any]:
+    """Each document. With `items`, the elements of its list come before it and are left out of it."""
     # PyYAML's own composer recurses in C without a limit, and builds a second tree of the whole file.
-    builder = _Builder()
+    builder = _Builder(items)
     try:
-        for event in yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+        for event in yaml.parse(_Stream(chunks), Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
             builder.feed(event)
+            if builder.ready and (value := builder.ready.pop()) is not None:
+                yield value
     except (yaml.YAMLError, UnicodeError) as error:
         mark = getattr(error, "problem_mark", None)
         why = getattr(error, "problem", None) or getattr(error, "reason", "")
         if "nesting depth" in str(why):  # libyaml reads ahead, and can reach its own limit first
             raise InputError(_TOO_DEEP) from None
         raise InputError(
-            f"it is neither JSON nor YAML ({f'line {mark.line + 1}: ' if mark else ''}{why})"
+            f"it is neither JSON nor YAML ({f'line {mark.line + first_line}: ' if mark else ''}{why})"
         ) from None
-    return [document for document in builder.documents if document is not None]
+
+
+class _Stream:
+    def __init__(self, chunks: Iterable[str]) -> None:
+        self._chunks = filter(None, chunks)
+
+    def read(self, _size: int = -1, /) -> str:
+        return next(self._chunks, "")
 
 
 class _Open:
@@ -85,9 +101,10 @@ class _Open:
 class _Builder:
     """Builds values from parser events. Tags are ignored: a value is what its text looks like."""
 
-    def __init__(self) -> None:
-        self.documents: list[Any] = []
-        self._open = [_Open(self.documents, None, 0)]
+    def __init__(self, items: bool) -> None:
+        self.ready: list[Any] = []
+        self._items = items
+        self._open = [_Open(self.ready, None, 0)]
         self._anchors: dict[str, tuple[Any, int, int]] = {}  # the value, how many it holds, and how deep
         self._values = self._aliased = 0
 
@@ -126,7 +143,11 @@ class _Builder:
         parent = self._open[-1]
         parent.height = max(parent.height, height + 1)
         if isinstance(parent.value, list):
-            parent.value.append(value)
+            depth = len(self._open)
+            if self._items and (depth == 2 or (depth == 3 and self._open[1].key == "items")):
+                self.ready.append(Item(value))
+            else:
+                parent.value.append(value)
         elif parent.key is _NO_KEY:
             if height:
                 raise InputError("it has a YAML key that is a list or a mapping")
@@ -151,3 +172,6 @@ class _Builder:
 def _plain(text: str) -> object:
     """Fractions and dates stay text, which is how Kubernetes' quantities and times are read anyway."""
     return int(text) if _INTEGER.fullmatch(text) else _WORDS.get(text, text)
+
+
+_DECODER = json.JSONDecoder(parse_int=_plain)

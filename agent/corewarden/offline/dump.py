@@ -1,8 +1,8 @@
 """Fits a saved pod list to a saved checkpoint: which of its pods are this node's, and what is in doubt."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Set
+from dataclasses import dataclass, field, replace
 
 from corewarden.model.errors import InputError, quoted
 from corewarden.model.ledger import Ledger
@@ -12,8 +12,40 @@ from corewarden.model.state import CpuState, MemoryState
 from corewarden.pods.records import records_from_dump
 
 
+@dataclass(slots=True)
+class _Survey:
+    """What is kept of a dump."""
+
+    candidates: list[Pod] = field(default_factory=list)  # all of the chosen node's, and perhaps others
+    nodes: set[str] = field(default_factory=set)
+    namespaces: set[str] = field(default_factory=set)
+    home: str | None = None  # where the checkpoint's own pods are
+    newest: float = 0.0  # of the times in any pod, which stands in for when the dump was saved
+
+
+def _survey(pods: Iterable[Pod], assigned: Set[str], node: str) -> _Survey:
+    """Other nodes' pods are dropped from the moment that the node is known."""
+    seen = _Survey()
+    mirrors: Counter[str] = Counter()  # their keys are annotations, and prove less than a UID
+    for pod in pods:
+        seen.nodes.add(pod.node_name)
+        seen.namespaces.add(pod.namespace)
+        seen.newest = max(seen.newest, pod.changed_at)
+        if not seen.home and not assigned.isdisjoint(_keys(pod)):
+            if pod.static:
+                mirrors[pod.node_name] += 1
+            else:
+                seen.home, node = pod.node_name, node or pod.node_name
+        if not node or pod.node_name in (node, ""):
+            seen.candidates.append(pod)
+    seen.nodes.discard("")
+    if seen.home is None and mirrors:
+        seen.home = mirrors.most_common(1)[0][0]
+    return seen
+
+
 def dump_snapshot(
-    pods: Sequence[Pod], cpu: CpuState | Ledger, memory: MemoryState | None, node_name: str
+    pods: Iterable[Pod], cpu: CpuState | Ledger, memory: MemoryState | None, node_name: str
 ) -> Snapshot:
     if isinstance(cpu, Ledger):
         # A ledger does not list the shared pool. Its reserved CPUs stand in, as in kubelet's default set.
@@ -21,9 +53,8 @@ def dump_snapshot(
         return replace(seen, ledger=cpu, kubelet_cpu=None, kubelet_memory=memory, pinner=AGENT)
     uids = {*cpu.entries, *cpu.pod_entries, *(memory.entries if memory else ())}
     assigned = uids | cpu.by_container_id.keys()
-    nodes = {pod.node_name for pod in pods} - {""}
-    homes = Counter(pod.node_name for pod in pods if not assigned.isdisjoint(_keys(pod)))
-    home = homes.most_common(1)[0][0] if homes else None  # where the checkpoint's own pods are
+    dump = _survey(pods, assigned, node_name)
+    nodes, home = dump.nodes, dump.home
     if node_name and nodes and node_name not in nodes and (home or len(nodes) > 1 or not assigned):
         raise InputError(f"no pod in --pods is on node {quoted(node_name)}. It has {_some(nodes)}.")
     if not node_name and not assigned and len(nodes) > 1 and cpu.pins:
@@ -32,16 +63,18 @@ def dump_snapshot(
             "Add --node-name."
         )
     node = node_name or home or (min(nodes) if len(nodes) == 1 else "")
-    own = [pod for pod in pods if pod.node_name in (node, "")]
+    own = [pod for pod in dump.candidates if pod.node_name in (node, "")]
     absent = assigned - {key for pod in own for key in _keys(pod)}
     return Snapshot(
+        now=dump.newest,
+        wall_time=dump.newest,
         offline=True,
         pods=records_from_dump(own, uids),
         cpu_state=cpu,
         memory_state=memory,
         kubelet_cpu=cpu,
         kubelet_memory=memory,
-        doubt=_doubt(pods, nodes, node, home) if absent else None,
+        doubt=_doubt(dump, node) if absent else None,
     )
 
 
@@ -49,9 +82,10 @@ def _keys(pod: Pod) -> list[str]:
     return [pod.uid, *(c.container_id for c in pod.containers if c.container_id)]
 
 
-def _doubt(pods: Sequence[Pod], nodes: set[str], node: str, home: str | None) -> str:
+def _doubt(dump: _Survey, node: str) -> str:
     """Why pods that the list lacks may be alive all the same."""
-    if not pods:
+    nodes, home = dump.nodes, dump.home
+    if not dump.namespaces:
         return "the pod list is empty, so it may be of the wrong node or namespace"
     reasons = []
     if home is None:
@@ -59,10 +93,10 @@ def _doubt(pods: Sequence[Pod], nodes: set[str], node: str, home: str | None) ->
         reasons.append(f"the list has none of the checkpoint's pods, so it may be of the wrong node{where}")
     elif home not in (node, ""):
         reasons.append(f"the checkpoint's pods are on node {quoted(home)}, so --node-name may be wrong")
-    if len({pod.namespace for pod in pods}) == 1:
-        reasons.append(
-            f"the list has only namespace {quoted(pods[0].namespace)}, so it may lack pods of others"
-        )
+    # The second is what `cluster-info dump` saves without -A.
+    if len(dump.namespaces) == 1 or dump.namespaces == {"default", "kube-system"}:
+        names = " and ".join(f"namespace {quoted(name)}" for name in sorted(dump.namespaces))
+        reasons.append(f"the list has only {names}, so it may lack pods of others")
     return "; and ".join(reasons)
 
 

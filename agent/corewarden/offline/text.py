@@ -1,0 +1,43 @@
+"""A saved file, or standard input, as text."""
+
+import codecs
+import errno
+import io
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from itertools import chain
+from pathlib import Path
+
+from corewarden.linux.files import read_chunks
+from corewarden.model.errors import InputError, SourceError
+
+
+def read_file(path: str, limit: int, advice: str = "") -> Iterator[str]:
+    """In pieces. "-" is standard input, and `advice` is for a file past the limit."""
+    if path == "-" and sys.stdin is None:
+        raise InputError("it is closed")
+    try:
+        with nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as file:
+            yield from decode(read_chunks(file.fileno(), limit))
+    except (OSError, SourceError) as error:
+        cause = error.__cause__ or error
+        if getattr(cause, "errno", None) == errno.EFBIG:
+            raise too_large(limit, advice) from None
+        raise InputError(f"cannot read it: {getattr(cause, 'strerror', cause)}") from None
+
+
+def too_large(limit: int, advice: str) -> InputError:
+    return InputError(f"it is larger than the limit of {limit >> 20} MiB. {advice}".rstrip())
+
+
+def decode(chunks: Iterable[bytes]) -> Iterator[str]:
+    rest = iter(chunks)
+    first = next(rest, b"")
+    if first.startswith((b"\x1f\x8b", b"PK\x03\x04")):
+        raise InputError("it is compressed. Unpack it first")
+    lines = io.IncrementalNewlineDecoder(None, translate=True)
+    # Nothing that decides a finding lies outside ASCII. A BOM also turns up where files were joined.
+    for text in codecs.iterdecode(chain([first], rest), json.detect_encoding(first), "replace"):
+        yield lines.decode(text).replace("\ufeff", "")
