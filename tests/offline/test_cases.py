@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.rules.fixtures import app, cpu_state, init, pod, pod_list, sidecar
+from tests.rules.fixtures import app, cpu_state, cpus, init, pod, pod_list, sidecar
 
 SHARED = sorted((Path(__file__).parents[3] / "shared/data/cases").glob("*/expected.json"))
 HASH = "0123456789abcdef0123456789abcdef"
@@ -196,3 +196,23 @@ def test_containers_may_share_their_pod_level_set(run_check):
     shared = pod("p", init(cpu="2"), app("a"), app("b"), spec={"resources": {"limits": {"cpu": "2"}}})
     _, out = run_check(state, pod_list(shared))
     assert (out["leaked_cpus"], [f["kind"] for f in out["findings"]]) == ("6-7", ["stale_assignment"])
+
+
+@pytest.mark.parametrize(
+    ("last", "phase", "leaked", "found"),
+    [
+        ("old", "Running", "2-3", [("stale_assignment", "p", "app", "2-3")]),
+        ("p.app", "Running", "2-3", [("stale_assignment", "old", "", "2-3")]),  # as in a crash loop
+        ("old", "Succeeded", "2-5", [("stale_assignment", "p", "app", "2-5")]),
+    ],
+)
+def test_a_v1_entry_of_a_dead_predecessor_belongs_to_its_pod(run_check, last, phase, leaked, found):
+    state = {"policyName": "static", "defaultCpuSet": "0-1", "entries": {"old": "2-3", "p.app": "4-5"}}
+    restarted = pod("p", app(cpu="2", state="running" if phase == "Running" else "done"), phase=phase)
+    restarted["status"]["containerStatuses"][0]["lastState"] = {
+        "terminated": {"containerID": f"docker://{last}"}
+    }
+    _, out = run_check(state, restarted)
+    assert (out["leaked_cpus"], out["unaccounted_cpus"]) == (leaked, len(cpus(leaked)))
+    assert [(f["kind"], f["pod"], f["container"], f["cpus"]) for f in out["findings"]] == found
+    assert ("earlier run" in out["findings"][0]["summary"]) is ((last, phase) == ("old", "Running"))

@@ -173,8 +173,13 @@ def _container(raw: Json, role: Role, status: Json, pinnable: bool) -> Container
             if pinnable and (name == "memory" or str(name).startswith("hugepages-"))
         },
         status=_status(_get(status, "state", dict)),
-        container_id=_get(status, "containerID", str).rpartition("://")[2],
+        container_id=_container_id(status),
+        previous_id=_container_id(_get(_get(status, "lastState", dict), "terminated", dict)),
     )
+
+
+def _container_id(holder: Json) -> str:
+    return _get(holder, "containerID", str).rpartition("://")[2]
 
 
 def _status(state: Json) -> Status:

@@ -33,6 +33,7 @@ class ContainerSpec:
     memory: Mapping[str, int] = field(default_factory=dict, hash=False)
     status: Status = Status.UNREPORTED
     container_id: str = ""  # without the runtime's scheme
+    previous_id: str = ""  # of its last run that ended, which in a crash loop is this one
 
 
 @dataclass(frozen=True, slots=True)

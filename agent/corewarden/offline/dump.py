@@ -79,7 +79,7 @@ def dump_snapshot(
 
 
 def _keys(pod: Pod) -> list[str]:
-    return [pod.uid, *(c.container_id for c in pod.containers if c.container_id)]
+    return [pod.uid, *(key for c in pod.containers for key in (c.container_id, c.previous_id) if key)]
 
 
 def _doubt(dump: _Survey, node: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.memo import remember_last
@@ -16,6 +16,7 @@ class Assignment:
     containers: Mapping[str, CpuSet]
     whole_pod: CpuSet  # a pod-level set, which its containers divide or share
     cpus: CpuSet  # all of the above
+    earlier_run: bool = False  # v1 only: held by containers that the pod has since restarted
 
 
 Assignments = Mapping[str, Assignment]
@@ -44,18 +45,28 @@ def assigned_cpus(state: CpuState) -> CpuSet:
 
 def _by_container_id(entries: Mapping[str, CpuSet], records: Records) -> Assignments:
     owners: dict[str, tuple[str, str]] = {}
+    replaced: set[str] = set()
     for uid, pod in records.items():
-        owners |= {c.container_id: (uid, c.name) for c in (pod.spec.containers if pod.spec else ())}
+        for c in pod.spec.containers if pod.spec else ():
+            owners |= dict.fromkeys((c.previous_id, c.container_id), (uid, c.name))
+            if pod.live and c.previous_id != c.container_id:
+                replaced.add(c.previous_id)
         owners |= {c.id: (uid, c.name) for c in pod.containers}
-    held: defaultdict[str, dict[str, CpuSet]] = defaultdict(dict)
+    held: defaultdict[tuple[str, bool], dict[str, CpuSet]] = defaultdict(dict)
     for container_id, cpus in entries.items():
         # A container that no pod has stands in for its lost pod.
         uid, name = owners.get(container_id, (container_id, ""))
-        held[uid][name] = held[uid].get(name, EMPTY) | cpus
-    return {
-        uid: _assignment(records.get(uid) or PodRecord(uid, gone=True, live=False), held[uid], EMPTY)
-        for uid in sorted(held)
-    }
+        own = held[uid, container_id in replaced]
+        own[name] = own.get(name, EMPTY) | cpus
+    found = {}
+    for (uid, earlier), own in sorted(held.items()):
+        pod = records.get(uid) or PodRecord(uid, gone=True, live=False)
+        if earlier:  # those runs have ended as a pod does, while the pod itself goes on
+            ended = _assignment(replace(pod, live=False, containers=()), own, EMPTY)
+            found[f"{uid} earlier"] = replace(ended, earlier_run=True)
+        else:
+            found[uid] = _assignment(pod, own, EMPTY)
+    return found
 
 
 def _assignment(pod: PodRecord, containers: Mapping[str, CpuSet], whole_pod: CpuSet) -> Assignment:

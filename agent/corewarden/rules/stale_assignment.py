@@ -20,6 +20,10 @@ _REMEDY = (
     "keeps the CPUs of the pod that it admitted last until it admits another, so start any pod here. "
     f"If the entry stays, {reset('cpu_manager_state')}."
 )
+_EARLIER_RUN = (
+    "kubelet before 1.18 keys CPUs by container ID, and can keep them until the dead container is removed. "
+    f"Recreate the pod, and upgrade kubelet. If the entry stays, {reset('cpu_manager_state')}."
+)
 
 
 @rule(Severity.WARNING, per_cpu=True)
@@ -29,9 +33,14 @@ def stale_assignment(snapshot: Snapshot, cpu_state: CpuState, pods: Records) -> 
     for held in assignments(cpu_state, pods).values():
         if not (pod := held.pod).live:
             summary = f"Pod {pod_name(pod)} {fate(pod, snapshot)} but still holds {cpu_list(held.cpus)}."
+            if held.earlier_run:
+                summary = (
+                    f"Pod {pod_name(pod)} still holds {cpu_list(held.cpus)} for an earlier run of container "
+                    f"{', '.join(sorted(held.containers))}, which has restarted."
+                )
             yield finding(
                 summary if pod.spec else doubted(summary, snapshot),
-                snapshot.pinner.remedy or first + _REMEDY,
+                snapshot.pinner.remedy or first + (_EARLIER_RUN if held.earlier_run else _REMEDY),
                 pod,
                 container=next(iter(held.containers)) if len(held.containers) == 1 else "",
                 cpus=held.cpus,
