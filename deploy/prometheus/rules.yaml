@@ -127,7 +127,7 @@ groups:
           finding: docs/findings.md#{{ $labels.kind }}
 
       - alert: CorewardenPodLeftovers
-        expr: corewarden:problem:held{kind=~"stuck_teardown|orphaned_pod_cgroup|orphaned_veth|stale_memory_assignment"}
+        expr: corewarden:problem:held{kind=~"stuck_teardown|orphaned_pod_cgroup|orphaned_pod_folder|orphaned_veth|stale_memory_assignment"}
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -130,3 +130,19 @@ def test_a_leak_gets_one_event_and_one_patch_across_a_restart(make_node, start):
     assert (event["reason"], event["involvedObject"]["uid"]) == ("InitContainerLeak", pod.api_uid)
     assert node.cluster.condition(TYPE)["status"] == node.cluster.condition("Ready")["status"] == "True"
     assert node.api.requests["patch nodes/status"] == 1
+
+
+def test_a_file_in_a_volume_keeps_the_folder_of_a_deleted_pod(make_node, start):
+    node = make_node()
+    pod = node.run(burstable("web", app("app", 0.1), volume=True))
+    agent = start(node)
+    (pod.volume / "vol_data.json").touch()
+    pod.delete().settle()
+    assert not agent.after(0, 29)
+    assert [(finding.kind, finding.pod) for finding in agent.after(1)] == [("orphaned_pod_folder", "web")]
+    assert agent.metric("findings", kind="orphaned_pod_folder", severity="warning") == 1
+    (pod.volume / "vol_data.json").unlink()
+    pod.clean_folder()
+    assert not pod.folder.exists()
+    assert not agent.after(1, 1)
+    assert not agent.agent.report.snapshot.pods

@@ -113,3 +113,27 @@ def test_an_orphan_cgroup_is_throttled_while_mounted_and_removed_after(node, age
         node.sh(f"umount {volume}")
     until("the removal", lambda: not node.sh(f"ls -d {paths}", check=False))
     until("the finding to close", lambda: not orphans())
+
+
+def test_an_orphaned_folder_is_reported_until_the_remedy_lets_kubelet_remove_it(node, agent):
+    def orphans():
+        return agent.scrape().total("pod_findings", kind="orphaned_pod_folder")
+
+    agent.run(policy="none")
+    node.start(with_tmpfs("tidy"), with_tmpfs("db"))
+    folder = f"{KUBELET_DIR}/pods/{node.uid('db')}"
+    volume = f"{folder}/volumes/kubernetes.io~nfs/data"
+    # What a pod writes into a mount point that has lost its mount.
+    node.sh(f"mkdir -p {volume} && touch {volume}/table.db")
+    try:
+        node.delete("tidy", "db")
+        until(
+            "the finding", lambda: agent.scrape().total("pod_findings", pod="db", kind="orphaned_pod_folder")
+        )
+        assert "nothing mounted" in told(node, "OrphanedPodFolder", volume)
+        assert f"rmdir() volume at path {volume}" in node.sh("journalctl -u kubelet -o cat -n 200")
+        assert agent.settle().total("pod_findings", kind="orphaned_pod_folder") == 1
+    finally:
+        node.sh(f"mv {volume}/table.db /tmp")
+    until("kubelet to remove the folder", lambda: not node.sh(f"ls -d {folder}", check=False))
+    until("the finding to close", lambda: not orphans())

@@ -63,11 +63,13 @@ class Reading:
     pins: Mapping[str, Pin] | None = None  # effective, by container ID; only containers that have a cgroup
     pod_cgroups: ByPod | None = None  # on v1, one for each hierarchy
     volumes: ByPod | None = None  # mount points
+    pod_folders: frozenset[str] | None = None  # the UIDs that have one under kubelet's root
     dying_cgroups: int | None = field(default=None, compare=False)
     # None unless both the apiserver and the runtime are in sync. Every assigned pod UID has a record.
     pods: Records | None = None
     node: NodeInfo | None = None
     processes: ByPod | None = None  # in the cgroups of ending pods
+    orphaned_volumes: ByPod | None = None  # in the folders of pods that are gone, mounted or not
     orphaned_veths: tuple[PodVeth, ...] | None = None
     # For each interface that a pod names: its NUMA node, -1 if the device has none, or why it is unknown.
     interfaces: Mapping[str, int | str] | None = None

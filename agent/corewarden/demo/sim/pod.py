@@ -3,6 +3,7 @@
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from corewarden.demo.sim.kubelet import Fault, Kubelet
@@ -24,7 +25,8 @@ class SimPod(PodState):
     ) -> None:
         super().__init__(manifest, manifest, uid.hex if manifest.static else str(uid), str(uid), _time())
         self.cgroup = kubelet.cgroups.layout.pod(self.uid, manifest.qos)
-        self.volume = kubelet.root / "pods" / self.uid / "volumes/kubernetes.io~empty-dir/scratch"
+        self.folder = kubelet.root / "pods" / self.uid
+        self.volume = self.folder / "volumes/kubernetes.io~empty-dir/scratch"
         self.in_api = True
         self.sandboxes: list[SimSandbox] = []
         self._kubelet = kubelet
@@ -147,7 +149,9 @@ class SimPod(PodState):
 
     def _start_sandbox(self) -> None:
         self._kubelet.cgroups.add_pod(self.cgroup)
+        self.folder.mkdir(exist_ok=True)
         if self.manifest.volume:
+            self.volume.mkdir(parents=True, exist_ok=True)
             self._kubelet.machine.mount(self.volume)
         attempt = self.sandboxes[-1].attempt + 1 if self.sandboxes else 0
         names = self.uid, self.manifest.namespace, self.manifest.name
@@ -221,13 +225,21 @@ class SimPod(PodState):
         if due is Phase.CONTAINERS:
             self._finish("Succeeded")
             self._publish()
-        elif due is Phase.VOLUMES and self.manifest.volume:
-            self._kubelet.machine.unmount(self.volume)
+        elif due is Phase.VOLUMES:
+            if self.manifest.volume:
+                self._kubelet.machine.unmount(self.volume)
+            self.clean_folder()
         elif due is Phase.CGROUP:
             self._kubelet.cgroups.remove(self.cgroup)
         elif due is Phase.API_OBJECT:
             self._leave_api()
         return True
+
+    def clean_folder(self) -> None:
+        """kubelet removes only empty volume folders, so a file in one keeps them all."""
+        for folder in (self.volume, *self.volume.parents[:3]):
+            with suppress(OSError):
+                folder.rmdir()
 
     def _forget(self) -> bool:
         """Garbage collection, the last step."""

@@ -1,0 +1,34 @@
+from collections.abc import Iterable
+
+from corewarden.kubelet import podfolders
+from corewarden.model.health import Need, Source
+from corewarden.model.leftovers import ByPod
+from corewarden.model.snapshot import Reading
+from corewarden.sources.reader import Reader
+
+POD_FOLDERS = Source("pod_folders", Need.CHECK, "Pods' folders under kubelet's root")
+
+
+class PodFolders(Reader):
+    source, gives = POD_FOLDERS, "pod_folders"
+
+    def read(self, seen: Reading) -> frozenset[str]:
+        return podfolders.pod_folders(self.clients.kubelet_dir)
+
+    def pod_uids(self, value: frozenset[str]) -> Iterable[str]:
+        return value
+
+
+class OrphanedVolumes(Reader):
+    source, gives, after = POD_FOLDERS, "orphaned_volumes", ("pods",)
+
+    def read(self, seen: Reading) -> ByPod | None:
+        # Without the mount table, nothing says which folders are safe to list.
+        if seen.pods is None or seen.pod_folders is None or seen.volumes is None:
+            return None
+        found = {
+            uid: podfolders.volume_folders(self.clients.kubelet_dir, uid, seen.volumes.get(uid, ()))
+            for uid in seen.pod_folders
+            if uid in seen.pods and seen.pods[uid].departed
+        }
+        return {uid: folders for uid, folders in found.items() if folders}
