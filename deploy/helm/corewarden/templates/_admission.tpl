@@ -34,56 +34,59 @@ confineNodePatch: {{ $given.confineNodePatch | default false }}
 {{- end }}
 
 {{/*
-CEL variables that end in `leaky`: the init containers to which kubelet's static policy would give CPUs,
-each with its name and the CPU value that prevents it. Takes the expression for a pod or a pod template.
+CEL: whether kubelet's static policy pins a pod's containers, and the pod is ours to judge. Takes a pod or a template.
+kubelet makes mirror pods from its own files, and pins no container of a pod with pod-level resources.
+A template's requests are not yet filled in from its limits.
 */}}
-{{- define "corewarden.leakVariables" -}}
-- name: pod
-  expression: {{ quote . }}
-- name: annotations
-  expression: variables.pod.?metadata.?annotations.orValue({})
-- name: exempt
-  # kubelet makes mirror pods from its own files, and pins no container of a pod with pod-level resources.
-  expression: >-
-    variables.annotations[?'corewarden/pin-init'].orValue('') == 'true' ||
-    'kubernetes.io/config.mirror' in variables.annotations ||
-    ['cpu', 'memory'].exists(r,
-      r in variables.pod.spec.?resources.?requests.orValue({}) ||
-      r in variables.pod.spec.?resources.?limits.orValue({}))
-- name: inits
-  expression: variables.pod.spec.?initContainers.orValue([])
-- name: guaranteed
-  # A template's requests are not yet filled in from its limits.
-  expression: >-
-    [variables.inits, variables.pod.spec.containers].all(group, group.all(c, ['cpu', 'memory'].all(r,
-      r in c.?resources.?limits.orValue({}) &&
-      quantity(c.resources.limits[r]).isGreaterThan(quantity('0')) &&
-      quantity(c.resources.?requests[?r].orValue(c.resources.limits[r])) == quantity(c.resources.limits[r]))))
-- name: leaky
-  # Not isInteger(), which goes by how a quantity is written.
-  expression: >-
-    size(variables.inits) == 0 || variables.exempt || !variables.guaranteed ? [] : variables.inits
-      .filter(c, c.?restartPolicy.orValue('') != 'Always')
-      .filter(c, int(quantity(c.resources.limits.cpu).asApproximateFloat() * 1000.0 + 0.5) % 1000 == 0)
-      .map(c, {
-        'name': string(c.name),
-        'cpu': string(int(quantity(c.resources.limits.cpu).asApproximateFloat() * 1000.0 + 0.5) - 1) + 'm'})
+{{- define "corewarden.cel.judged" -}}
+has({{ . }}.spec.initContainers) &&
+{{ . }}.?metadata.?annotations[?'corewarden/pin-init'].orValue('') != 'true' &&
+!{{ . }}.?metadata.?annotations[?'kubernetes.io/config.mirror'].hasValue() &&
+['cpu', 'memory'].all(r,
+  !{{ . }}.spec.?resources.?requests[?r].hasValue() &&
+  !{{ . }}.spec.?resources.?limits[?r].hasValue() &&
+  [{{ . }}.spec.initContainers, {{ . }}.spec.containers].all(group, group.all(c,
+    quantity(c.?resources.?limits[?r].orValue('0')).isGreaterThan(quantity('0')) &&
+    quantity(c.resources.?requests[?r].orValue(c.resources.limits[r])) == quantity(c.resources.limits[r]))))
 {{- end }}
 
-{{/* The validation that names each container and its value. Takes the message's first words. */}}
+{{/* CEL: the millicores of the container `c`. isInteger() would go by how the quantity is written. */}}
+{{- define "corewarden.cel.millis" -}}
+int(quantity(c.resources.limits.cpu).asApproximateFloat() * 1000.0 + 0.5)
+{{- end }}
+
+{{/* CEL: whether the init container `c` of such a pod can leak. */}}
+{{- define "corewarden.cel.leaks" -}}
+c.?restartPolicy.orValue('') != 'Always' && {{ include "corewarden.cel.millis" . }} % 1000 == 0
+{{- end }}
+
+{{/* CEL: the CPU value with which it cannot. */}}
+{{- define "corewarden.cel.lowered" -}}
+string({{ include "corewarden.cel.millis" . }} - 1) + 'm'
+{{- end }}
+
+{{/* The validation that names each container and its value. Takes (list POD FIRST_WORDS). */}}
 {{- define "corewarden.leakValidation" -}}
-- expression: size(variables.leaky) == 0
-  messageExpression: >-
-    '{{ . }}kubelet can keep the exclusive CPUs of a finished init container. Set the CPU request and limit of ' +
-    variables.leaky.map(c, 'init container "' + c.name + '" to ' + c.cpu).join(', and of ') +
-    ', or annotate the pod corewarden/pin-init: "true"'
-  reason: Forbidden
+variables:
+  - name: pod
+    expression: {{ index . 0 }}
+  - name: judged
+    expression: >-
+      {{- include "corewarden.cel.judged" "variables.pod" | nindent 6 }}
+  - name: advice
+    expression: >-
+      variables.pod.spec.initContainers
+        .filter(c, {{ include "corewarden.cel.leaks" . }})
+        .map(c, 'init container "' + c.name + '" to ' + {{ include "corewarden.cel.lowered" . }})
+validations:
+  - expression: "!variables.judged || size(variables.advice) == 0"
+    messageExpression: >-
+      '{{ index . 1 }}kubelet can keep the exclusive CPUs of a finished init container. Set the CPU request and limit of ' +
+      variables.advice.join(', and of ') + ', or annotate the pod corewarden/pin-init: "true"'
+    reason: Forbidden
 {{- end }}
 
-{{/*
-What the pods' policies match. Nothing but creation: a pod that exists must stay free to change and to go.
-No matchConditions: beside variables, they make a 1.33 apiserver refuse the first mutating policy that it sees.
-*/}}
+{{/* What the pods' policies match. Nothing but creation: a pod that exists must stay free to change and to go. */}}
 {{- define "corewarden.newPods" -}}
 failurePolicy: Ignore
 matchConstraints:
@@ -91,8 +94,6 @@ matchConstraints:
     {{- include "corewarden.namespaceSelector" . | nindent 4 }}
   resourceRules:
     - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
-variables:
-  {{- include "corewarden.leakVariables" "dyn(object)" | nindent 2 }}
 {{- end }}
 
 {{/* A policy's or a binding's metadata. Takes (list ROOT SUFFIX). */}}

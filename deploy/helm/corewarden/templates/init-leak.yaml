@@ -6,8 +6,8 @@ kind: ValidatingAdmissionPolicy
 {{ include "corewarden.policyMetadata" (list . "init-leak") }}
 spec:
   {{- include "corewarden.newPods" . | nindent 2 }}
-  validations:
-    {{- include "corewarden.leakValidation" (eq $action "fix" | ternary "The fix did not reach this pod: " "") | nindent 4 }}
+  {{- $lead := eq $action "fix" | ternary "The fix did not reach this pod: " "" }}
+  {{- include "corewarden.leakValidation" (list "dyn(object)" $lead) | nindent 2 }}
 ---
 {{ include "corewarden.validatingBinding" (list . "init-leak" (eq $action "deny" | ternary "Deny" "Warn")) }}
 {{- end }}
@@ -39,10 +39,9 @@ spec:
   matchConditions:
     - name: not-a-controllers-copy
       expression: "!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in ['Deployment', 'CronJob'])"
-  variables:
-    {{- include "corewarden.leakVariables" "dyn(object).spec.?jobTemplate.orValue(dyn(object)).spec.template" | nindent 4 }}
-  validations:
-    {{- include "corewarden.leakValidation" (eq $action "deny" | ternary "Its pods will be refused: " "") | nindent 4 }}
+  {{- $template := "dyn(object).spec.?jobTemplate.orValue(dyn(object)).spec.template" }}
+  {{- $lead := eq $action "deny" | ternary "Its pods will be refused: " "" }}
+  {{- include "corewarden.leakValidation" (list $template $lead) | nindent 2 }}
 ---
 {{ include "corewarden.validatingBinding" (list . "init-leak-templates" "Warn") }}
 {{- end }}
@@ -56,27 +55,30 @@ spec:
   # A webhook may add an init container, or give one its resources, after the first call.
   reinvocationPolicy: IfNeeded
   {{- include "corewarden.newPods" . | nindent 2 }}
-    - name: names
-      expression: variables.inits.map(c, string(c.name))
-    - name: lowered
-      expression: variables.leaky.map(c, c.name)
-    - name: mark
+  {{- /* No variables: a 1.33 apiserver now and then fails to compile a mutation that uses them, and then ignores it. */}}
+  {{- $leaky := printf "object.spec.initContainers.filter(c, %s)" (include "corewarden.cel.leaks" .) }}
+  matchConditions:
+    - name: can-leak
       expression: >-
-        (variables.annotations[?'corewarden/unpinned-init'].orValue('').split(',')
-          .filter(name, name in variables.names && !(name in variables.lowered)) + variables.lowered).join(',')
+        {{- include "corewarden.cel.judged" "object" | nindent 8 }} &&
+        size({{ $leaky }}) > 0
+  # Not ApplyConfiguration, which fails on a pod that repeats a variable or a port.
   mutations:
-    # Not ApplyConfiguration, which fails on a pod that repeats a variable or a port.
     - patchType: JSONPatch
       jsonPatch:
+        # The mark keeps the names that an earlier call put there.
         expression: >-
-          size(variables.leaky) == 0 ? [] :
-          {{- range list "requests" "limits" }}
-          variables.leaky.map(c, JSONPatch{op: 'add', value: c.cpu,
-            path: '/spec/initContainers/' + string(variables.names.indexOf(c.name)) + '/resources/{{ . }}/cpu'}) +
+          (has(object.metadata.annotations) ? [] : [JSONPatch{op: 'add', path: '/metadata/annotations', value: {}}]) +
+          [JSONPatch{op: 'add', path: '/metadata/annotations/corewarden~1unpinned-init', value: object.spec.initContainers
+             .filter(c, {{ include "corewarden.cel.leaks" . }} ||
+               c.name in object.metadata.?annotations[?'corewarden/unpinned-init'].orValue('').split(','))
+             .map(c, string(c.name)).join(',')}]
+          {{- range list "requests" "limits" }} +
+          {{ $leaky }}.map(c, JSONPatch{
+            op: 'replace',
+            path: '/spec/initContainers/' + string(object.spec.initContainers.map(i, string(i.name)).indexOf(c.name)) + '/resources/{{ . }}/cpu',
+            value: {{ include "corewarden.cel.lowered" $ }}})
           {{- end }}
-          [has(object.metadata.annotations)
-            ? JSONPatch{op: 'add', path: '/metadata/annotations/corewarden~1unpinned-init', value: variables.mark}
-            : JSONPatch{op: 'add', path: '/metadata/annotations', value: {'corewarden/unpinned-init': variables.mark}}]
 ---
 apiVersion: {{ include "corewarden.mutatingApi" . }}
 kind: MutatingAdmissionPolicyBinding
