@@ -43,6 +43,10 @@ MEMORY = {
     [
         *((parse_cpu_state, state) for state in CPU_FILES),
         (parse_memory_state, MEMORY),
+        (
+            parse_memory_state,
+            MEMORY | {"podEntries": {"pod": {"memoryBlocks": [BLOCK]}}, "checksum": 1278640530},
+        ),
         (parse_memory_state, {"policyName": "None", "machineState": {}, "checksum": 4236770233}),
     ],
 )
@@ -104,19 +108,21 @@ def test_an_unchanged_file_is_not_parsed_again(tmp_path):
     assert read_cpu_checkpoint(tmp_path).default == cpus("0,2-4")
 
 
-@pytest.mark.parametrize(
-    ("blocks", "why"),
-    [
-        ([BLOCK], ""),
-        ([], "lists 0"),
-        ([BLOCK | {"size": 1}], "512 bytes"),
-        ([BLOCK | {"numaAffinity": [3]}], "node 3"),
-    ],
-)
-def test_memory_blocks_must_add_up_to_the_machine_state(blocks, why):
-    node = {"numberOfAssignments": 1, "memoryMap": {"memory": TABLE}, "cells": [0]}
-    state = {"policyName": "Static", "machineState": {"0": node}, "entries": {"p": {"app": blocks}}}
-    assert [why in defect for defect in parse_memory_state(json.dumps(state)).defects] == [True] * bool(why)
+@pytest.mark.parametrize(("parse", "state"), [(parse_cpu_state, V2), (parse_memory_state, MEMORY)])
+def test_one_of_data_and_its_checksum_alone_is_refused_though_the_older_fields_are_sound(parse, state):
+    assert "dataChecksum, missing" in parse(json.dumps(state | {"data": json.dumps(state)})).defects[0]
+    with pytest.raises(DamagedCheckpointError, match="its data field is empty"):
+        parse(json.dumps(state | {"dataChecksum": 1234}))
+    assert parse(json.dumps(state | {"data": "", "dataChecksum": 0})) == parse(json.dumps(state))
+
+
+def test_the_checksum_of_data_is_kubelets():
+    assert data_checksum('{"policyName":"none","defaultCPUSet":"4-6"}') == 657950972
+
+
+def test_a_blank_in_a_cpu_list_is_refused_as_by_kubelet():
+    with pytest.raises(DamagedCheckpointError, match="blank"):
+        parse_cpu_state(json.dumps({"policyName": "static", "defaultCpuSet": "0, 2-7", "checksum": 0}))
 
 
 def test_a_memory_checkpoint_that_is_out_of_sight_is_not_absent(tmp_path):

@@ -48,10 +48,13 @@ def cpu_checksums(
     yield _cpu("V3", policy, default, fields)
 
 
-def memory_checksums(policy: str, machine: Mapping[int, Json], entries: Json) -> Iterator[int]:
-    """For a checkpoint without pod-level entries, as its JSON gives `machineState` and `entries`."""
+def memory_checksums(
+    policy: str, machine: Mapping[int, Json], entries: Json, pods: Json | None = None
+) -> Iterator[int]:
+    """From `machineState`, `entries` and `podEntries` as the JSON gives them."""
     blocks = _map(entries, lambda containers: _map(containers, lambda each: _list(each, _block)))
-    for more in ("", " PodEntries:(state.PodMemoryAssignments)map[]"):
+    pod_entries = f" PodEntries:(state.PodMemoryAssignments){_map(pods or {}, _pod_blocks)}"
+    for more in (pod_entries,) if pods else ("", pod_entries):
         yield _fnv(
             f"(*state.MemoryManagerCheckpoint){{PolicyName:(string){policy}"
             f" MachineState:(state.NUMANodeMap){_map(machine, _numa_node)}"
@@ -73,6 +76,10 @@ def _cpu_entries(entries: Mapping[str, Mapping[str, str]]) -> str:
 def _pod_cpus(cpus: CpuSet) -> str:
     members = _map(dict.fromkeys(cpus, "{}"), str)
     return f"{{CPUSet:(cpuset.CPUSet){{elems:(map[int]struct {{}}){members}}}}}"
+
+
+def _pod_blocks(entry: Json | None) -> str:
+    return f"{{MemoryBlocks:([]state.Block){_list((entry or {}).get('memoryBlocks'), _block)}}}"
 
 
 def _numa_node(node: Json) -> str:

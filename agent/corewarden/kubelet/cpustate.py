@@ -1,5 +1,6 @@
 """The text of `cpu_manager_state`, formats v1 to v4, to a value."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -45,6 +46,8 @@ def _pod_cpus(entry: object) -> CpuSet:
 
 def _cpus(value: object) -> CpuSet:
     try:
-        return CpuSet.parse(shaped(value, str, "a CPU list"))
+        if re.search(r"[\s\0]", text := shaped(value, str, "a CPU list")):
+            raise InputError(f"kubelet takes no blank in a CPU list, as in {quoted(text)}")
+        return CpuSet.parse(text)
     except InputError as error:
         raise DamagedCheckpointError(str(error)) from None

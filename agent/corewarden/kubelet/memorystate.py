@@ -1,25 +1,18 @@
 """The text of `memory_manager_state` to a value."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from itertools import islice
 
 from corewarden.kubelet.checksums import memory_checksums
+from corewarden.kubelet.memoryreplay import Node, Table, contradictions
 from corewarden.kubelet.statejson import load_state, shaped, unknown_shape
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import DamagedCheckpointError, InputError, quoted
 from corewarden.model.state import MemoryBlock, MemoryState
 
 _FIELDS = ("policyName", "machineState", "entries", "podEntries")
+_COLUMNS = ("total", "systemReserved", "allocatable", "reserved", "free")
 _WHOLE_POD = ""  # in place of a container's name
-
-
-@dataclass(frozen=True, slots=True)
-class _Node:
-    assignments: int
-    total: Mapping[str, int]
-    reserved: Mapping[str, int]  # kubelet's word for what containers hold
 
 
 def parse_memory_state(text: str) -> MemoryState:
@@ -34,38 +27,23 @@ def parse_memory_state(text: str) -> MemoryState:
         for uid, held in raw_entries.items()
     }
     # A pod's own blocks cover those of its containers.
-    pods = {
+    raw_pods = state.get("podEntries", dict)
+    entries |= {
         uid: {_WHOLE_POD: blocks}
-        for uid, entry in state.get("podEntries", dict).items()
+        for uid, entry in raw_pods.items()
         if (blocks := _blocks(shaped(entry, dict, "a pod's entry").get("memoryBlocks")))
     }
-    entries |= pods
-    if pods and state.data is None:
-        state = replace(state, checksum=0)  # how Go dumps these is not confirmed: unverified, not invalid
-    defects = state.defects(_FIELDS, memory_checksums(policy, raw_machine, raw_entries))
+    defects = state.defects(_FIELDS, memory_checksums(policy, raw_machine, raw_entries, raw_pods))
     if policy == "Static" and not defects:
-        held = [block for pod in entries.values() for each in pod.values() for block in each]
-        defects = tuple(_contradictions(machine, held))[:1]
-    return MemoryState(policy, entries, defects, {node_id: node.total for node_id, node in machine.items()})
+        defects = tuple(islice(contradictions(machine, entries), 1))
 
+    def column(name: str) -> dict[int, dict[str, int]]:
+        return {
+            node_id: {resource: getattr(table, name) for resource, table in node.tables.items()}
+            for node_id, node in machine.items()
+        }
 
-def _contradictions(machine: Mapping[int, _Node], blocks: Sequence[MemoryBlock]) -> Iterator[str]:
-    """At its start, kubelet replays the blocks and compares the outcome with the machine state."""
-    counts: Counter[int] = Counter()
-    sizes: Counter[str] = Counter()
-    for block in blocks:
-        counts.update(block.nodes)
-        sizes[block.resource] += block.size
-        for node_id in block.nodes:
-            if node_id not in machine or block.resource not in machine[node_id].total:
-                yield f"it assigns {quoted(block.resource)} on NUMA node {node_id}, which has none"
-    for node_id, node in machine.items():
-        if node.assignments != counts[node_id]:
-            yield f"it counts {node.assignments} blocks on NUMA node {node_id} but lists {counts[node_id]}"
-    for resource in sorted({resource for node in machine.values() for resource in node.total}):
-        reserved = sum(node.reserved.get(resource, 0) for node in machine.values())
-        if reserved != sizes[resource]:
-            yield f"it counts {reserved} bytes of {quoted(resource)} as held but lists {sizes[resource]}"
+    return MemoryState(policy, entries, defects, *map(column, ("total", "system_reserved", "allocatable")))
 
 
 def _node_id(key: str) -> int:
@@ -74,18 +52,20 @@ def _node_id(key: str) -> int:
     return int(key)
 
 
-def _node(raw: object) -> _Node:
+def _node(raw: object) -> Node:
     node = _present(raw, "a NUMA node")
-    _nodes(node.get("cells"))
     tables = {
-        resource: _present(table, "a memory table")
+        resource: _table(_present(table, "a memory table"))
         for resource, table in shaped(node.get("memoryMap"), dict, "memoryMap").items()
     }
-    return _Node(
-        shaped(node.get("numberOfAssignments"), int, "numberOfAssignments"),
-        {resource: _size(table.get("total")) for resource, table in tables.items()},
-        {resource: _size(table.get("reserved")) for resource, table in tables.items()},
-    )
+    count = shaped(node.get("numberOfAssignments"), int, "numberOfAssignments")
+    return Node(count, _nodes(node.get("cells")), tables)
+
+
+def _table(raw: dict[str, object]) -> Table:
+    total, system_reserved, allocatable, assigned, free = (_size(raw.get(key)) for key in _COLUMNS)
+    abridged = not {"allocatable", "free"} <= raw.keys()
+    return Table(total, system_reserved, allocatable, assigned, free, abridged)
 
 
 def _blocks(raw: object) -> tuple[MemoryBlock, ...]:

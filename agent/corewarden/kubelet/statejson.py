@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from corewarden.kubelet.checksums import data_checksum
 from corewarden.model.errors import DamagedCheckpointError, SourceError, quoted
+from corewarden.model.state import CHECKSUM_MISMATCH
 
 T = TypeVar("T")
 
@@ -30,13 +31,14 @@ class State:
             raise unknown_shape(f"it has a field {quoted(min(strange))}")
         else:
             sound = not self.checksum  # kubelet does not verify a checksum of 0
-        return () if sound else (f"its checksum, {self.checksum}, does not match its content",)
+        name = "checksum" if self.data is None else "dataChecksum"
+        return () if sound else (f"its {name}, {self.checksum or 'missing or 0'}, {CHECKSUM_MISMATCH}",)
 
 
 def load_state(text: str) -> State:
     fields = _object(text, "it")
     data = shaped(fields.get("data"), str, "data")
-    wrapped = bool(data) and "datachecksum" in fields
+    wrapped = bool(data or fields.get("datachecksum"))  # kubelet then never falls back on the older fields
     checksum = fields.get("datachecksum" if wrapped else "checksum") or 0
     if wrapped:
         fields = _object(data, "its data field")

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from corewarden.model.cpuset import EMPTY, CpuSet
 
+CHECKSUM_MISMATCH = "does not match its content"
+
 
 @dataclass(frozen=True, slots=True)
 class CpuState:
@@ -34,3 +36,5 @@ class MemoryState:
     defects: tuple[str, ...] = ()
     # kubelet's only: NUMA node id -> resource -> bytes at its start. "memory" includes huge pages.
     machine: Mapping[int, Mapping[str, int]] = field(default_factory=dict)
+    system_reserved: Mapping[int, Mapping[str, int]] = field(default_factory=dict)  # the same shape
+    allocatable: Mapping[int, Mapping[str, int]] = field(default_factory=dict)  # what containers can get
