@@ -94,6 +94,9 @@ class Settings:
         "SOCKET|off",
     )
     kubelet_dir: Path | None = setting(Path, None, "kubelet's root folder. Unset, it is looked for.")
+    kubelet_config: Path | None = setting(
+        Path, None, "kubelet's configuration file, or its drop-in folder. Unset, it is looked for."
+    )
     cgroup_root: Path = setting(Path, "/sys/fs/cgroup", "The node's cgroup tree.")
     sysfs_root: Path = setting(Path, "/sys", "For the CPU topology and devices.")
     proc_root: Path = setting(Path, "/proc", "For the mount table, the boot ID and process names.")

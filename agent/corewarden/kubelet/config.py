@@ -1,79 +1,180 @@
-"""What kubelet's configuration file says about its next start.
+"""What kubelet's configuration says about its next start.
 
-Flags and drop-in files override `config.yaml`, and most of them cannot be seen from here. But if kubelet has
-accepted its checkpoints since the file was last written, then whatever the file says, it will accept them
-again. So the settings that a checkpoint must agree with are given only for a file that is newer than that.
+Flags override the files, and only kubeadm's can be seen from here. But if kubelet has accepted its
+checkpoints since the files were last written, then whatever they say, it will accept them again. So the
+settings that a checkpoint must agree with are given only for files that are newer than that.
 """
 
+import json
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from corewarden.linux.files import read_if_present, stamp
+from corewarden.kubelet.configfiles import drop_in_folders, drop_ins, find_config
+from corewarden.linux.files import read_bytes, read_if_present, stamp
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.documents import load_documents
 from corewarden.model.errors import InputError, SourceError
 from corewarden.model.policy import CpuOption
+from corewarden.model.quantity import parse_bytes, parse_millis
 from corewarden.model.snapshot import KubeletConfig
 
+T = TypeVar("T")
+Json = dict[str, Any]
+
+# kubelet makes the first only once its CPU and memory managers have started, but not under a moved root.
+DEVICE_SOCKET, POD_RESOURCES_SOCKET = "device-plugins/kubelet.sock", "pod-resources/kubelet.sock"
+
 _MAX_BYTES = 1 << 20
-# kubelet makes the first only after its CPU and memory managers have started, but not under a moved root.
-_MADE_AT_START = ("device-plugins/kubelet.sock", "pod-resources/kubelet.sock")
-_FLAGS = {
-    "cpuManagerPolicy": "--cpu-manager-policy",
-    "cpuManagerPolicyOptions": "--cpu-manager-policy-options",
-    "memoryManagerPolicy": "--memory-manager-policy",
-    "reservedSystemCPUs": "--reserved-cpus",
-    "topologyManagerPolicy": "--topology-manager-policy",
+_FLAG = re.compile(r"""--([a-z-]+)(?:=| +(?!-))\\?["']?([^\s"'\\]*)""")
+_TEXT_FLAGS = {
+    "cpu-manager-policy": "cpuManagerPolicy",
+    "memory-manager-policy": "memoryManagerPolicy",
+    "reserved-cpus": "reservedSystemCPUs",
+    "topology-manager-policy": "topologyManagerPolicy",
+}
+_MAP_FLAGS = {
+    "cpu-manager-policy-options": "cpuManagerPolicyOptions",
+    "kube-reserved": "kubeReserved",
+    "system-reserved": "systemReserved",
 }
 
 
-def read_kubelet_config(kubelet_dir: Path) -> KubeletConfig | None:
-    """None where there is no file. One that cannot be read or parsed raises SourceError."""
-    path = kubelet_dir / "config.yaml"
-    if (text := read_if_present(path, _MAX_BYTES)) is None:
+def read_kubelet_config(kubelet_dir: Path, given: Path | None = None) -> KubeletConfig | None:
+    """None where there is none. A file that cannot be read or parsed raises SourceError."""
+    if (config := given or find_config(kubelet_dir)) is None:
         return None
-    arguments = read_if_present(kubelet_dir / "kubeadm-flags.env", _MAX_BYTES) or ""
-    started = next(filter(None, (_modified(kubelet_dir / name) for name in _MADE_AT_START)), 0)
-    try:
-        return _parse(text, arguments, pending=_modified(path) >= started)
-    except InputError as error:
-        raise SourceError(f"{path}: {error}. kubelet cannot start with such a file.") from None
+    flags_file = kubelet_dir / "kubeadm-flags.env"
+    arguments = re.sub(r"(?m)^\s*#.*", "", read_if_present(flags_file, _MAX_BYTES) or "")
+    flags = dict(_FLAG.findall(arguments))
+    folders = drop_in_folders(config, kubelet_dir, flags.get("config-dir"))
+    files = ([] if folders == [config] else [config]) + drop_ins(folders or [])
+    if not files:
+        return None
+    texts = tuple((file, _text(file)) for file in files)
+    values = _parse(config, texts, tuple(flags.items()))
+    if folders is None:  # any of it may be overridden
+        return KubeletConfig(path=str(config))
+    written = max(map(_modified, (*files, *folders, flags_file)))
+    accepted = _modified(kubelet_dir / DEVICE_SOCKET)
+    if written < (accepted or _modified(kubelet_dir / POD_RESOURCES_SOCKET)):
+        # A kubelet that refuses its checkpoint makes the second socket all the same.
+        presumed = None if accepted else values.presumed
+        return KubeletConfig(topology_policy=values.topology_policy, presumed=presumed, path=values.path)
+    return values
 
 
-@lru_cache(maxsize=1)
-def _parse(text: str, arguments: str, *, pending: bool) -> KubeletConfig:
-    raw = next(iter(load_documents(text)), None)
-    if not isinstance(raw, dict):
-        raise InputError("it holds no settings")
-    words = {word.partition("=")[0] for word in arguments.replace('"', " ").split()}
-    return _settings(raw, {key for key, flag in _FLAGS.items() if flag in words}, pending)
-
-
-def _settings(raw: dict[Any, Any], overridden: set[str], pending: bool) -> KubeletConfig:
-    def text(key: str) -> str | None:
-        if isinstance(value := raw.get(key), dict | list):
-            raise InputError(f"its {key} is not a string")
-        return None if value in (None, "") or key in overridden else str(value)
-
-    def option(name: str) -> bool:
-        options = raw.get("cpuManagerPolicyOptions")
-        return isinstance(options, dict) and str(options.get(name)).lower() in ("true", "t", "1")
-
-    # Under this option kubelet is content with one socket, so no policy asks for one NUMA node.
-    topology = None if option(CpuOption.ALIGN_BY_SOCKET) else text("topologyManagerPolicy")
-    if not pending:
-        return KubeletConfig(topology_policy=topology)
-    policy, reserved = text("cpuManagerPolicy"), text("reservedSystemCPUs")
-    options_known = policy is not None and "cpuManagerPolicyOptions" not in overridden
-    return KubeletConfig(
-        cpu_policy=policy,
-        memory_policy=text("memoryManagerPolicy"),
-        reserved=CpuSet.parse(reserved) if reserved else None,
-        strict_reservation=option(CpuOption.STRICT_RESERVATION) if options_known else None,
-        topology_policy=topology,
-    )
+def _text(file: Path) -> str:
+    data = read_bytes(file, _MAX_BYTES)
+    return data.decode(json.detect_encoding(data), "replace")
 
 
 def _modified(path: Path) -> int:
     return (stamp(path) or (0, 0))[1]
+
+
+@lru_cache(maxsize=1)
+def _parse(
+    config: Path, texts: tuple[tuple[Path, str], ...], arguments: tuple[tuple[str, str], ...]
+) -> KubeletConfig:
+    raw: Json = {}
+    where: object = config
+    try:
+        for where, text in texts:  # noqa: B007
+            document = _document(text)
+            _values(document, "")  # so that a bad value is blamed on its own file
+            raw = _merged(raw, document)
+        where = "kubeadm-flags.env"
+        for flag, value in arguments:
+            if flag in _TEXT_FLAGS:
+                raw[_TEXT_FLAGS[flag]] = value
+            elif flag in _MAP_FLAGS:
+                raw[_MAP_FLAGS[flag]] = dict(pair.partition("=")[::2] for pair in value.split(","))
+            elif flag == "reserved-memory":
+                raw["reservedMemory"] = None
+        return _values(raw, str(config))
+    except InputError as error:
+        raise SourceError(f"{where}: {error}. kubelet cannot start with such a file.") from None
+
+
+def _document(text: str) -> Json:
+    """No error may quote a file that has not shown itself to be a configuration: it may be a credential."""
+    try:
+        document = next(iter(load_documents(text)), None)
+    except InputError as error:
+        line = re.search(r"line [0-9]+", str(error))
+        raise InputError(f"it is neither JSON nor YAML{f' ({line[0]})' if line else ''}") from None
+    if not isinstance(document, dict):
+        raise InputError("it holds no settings")
+    if document.get("kind") == "Config" or "clusters" in document:
+        raise InputError("it is a kubeconfig, not a KubeletConfiguration")
+    if document.get("kind", "KubeletConfiguration") != "KubeletConfiguration":
+        raise InputError("its kind is not KubeletConfiguration")
+    return document
+
+
+def _merged(base: Json, patch: Json) -> Json:
+    """A JSON merge patch. Nothing that is read here lies deeper than one map."""
+    merged = base | patch
+    for key, value in patch.items():
+        if isinstance(value, dict) and isinstance(base.get(key), dict):
+            merged[key] = base[key] | value
+    return merged
+
+
+def _values(raw: Json, path: str) -> KubeletConfig:
+    def text(key: str) -> str | None:
+        if isinstance(value := raw.get(key), dict | list):
+            raise InputError(f"its {key} is not a string")
+        return None if value in (None, "") else str(value)
+
+    def option(name: str) -> bool:
+        return str(_field(raw, "cpuManagerPolicyOptions", dict).get(name)).lower() in ("true", "t", "1")
+
+    policy, reserved, strict = (
+        text("cpuManagerPolicy"),
+        text("reservedSystemCPUs"),
+        CpuOption.STRICT_RESERVATION,
+    )
+    stated = KubeletConfig(
+        cpu_policy=policy,
+        memory_policy=text("memoryManagerPolicy"),
+        reserved=CpuSet.parse(reserved) if reserved else None,
+        strict_reservation=option(strict) if policy or option(strict) else None,
+        # Under this option kubelet is content with one socket, so no policy asks for one NUMA node.
+        topology_policy=None if option(CpuOption.ALIGN_BY_SOCKET) else text("topologyManagerPolicy"),
+        reserved_memory=_reserved_memory(_field(raw, "reservedMemory", list)) or None,
+        path=path,
+    )
+    millis = sum(
+        parse_millis(_field(raw, key, dict).get("cpu") or 0) for key in ("kubeReserved", "systemReserved")
+    )
+    presumed = replace(
+        stated,
+        cpu_policy=policy or "none",
+        memory_policy=stated.memory_policy or "None",
+        reserved_count=math.ceil(millis / 1000),
+    )
+    return replace(stated, presumed=presumed)
+
+
+def _reserved_memory(entries: list[Any]) -> dict[int, Mapping[str, int]]:
+    nodes: dict[int, dict[str, int]] = {}
+    for entry in entries:
+        if not isinstance(entry, dict):
+            raise InputError("its reservedMemory has an entry that is not a map")
+        sizes = {name: parse_bytes(size or 0) for name, size in _field(entry, "limits", dict).items()}
+        nodes.setdefault(_field(entry, "numaNode", int), {}).update(sizes)
+    return dict(nodes)
+
+
+def _field(raw: Json, key: str, kind: type[T]) -> T:
+    if (value := raw.get(key)) is None:
+        return kind()
+    if type(value) is not kind:
+        raise InputError(f"its {key} has the wrong type")
+    return value

@@ -24,6 +24,11 @@ class KubeletConfig:
     reserved: CpuSet | None = None
     strict_reservation: bool | None = None
     topology_policy: str | None = None
+    reserved_memory: Mapping[int, Mapping[str, int]] | None = None  # NUMA node id -> resource -> bytes
+    reserved_count: int = 0  # CPUs reserved by quantity
+    path: str = field(default="its configuration", compare=False)
+    # With kubelet's defaults for what is left out, which is often set by a flag: a lead once kubelet is down.
+    presumed: "KubeletConfig | None" = None
 
 
 @dataclass(frozen=True, slots=True)
