@@ -46,7 +46,7 @@ class Agent:
         self.metrics = metrics = Metrics(settings.mode or Mode.AUDIT, settings.repair)
         self._api = Api(settings.kubeconfig)
         self.watcher = PodWatcher(self._api, settings.node_name, clock, self.wake)
-        self._observer = Observer(settings, self.watcher, lambda: self._mode.wants_mems())
+        self._observer = Observer(settings, self.watcher, lambda: self._mode.wants_mems(), self._api)
         self._pods = pods = PodMap(self.watcher.view, clock, settings.grace)
         clients = self._observer.clients
         writer = CpusetWriter(clients.cri, clients.cgroups, metrics.count_write, dry_run=settings.dry_run)

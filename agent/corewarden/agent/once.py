@@ -5,6 +5,7 @@ from collections.abc import Hashable
 
 from corewarden.agent.loop import Agent
 from corewarden.manage.detect import with_mode
+from corewarden.model.kubelet import Liveness
 from corewarden.model.report import Report
 from corewarden.settings import Settings
 
@@ -32,6 +33,8 @@ def _suspects(report: Report, grace: float) -> dict[Hashable, float]:
     due: dict[Hashable, float] = {finding.key: now + grace for finding in found.findings}
     if found.unaccounted != report.audit.unaccounted:
         due["unaccounted"] = now + grace
+    if snapshot.kubelet and snapshot.kubelet.liveness is not Liveness.UP:  # it may be restarting
+        due["kubelet"] = now + grace
     for uid, teardown in (snapshot.teardowns or {}).items():
         if teardown.since is not None and teardown.due <= now + LONGEST_STOP:
             due[uid] = max(now, teardown.due) + grace

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from corewarden.allocate.cover import Amounts, first_fit, narrowest, remaining
+from corewarden.allocate.memory import allocatable_memory
 from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.ledger import Hint, NodeBytes
 from corewarden.model.policy import CpuOption, Policy, TopologyPolicy
@@ -25,6 +26,7 @@ def best_hint(
     free_memory: NodeBytes,
     required: CpuSet = EMPTY,
     near: int | None = None,
+    reserved_memory: int = 0,
 ) -> Hint:
     """The narrowest set of NUMA nodes that includes `required` and has it all; nearest to `near` of equals.
 
@@ -52,15 +54,21 @@ def best_hint(
         return Hint(nodes, admissible=False)
     if policy.topology is TopologyPolicy.SINGLE_NUMA_NODE:
         return Hint(nodes, admissible=len(nodes) == 1)
-    return Hint(nodes, admissible=_preferred(topology, policy, nodes, cpus, memory))
+    return Hint(nodes, admissible=_preferred(topology, policy, nodes, cpus, memory, reserved_memory))
 
 
 def _preferred(
-    topology: Topology, policy: Policy, nodes: CpuSet, cpus: int, memory: Mapping[str, int]
+    topology: Topology,
+    policy: Policy,
+    nodes: CpuSet,
+    cpus: int,
+    memory: Mapping[str, int],
+    reserved_memory: int,
 ) -> bool:
     """Kubelet's test: for the CPUs, and for the memory, an idle machine would need just as many nodes."""
     if memory:
-        sizes = {node: tuple(own.get(name, 0) for name in memory) for node, own in topology.memory.items()}
+        idle = allocatable_memory(topology, reserved_memory)
+        sizes = {node: tuple(own.get(name, 0) for name in memory) for node, own in idle.items()}
         if len(nodes) != _width(sizes, tuple(memory.values())):
             return False
     if not cpus:

@@ -20,6 +20,10 @@ def free_memory(topology: Topology, held: Iterable[NodeBytes], reserved_bytes: i
     return free
 
 
+def allocatable_memory(topology: Topology, reserved_bytes: int) -> NodeBytes:
+    return free_memory(topology, (), reserved_bytes)
+
+
 def _reservation(topology: Topology, reserved_bytes: int) -> NodeBytes:
     """Shared among the nodes by their size, since nothing says where the system's own memory lies."""
     plain = {node: sizes.get("memory", 0) for node, sizes in topology.memory.items()}

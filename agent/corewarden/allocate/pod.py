@@ -92,6 +92,7 @@ class Placement:
             memory={kind: self._spec.peak({n: w.get(kind, 0) for n, w in wants.items()}) for kind in kinds},
             free_cpus=self._open,
             free_memory=self._free_memory({}),
+            reserved_memory=self._machine.reserved_memory,
             required=self._topology.nodes_of(self._entry.held),
             near=self._near,
         )
@@ -119,6 +120,7 @@ class Placement:
             memory=want,
             free_cpus=keep | available,
             free_memory=room,
+            reserved_memory=self._machine.reserved_memory,
             required=self._topology.nodes_of(keep) | (settled if want else EMPTY),
             near=self._near,
         )

@@ -18,7 +18,7 @@ from corewarden.kubelet.configfiles import drop_in_folders, drop_ins, find_confi
 from corewarden.linux.files import read_bytes, read_if_present, stamp
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.documents import load_documents
-from corewarden.model.errors import InputError, SourceError
+from corewarden.model.errors import DamagedCheckpointError, InputError, SourceError
 from corewarden.model.policy import CpuOption
 from corewarden.model.quantity import parse_bytes, parse_millis
 from corewarden.model.snapshot import KubeletConfig
@@ -63,7 +63,9 @@ def read_kubelet_config(kubelet_dir: Path, given: Path | None = None) -> Kubelet
     accepted = _modified(kubelet_dir / DEVICE_SOCKET)
     if written < (accepted or _modified(kubelet_dir / POD_RESOURCES_SOCKET)):
         # A kubelet that refuses its checkpoint makes the second socket all the same.
-        presumed = None if accepted else values.presumed
+        presumed = values.presumed
+        if accepted:
+            presumed = KubeletConfig(strict_reservation=False) if values.strict_reservation is False else None
         return KubeletConfig(topology_policy=values.topology_policy, presumed=presumed, path=values.path)
     return values
 
@@ -97,8 +99,10 @@ def _parse(
             elif flag == "reserved-memory":
                 raw["reservedMemory"] = None
         return _values(raw, str(config))
+    except SourceError as error:
+        raise SourceError(f"{where}: {error}") from None
     except InputError as error:
-        raise SourceError(f"{where}: {error}. kubelet cannot start with such a file.") from None
+        raise DamagedCheckpointError(f"{where}: {error}. kubelet cannot start with such a file.") from None
 
 
 def _document(text: str) -> Json:
@@ -111,7 +115,7 @@ def _document(text: str) -> Json:
     if not isinstance(document, dict):
         raise InputError("it holds no settings")
     if document.get("kind") == "Config" or "clusters" in document:
-        raise InputError("it is a kubeconfig, not a KubeletConfiguration")
+        raise SourceError("it is a kubeconfig, not a KubeletConfiguration. Check --kubelet-config.")
     if document.get("kind", "KubeletConfiguration") != "KubeletConfiguration":
         raise InputError("its kind is not KubeletConfiguration")
     return document

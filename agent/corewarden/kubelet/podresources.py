@@ -1,19 +1,31 @@
-"""kubelet's PodResources socket, the only place where a running kubelet shows what it reserves."""
+"""kubelet's PodResources socket: the only place on the node that shows that it runs, and what it reserves."""
 
+import socket
 from pathlib import Path
 
+from corewarden.kubelet.config import DEVICE_SOCKET, POD_RESOURCES_SOCKET
+from corewarden.linux.files import stamp
 from corewarden.model.cpuset import CpuSet
-from corewarden.runtime.rpc import Channel
+from corewarden.model.errors import SourceError
+from corewarden.runtime.rpc import Channel, RejectedError, TimedOutError
 from corewarden.runtime.stubs import podresources_pb2 as pb
 
 TIMEOUT = 3.0
 
 
+class SilentError(SourceError):
+    """Nothing listens on the socket, or what listens does not answer."""
+
+
 class PodResources:
     def __init__(self, kubelet_dir: Path) -> None:
-        socket = kubelet_dir / "pod-resources" / "kubelet.sock"
+        self._socket, self._device_socket = kubelet_dir / POD_RESOURCES_SOCKET, kubelet_dir / DEVICE_SOCKET
         advice = "Is it running, and is --kubelet-dir right?"
-        self._channel = Channel(socket, "v1.PodResourcesLister", "kubelet", advice)
+        self._channel = Channel(self._socket, "v1.PodResourcesLister", "kubelet", advice)
+
+    def offered(self) -> bool:
+        """The socket's folder outlasts kubelet."""
+        return self._socket.parent.is_dir()
 
     def allocatable_cpus(self) -> CpuSet:
         request = pb.AllocatableResourcesRequest()
@@ -22,5 +34,38 @@ class PodResources:
         )
         return CpuSet(reply.cpu_ids)
 
+    def ping(self) -> CpuSet | None:
+        """The allocatable CPUs, or None if kubelet runs but will not say, as under its rate limit."""
+        try:
+            return self.allocatable_cpus()
+        except RejectedError:
+            return None
+        except SourceError as error:
+            if isinstance(error, TimedOutError) or not self._forbidden():
+                raise SilentError(str(error)) from None
+            raise
+
+    def made_at(self) -> float | None:
+        """When kubelet last started."""
+        return _modified(self._socket)
+
+    def accepted_at(self) -> float | None:
+        """When kubelet last got past its checkpoints. None under a moved root."""
+        return _modified(self._device_socket)
+
     def close(self) -> None:
         self._channel.close()
+
+    def _forbidden(self) -> bool:
+        """gRPC gives one code for a socket that is dead and one that we may not open."""
+        try:
+            with socket.socket(socket.AF_UNIX) as probe:
+                probe.settimeout(TIMEOUT)
+                probe.connect(str(self._socket))
+        except OSError as error:
+            return not isinstance(error, ConnectionRefusedError | FileNotFoundError | BlockingIOError)
+        return False
+
+
+def _modified(path: Path) -> float | None:
+    return found[1] / 1e9 if (found := stamp(path)) else None

@@ -6,6 +6,7 @@ from dataclasses import replace
 import structlog
 
 from corewarden.allocate.cpus import default_reserved
+from corewarden.allocate.memory import allocatable_memory
 from corewarden.allocate.plan import Plan
 from corewarden.allocate.pod import Machine
 from corewarden.enforce.cpusets import CpusetWriter
@@ -108,11 +109,12 @@ class Manager:
             return replace(snapshot, ledger=ledger)
         if synced:  # a birth may have been assigned CPUs since the records were taken
             ledger = replace(ledger, pods={uid: e for uid, e in ledger.pods.items() if uid in records})
+        allocatable = allocatable_memory(seen.topology, seen.node.reserved_memory if seen.node else 0)
         return replace(
             snapshot,
             ledger=ledger,
             cpu_state=ledger.cpu_state(Plan.of(ledger, seen.topology, settings.policy).shared.cpus),
-            memory_state=ledger.memory_state(),
+            memory_state=replace(ledger.memory_state(), allocatable=allocatable),
             reserved=ledger.reserved & seen.topology.online,
         )
 

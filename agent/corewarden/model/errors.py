@@ -16,7 +16,7 @@ class SourceError(CorewardenError):
 
 
 class DamagedCheckpointError(SourceError):
-    """A checkpoint that kubelet could not parse either."""
+    """A checkpoint or configuration that kubelet could not parse either."""
 
 
 class RefusedError(CorewardenError):

@@ -26,7 +26,7 @@ ABSENT = Absent.ABSENT
 class Down:
     reason: str
     need: Need = Need.CHECK
-    damaged: bool = False  # a checkpoint that kubelet could not parse either
+    damaged: bool = False  # a file that kubelet could not parse either
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.health import Health
+from corewarden.model.kubelet import KubeletStatus
 from corewarden.model.ledger import Ledger
 from corewarden.model.leftovers import ByPod, PodVeth, Teardown
 from corewarden.model.pods import NodeInfo
@@ -63,6 +64,7 @@ class Reading:
     kubelet_cpu: CpuState | None = None
     kubelet_memory: MemoryState | None = None
     kubelet_config: KubeletConfig | None = None
+    kubelet: KubeletStatus | None = None
     allocatable_cpus: CpuSet | None = None
     runtime: RuntimeView | None = field(default=None, compare=False)
     pins: Mapping[str, Pin] | None = None  # effective, by container ID; only containers that have a cgroup

@@ -1,10 +1,11 @@
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 from corewarden.model.cpuset import EMPTY, CpuSet
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.records import PodRecord
 from corewarden.model.snapshot import KubeletConfig, Snapshot
-from corewarden.model.state import CpuState, MemoryState
+from corewarden.model.state import CHECKSUM_MISMATCH, CpuState, MemoryState
 from corewarden.model.topology import Topology
 from corewarden.rules.assignments import assigned_cpus, assignments
 from corewarden.rules.declare import CannotTellError, rule
@@ -12,50 +13,68 @@ from corewarden.rules.leaks import unlisted_cpus
 from corewarden.rules.phrases import cpu_list, finding, pod_name, reset
 
 _FLAGS = "unless a flag overrides the file"
+_RESTORE_RESERVATION = "restore the earlier CPU reservation (reservedSystemCPUs and the like)"
+_BAD_COPY = "This copy may be at fault: compare it with the node's file byte for byte. If they agree:"
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    manager: str
+    subject: str
+    why: str
+    cpus: CpuSet = EMPTY
+    pod: PodRecord | None = None
+    undo: str = ""  # what makes kubelet accept the file as it is
+
+    @property
+    def file(self) -> str:
+        return f"{self.manager}_manager_state"
 
 
 @rule(Severity.CRITICAL)
 def checkpoint_invalid(snapshot: Snapshot) -> Iterator[Finding]:
     """kubelet will refuse one of its checkpoints at its next start."""
-    yield from refusals(snapshot)
+    for each in refusals(snapshot):
+        yield _finding(each, saved=snapshot.offline)
     state = snapshot.kubelet_cpu
     blind = snapshot.health.get("memory_checkpoint") or snapshot.health.get("kubelet_config")
     if blind or state is None or not (snapshot.offline or unlisted_cpus(snapshot, state) is not None):
         raise CannotTellError
 
 
-def refusals(snapshot: Snapshot) -> Iterator[Finding]:
+def refusals(snapshot: Snapshot) -> Iterator[Refusal]:
     config = snapshot.kubelet_config or KubeletConfig()
     for manager, state, policy in (
         ("cpu", snapshot.kubelet_cpu, config.cpu_policy),
         ("memory", snapshot.kubelet_memory, config.memory_policy),
     ):
         if (down := snapshot.health.get(f"{manager}_checkpoint")) and down.damaged:
-            yield _refusal(manager, "content", f"it cannot be parsed. {down.reason.rstrip('.')}")
+            yield Refusal(manager, "content", f"it cannot be parsed. {down.reason.rstrip('.')}")
         if state is None:
             continue
         if state.defects:
-            yield _refusal(manager, "content", "; ".join(state.defects))
+            yield Refusal(manager, "content", "; ".join(state.defects))
         if policy and policy != state.policy:
-            why = f"it is of policy {state.policy}, and config.yaml now says {policy} ({_FLAGS})"
-            yield _refusal(manager, "policy", why)
+            why = f"it is of policy {state.policy}, and {config.path} now says {policy} ({_FLAGS})"
+            yield Refusal(manager, "policy", why, undo=f"set {manager}ManagerPolicy back to {state.policy}")
     if snapshot.kubelet_cpu and snapshot.kubelet_cpu.pins:
         yield from _static_cpu(snapshot, snapshot.kubelet_cpu, config)
-    if snapshot.kubelet_memory and snapshot.topology:
-        yield from _machine_changed(snapshot.kubelet_memory, snapshot.topology)
+    if (memory := snapshot.kubelet_memory) and memory.policy == "Static":
+        yield from _memory_reservation(memory, config)
+        yield from _machine_changed(memory, snapshot.topology) if snapshot.topology else ()
 
 
-def _static_cpu(snapshot: Snapshot, state: CpuState, config: KubeletConfig) -> Iterator[Finding]:
+def _static_cpu(snapshot: Snapshot, state: CpuState, config: KubeletConfig) -> Iterator[Refusal]:
     assigned = assigned_cpus(state)
     if not state.default:
         # With nothing assigned either, kubelet starts afresh.
-        if assigned:
-            yield _refusal("cpu", "empty", "it has assignments and an empty default set")
+        if assigned or state.entries:
+            yield Refusal("cpu", "empty", "it has assignments and an empty default set")
         return
     for held in assignments(state, snapshot.pods or {}).values() if assigned & state.default else ():
         if both := held.cpus & state.default:
             why = f"it has {cpu_list(both)} both in the default set and assigned to pod {pod_name(held.pod)}"
-            yield _refusal("cpu", "overlap", why, both, held.pod)
+            yield Refusal("cpu", "overlap", why, both, held.pod)
     known = state.default | assigned
     reserved = config.reserved or snapshot.kubelet_reserved
     if reserved is not None:
@@ -64,54 +83,88 @@ def _static_cpu(snapshot: Snapshot, state: CpuState, config: KubeletConfig) -> I
         )
     if snapshot.topology:
         if offline := known - snapshot.topology.online:
-            yield _refusal("cpu", "offline", f"it lists {cpu_list(offline)}, not online now", offline)
+            undo = f"bring {cpu_list(offline)} online (`chcpu -e {offline}`)"
+            yield Refusal(
+                "cpu", "offline", f"it lists {cpu_list(offline)}, not online now", offline, undo=undo
+            )
         if reserved is not None and (unlisted := snapshot.topology.online - known - reserved):
-            yield _refusal("cpu", "unlisted", f"it leaves out online {cpu_list(unlisted)}", unlisted)
+            why, undo = f"it leaves out online {cpu_list(unlisted)}", _unlisted(unlisted)
+            yield Refusal("cpu", "unlisted", why, unlisted, undo=undo)
 
 
 def _reservation(
     state: CpuState, assigned: CpuSet, reserved: CpuSet, in_force: CpuSet | None, strict: bool | None
-) -> Iterator[Finding]:
+) -> Iterator[Refusal]:
     if strict is None:
         # Only a strict reservation lies wholly outside the checkpoint.
         strict = (in_force or reserved).isdisjoint(state.default | assigned)
     if strict and (listed := reserved & (state.default | assigned)):
         why = f"it hands out reserved {cpu_list(listed)} under strict-cpu-reservation"
-        yield _refusal("cpu", "reserved", why, listed)
+        yield Refusal("cpu", "reserved", why, listed, undo=_RESTORE_RESERVATION)
     if not strict and (missing := reserved - state.default):
         why = f"its default set lacks {cpu_list(missing)}, reserved or brought online since kubelet started"
-        yield _refusal("cpu", "reserved", why, missing)
+        undo = _RESTORE_RESERVATION if missing <= assigned else _unlisted(missing - assigned)
+        yield Refusal("cpu", "reserved", why, missing, undo=undo)
 
 
-def _machine_changed(state: MemoryState, topology: Topology) -> Iterator[Finding]:
-    if state.policy != "Static":
+def _unlisted(cpus: CpuSet) -> str:
+    return f"take {cpu_list(cpus)} offline if new (`chcpu -d {cpus}`), else {_RESTORE_RESERVATION}"
+
+
+def _machine_changed(state: MemoryState, topology: Topology) -> Iterator[Refusal]:
+    if not (state.machine and topology.memory_nodes):
+        return  # kubelet starts afresh, or sysfs does not tell
+    for node in sorted({*state.machine, *topology.memory_nodes}):
+        then, now = state.machine.get(node), topology.memory.get(node, {})
+        if then is None:
+            why = f"it leaves out NUMA node {node}"
+        elif node not in topology.numa_nodes and node not in topology.memory:
+            why = f"it lists NUMA node {node}, which the machine no longer has"
+        elif not any(now.values()):
+            continue
+        elif _huge(then) != _huge(now):
+            why = f"it gives NUMA node {node} {_sizes(_huge(then))} in huge pages, now {_sizes(_huge(now))}"
+            yield Refusal("memory", f"node {node}", why, undo=f"restore the huge pages of NUMA node {node}")
+            continue
+        elif (before := then.get("memory", 0)) != (after := sum(now.values())):
+            why = f"it gives NUMA node {node} {before} bytes, and the node now has {after}"
+        else:
+            continue
+        yield Refusal("memory", f"node {node}", why)
+
+
+def _memory_reservation(state: MemoryState, config: KubeletConfig) -> Iterator[Refusal]:
+    if config.reserved_memory is None:
         return
-    for node, then in state.machine.items():
-        now = topology.memory.get(node, {})
-        if not any(now.values()):
-            continue  # sysfs may simply not tell
-        before, after = (then.get("memory", 0), _huge(then)), (sum(now.values()), _huge(now))
-        if before != after:
-            why = (
-                f"it gives NUMA node {node} {before[0]} bytes with {before[1]} in huge pages, and the node "
-                f"now has {after[0]} with {after[1]}"
-            )
-            yield _refusal("memory", f"node {node}", why)
+    for node, tables in state.system_reserved.items():
+        then = {resource: size for resource, size in tables.items() if size}
+        asked = config.reserved_memory.get(node, {})
+        if then != (
+            now := {resource: size for resource, size in asked.items() if size and resource in tables}
+        ):
+            why = f"it reserves {_sizes(then)} on NUMA node {node}, and {config.path} now says {_sizes(now)}"
+            undo = f"set reservedMemory of NUMA node {node} back to {_sizes(then)}"
+            yield Refusal("memory", f"reserved {node}", f"{why} ({_FLAGS})", undo=undo)
 
 
-def _huge(sizes: Mapping[str, int]) -> int:
-    return sum(size for resource, size in sizes.items() if resource != "memory")
+def _huge(sizes: Mapping[str, int]) -> dict[str, int]:
+    return {resource: size for resource, size in sizes.items() if size and resource != "memory"}
 
 
-def _refusal(
-    manager: str, subject: str, why: str, cpus: CpuSet = EMPTY, pod: PodRecord | None = None
-) -> Finding:
-    file = f"{manager}_manager_state"
+def _sizes(sizes: Mapping[str, int]) -> str:
+    return (
+        " and ".join(f"{size} bytes of {resource}" for resource, size in sorted(sizes.items())) or "nothing"
+    )
+
+
+def _finding(refusal: Refusal, *, saved: bool) -> Finding:
+    undo = refusal.undo or "undo the change that caused this"
+    remedy = f"Do not restart kubelet or reboot yet. Either {undo}, or {reset(refusal.file)}."
     return finding(
-        f"kubelet will refuse {file} at its next start: {why}.",
-        f"Do not restart kubelet or reboot yet. Undo the change that caused this, or {reset(file)}.",
-        pod,
-        cpus=cpus,
-        subject=f"{manager} {subject}",
-        symptoms=cpus,  # an allocation is two writes, and a read can fall between them
+        f"kubelet will refuse {refusal.file} at its next start: {refusal.why}.",
+        f"{_BAD_COPY} {remedy}" if saved and CHECKSUM_MISMATCH in refusal.why else remedy,
+        refusal.pod,
+        cpus=refusal.cpus,
+        subject=f"{refusal.manager} {refusal.subject}",
+        symptoms=refusal.cpus,  # an allocation is two writes, and a read can fall between them
     )

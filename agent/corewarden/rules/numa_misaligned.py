@@ -70,10 +70,11 @@ def _spread(snapshot: Snapshot, topology: Topology, nodes: CpuSet) -> bool:
 def _one_would_do(
     snapshot: Snapshot, topology: Topology, cpus: CpuSet, blocks: Sequence[MemoryBlock], near: int
 ) -> bool:
-    """By size, as kubelet judges it, and not by what happens to be free."""
+    """By what is allocatable, as kubelet judges it, and not by what happens to be free."""
+    memory = (snapshot.memory_state and snapshot.memory_state.allocatable) or topology.memory
     return any(
         len(own - (snapshot.reserved or EMPTY)) >= len(cpus)
-        and all(topology.memory.get(node, {}).get(block.resource, 0) >= block.size for block in blocks)
+        and all(memory.get(node, {}).get(block.resource, 0) >= block.size for block in blocks)
         for node, own in topology.numa_nodes.items()
         if near in (-1, node)
     )

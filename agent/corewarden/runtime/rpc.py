@@ -22,6 +22,10 @@ class TimedOutError(SourceError):
     """The peer is there but does not answer."""
 
 
+class RejectedError(SourceError):
+    """The peer has answered with an error."""
+
+
 class Channel:
     """Connects on first use, and afresh after a failure: a restarted peer has a new socket."""
 
@@ -40,7 +44,7 @@ class Channel:
         except grpc.RpcError as error:
             code, details = error.code(), error.details()
         if code not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
-            raise SourceError(f"{self._peer} at {self._socket} refused {method}: {code.name}: {details}")
+            raise RejectedError(f"{self._peer} at {self._socket} refused {method}: {code.name}: {details}")
         self.close()
         if code is grpc.StatusCode.DEADLINE_EXCEEDED:
             raise TimedOutError(f"{self._peer} at {self._socket} did not answer {method} in {timeout:g} s")

@@ -8,6 +8,7 @@ from graphlib import TopologicalSorter
 from typing import Any, TypeVar
 
 from corewarden import sources
+from corewarden.kube.api import Api
 from corewarden.kube.podwatch import PodWatcher
 from corewarden.kubelet.podresources import PodResources
 from corewarden.linux.cgroups import Cgroups
@@ -29,12 +30,16 @@ R = TypeVar("R", bound=Reading)
 
 class Observer:
     def __init__(
-        self, settings: Settings, watcher: PodWatcher | None = None, mems: Callable[[], bool] = lambda: True
+        self,
+        settings: Settings,
+        watcher: PodWatcher | None = None,
+        mems: Callable[[], bool] = lambda: True,
+        api: Api | None = None,
     ) -> None:
         settings = locate(settings)
         assert settings.cri_socket and settings.kubelet_dir
         cri, cgroups, root = Cri(settings.cri_socket), Cgroups(settings.cgroup_root), settings.kubelet_dir
-        self.clients = Clients(settings, root, cri, cgroups, PodResources(root), watcher, mems)
+        self.clients = Clients(settings, root, cri, cgroups, PodResources(root), watcher, mems, api)
         order = TopologicalSorter({name: each.after for name, each in READERS.items()}).static_order()
         self._readers = [READERS[name](self.clients) for name in order if name in READERS]
         self._mentioned: dict[str, Iterable[str]] = {}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
+from corewarden.kube.api import Api
 from corewarden.kube.podwatch import PodWatcher
 from corewarden.kubelet.podresources import PodResources
 from corewarden.linux.cgroups import Cgroups
@@ -24,6 +25,7 @@ class Clients:
     pod_resources: PodResources
     watcher: PodWatcher | None
     wants_mems: Callable[[], bool]
+    api: Api | None = None
 
 
 @dataclass(frozen=True, slots=True)
