@@ -222,6 +222,13 @@ def test_memory_is_misaligned_only_if_one_node_would_do():
     assert kinds(placed("4", memory_state=memory("p", "0-1", 12 * GIB))) == []
 
 
+@pytest.mark.parametrize(("allocatable", "found"), [(7 * GIB, []), (8 * GIB, [("numa_misaligned", "info")])])
+def test_memory_that_is_reserved_makes_no_room(allocatable, found):
+    sizes = {node: {"memory": allocatable} for node in (0, 1)}
+    state = replace(memory("p", "0-1", 15 * GIB // 2), allocatable=sizes)
+    assert kinds(placed("4", memory_state=state)) == found
+
+
 @pytest.mark.parametrize(
     ("node", "said"), [(1, ""), (-1, ""), (0, "eth1 on NUMA 0"), ("no such link", "no such link")]
 )

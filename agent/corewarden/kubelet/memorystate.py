@@ -43,7 +43,8 @@ def parse_memory_state(text: str) -> MemoryState:
             for node_id, node in machine.items()
         }
 
-    return MemoryState(policy, entries, defects, *map(column, ("total", "system_reserved", "allocatable")))
+    columns = map(column, ("total", "system_reserved", "allocatable", "free"))
+    return MemoryState(policy, entries, defects, *columns)
 
 
 def _node_id(key: str) -> int:

@@ -38,3 +38,4 @@ class MemoryState:
     machine: Mapping[int, Mapping[str, int]] = field(default_factory=dict)
     system_reserved: Mapping[int, Mapping[str, int]] = field(default_factory=dict)  # the same shape
     allocatable: Mapping[int, Mapping[str, int]] = field(default_factory=dict)  # what containers can get
+    free: Mapping[int, Mapping[str, int]] = field(default_factory=dict)
