@@ -8,6 +8,8 @@ from corewarden.demo.sim.cgroups import Layout
 from corewarden.demo.sim.machine import Shape
 from corewarden.demo.sim.manifest import app, best_effort, burstable, guaranteed
 from corewarden.model.cpuset import CpuSet
+from corewarden.model.policy import TopologyPolicy
+from corewarden.settings import MemoryPolicy
 from tests.agent.harness import ALL_CPUS, LEAKER, files, ledger
 
 LAYOUTS = [
@@ -215,3 +217,11 @@ def test_it_stops_writing_when_kubelet_turns_static_under_it(make_node, manage):
     overwrite(node, db, "2-3")
     assert "competing_writer" in {finding.kind for finding in rig.outlast_grace().audit.findings}
     assert db.cpus() == CpuSet([2, 3])
+
+
+def test_memory_that_fits_no_numa_node_once_reserved_may_span_two(make_node, manage):
+    node = make_node()
+    rig = manage(node, memory_policy=MemoryPolicy.STATIC, topology_policy=TopologyPolicy.RESTRICTED)
+    pod = rig.run(guaranteed("db", app("app", 0.5, node.machine.shape.memory - (1 << 20))))
+    assert len(node.cgroups.read(pod.containers["app"].id).mems) == 2
+    assert "numa_misaligned" not in {f.kind for f in rig.outlast_grace().audit.findings}

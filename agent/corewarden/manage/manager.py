@@ -109,7 +109,8 @@ class Manager:
             return replace(snapshot, ledger=ledger)
         if synced:  # a birth may have been assigned CPUs since the records were taken
             ledger = replace(ledger, pods={uid: e for uid, e in ledger.pods.items() if uid in records})
-        allocatable = allocatable_memory(seen.topology, seen.node.reserved_memory if seen.node else 0)
+        node = self._reserved and self._reserved[0]
+        allocatable = allocatable_memory(seen.topology, node.reserved_memory if node else 0)
         return replace(
             snapshot,
             ledger=ledger,
