@@ -100,7 +100,7 @@ groups:
           finding: docs/findings.md#{{ $labels.kind }}
 
       - alert: CorewardenIsolationBroken
-        expr: corewarden:problem:held{kind=~"cpu_overlap|shared_pool_empty|competing_writer"}
+        expr: corewarden:problem:held{kind=~"cpu_overlap|shared_pool_empty|competing_writer|kubelet_down"}
         for: 5m
         labels: {severity: critical}
         annotations:
