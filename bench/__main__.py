@@ -4,18 +4,22 @@ import argparse
 import signal
 import sys
 
-from bench import real, simulated
+from bench import prevention, real, simulated
 from bench.process import BenchError
 from bench.table import HEADER
 from corewarden.settings import Mode
 
-PARTS = {"simulated": simulated.rows, "real": real.rows}
+PARTS = {
+    "simulated": ("On the simulated node", HEADER, simulated.rows),
+    "real": ("On the real node", HEADER, real.rows),
+    "mix": ("The pod mix, on the real node", prevention.HEADER, prevention.rows),
+}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     choice = parser.add_mutually_exclusive_group()
-    choice.add_argument("--only", choices=PARTS, help="the real node needs the lab, and so root")
+    choice.add_argument("--only", choices=PARTS, help="real and mix need the lab, and so root")
     choice.add_argument("--profile", choices=[*map(str, Mode)], help="show where a settled pass's time goes")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the nodes are taken down
@@ -26,8 +30,9 @@ def main() -> int:
                 print(simulated.probe("profile", node, Mode(options.profile)))
             return 0
         for name in [options.only] if options.only else PARTS:
-            print(f"\nOn the {name} node:\n\n{HEADER}", flush=True)
-            for row in PARTS[name]():
+            title, header, rows = PARTS[name]
+            print(f"\n{title}:\n\n{header}", flush=True)
+            for row in rows():
                 print(row, flush=True)
                 missed |= not row.met
     except BenchError as error:

@@ -37,15 +37,19 @@ def waves() -> list[Wave]:
 
 
 def run_mix(node: Node) -> Outcome:
-    """The last wave is left running."""
-    outcome, wave = Outcome(), Wave()
+    outcome = Outcome()
     node.create(pod("neighbour"))
-    for following in waves():
-        if wave:
-            node.delete(*wave)
-        wave = following
+    for wave in waves():
         _run_wave(node, wave, outcome)
+        node.delete(*wave)
+    node.clear()
     return outcome
+
+
+def populate(node: Node) -> None:
+    """Leave the last wave running, for figures that want a node in use."""
+    node.create(pod("neighbour"))
+    _run_wave(node, waves()[-1], Outcome())
 
 
 def _run_wave(node: Node, wave: Wave, outcome: Outcome) -> None:

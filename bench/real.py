@@ -2,11 +2,11 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import median
 
-from bench.mix import WAVES, run_mix
+from bench.mix import populate
 from bench.pinning import NEIGHBOURS, reply_seconds
 from bench.process import BenchError, resident_bytes
 from bench.table import Row, amount, ratio
@@ -87,7 +87,8 @@ def compare(agent: Agent) -> Iterator[Row]:
     node = agent.node
     agent.run(*MANAGE, *DEFAULTS, policy="none")
     agent.await_nri()
-    handover, mix = measure(node), run_mix(node)
+    handover = measure(node)
+    populate(node)
     yield from idle(agent, "manage")
     yield settled_writes(agent)
     node.clear()
@@ -101,20 +102,19 @@ def compare(agent: Agent) -> Iterator[Row]:
     yield ratio(what, reply_seconds(), median(container_starts(journal)), "ms", 0.05)
 
     agent.run(*DEFAULTS, policy="static")
-    static = run_mix(node)
-    failed = [f"{each.rejected} and {each.unpinned}" for each in (mix, static)]
-    what = f"pods rejected, and left unpinned, of {mix.pods}"
-    yield Row(what, failed[0], failed[1], "0 and 0", not (mix.rejected or mix.unpinned))
-    idle_cpus = [f"{each.idle_cpus / WAVES:.1f}" for each in (mix, static)]
-    yield Row(f"idle CPUs of 8, mean of {WAVES} waves", idle_cpus[0], idle_cpus[1], "0", not mix.idle_cpus)
+    populate(node)
     yield from idle(agent, "audit")
 
 
 def rows() -> Iterator[Row]:
+    return on_the_lab(compare)
+
+
+def on_the_lab(figures: Callable[[Agent], Iterator[Row]]) -> Iterator[Row]:
     agent = Agent(node := Node())
     try:
         agent.install()
-        yield from compare(agent)
+        yield from figures(agent)
     except AssertionError as error:  # how the lab's harness reports
         raise BenchError(f"{error}\nWithout a lab, use --only simulated.") from None
     finally:

@@ -10,13 +10,23 @@ class Row:
     baseline: str
     target: str = ""
     met: bool = True
+    more: tuple[str, ...] = ()  # for a table of more than two columns
 
     def __str__(self) -> str:
         verdict = ("met" if self.met else "**missed**") if self.target else ""
-        return f"| {self.what} | {self.figure} | {self.baseline} | {self.target} | {verdict} |"
+        return _line(self.what, self.figure, self.baseline, *self.more, self.target, verdict)
 
 
-HEADER = "| what | corewarden | baseline | target | |\n| --- | --- | --- | --- | --- |"
+def _line(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def header(*columns: str) -> str:
+    names = "what", *columns, "target", ""
+    return f"{_line(*names)}\n{_line(*['---'] * len(names))}"
+
+
+HEADER = header("corewarden", "baseline")
 _UNITS = {"MiB": 2**20, "KiB": 2**10, "ms": 1e-3, "s": 1, "% of a CPU": 1e-2}
 
 
