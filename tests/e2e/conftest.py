@@ -10,7 +10,18 @@ from tests.e2e.node import Node
 
 SUITES = ("trixie", "forky", "bookworm")
 # The main job first and the long run last; neighbours share kubelet's policy where they can.
-ORDER = ("audit", "manage", "nri", "placement", "compare", "findings", "teardown", "deploy", "churn")
+ORDER = (
+    "audit",
+    "manage",
+    "nri",
+    "plugin",
+    "placement",
+    "compare",
+    "findings",
+    "teardown",
+    "deploy",
+    "churn",
+)
 FAILED = pytest.StashKey[bool]()
 FIGURES = pytest.StashKey[list[str]]()
 

@@ -27,7 +27,7 @@ class World:
         self.assigned, self.unapplied, self.plan = {}, {}, None
         self.replan()
         writer = CpusetWriter(self, self, lambda *_: None, dry_run=False)
-        self.enforcer = Enforcer(lambda: self.plan, self, self, writer, lambda: 0.0, dry_run=False)
+        self.enforcer = Enforcer(lambda: self.plan, set, self, self, writer, lambda: 0.0, dry_run=False)
 
     def replan(self):
         pods = {name: Entry({"app": cpus}) for name, cpus in self.assigned.items()}
@@ -108,18 +108,24 @@ def test_no_order_leaves_a_neighbour_behind_or_blames_a_rival(seeds):
 def test_a_reply_waits_for_a_direct_write_and_then_moves_that_neighbour_again():
     world = World(0)
     world.busy, world.update = False, lambda *_: None  # a runtime that ignores updates
-    world.kernel["web"] = Pin(CpuSet([0]))
-    birth, write = threading.Thread(target=world.birth), world.write
+    world.kernel["web"], db = Pin(CpuSet([0])), Container("db", "db", "db", "app")
+    order, replies = [], []
+
+    def reply():
+        replies.append(world.enforcer.birth(db))
+        order.append("reply")
 
     def write_during_a_birth(container, pin):
-        world.write = write
+        del world.write
+        world.assigned["db"] = CpuSet([7])
+        world.replan()
         birth.start()
         birth.join(0.2)
         world.kernel[container.id] = pin
-        waited.append(birth.is_alive())
+        order.append("write")
 
-    waited, world.write = [], write_during_a_birth
+    birth, world.write = threading.Thread(target=reply), write_during_a_birth
     world.run_pass()
     birth.join()
-    assert waited == [True]
-    assert world.unapplied["web"] == world.plan.shared
+    assert order == ["write", "reply"]
+    assert replies[0][1].get("web", world.kernel["web"]) == world.plan.shared

@@ -16,6 +16,7 @@ def make(root, path, cpus):
         "cpuset.cpus.effective": cpus,
         "cpuset.mems.effective": "0",
         "cpuset.cpus": "",
+        "cgroup.procs": "7",
     }.items():
         (folder / name).write_text(text + "\n")
     return folder

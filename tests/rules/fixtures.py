@@ -11,6 +11,7 @@ from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
 from corewarden.model.topology import Topology
 from corewarden.pods.records import records_from_dump
+from corewarden.rules.cpuset_drift import expected_cpus
 
 cpus = CpuSet.parse
 GIB = 1 << 30
@@ -82,17 +83,19 @@ def machine(nodes=1, cores=8, threads=1):
 
 
 def live(default, entries, *pods, on=None, **changes):
-    """Under kubelet's static policy with CPU 0 reserved. `on` gives effective CPUs by container ID."""
+    """Under kubelet's static policy with CPU 0 reserved. `on` gives effective CPUs that differ."""
     parsed = {uid: {name: cpus(text) for name, text in held.items()} for uid, held in entries.items()}
     state = CpuState("static", cpus(default), parsed)
+    records = records_from_dump(map(parse_pod, pods), entries)
+    due = {c.id: Pin(expected_cpus(state, c)) for record in records.values() for c in record.active}
     snapshot = Snapshot(
-        pods=records_from_dump(map(parse_pod, pods), entries),
+        pods=records,
         topology=machine(),
         cpu_state=state,
         kubelet_cpu=CpuState("none") if "pinner" in changes else state,
         reserved=cpus("0"),
         kubelet_reserved=None if "pinner" in changes else changes.get("reserved", cpus("0")),
-        pins={container: Pin(cpus(text)) for container, text in (on or {}).items()},
+        pins=due | {container: Pin(cpus(text)) for container, text in (on or {}).items()},
     )
     return replace(snapshot, **changes)
 

@@ -112,8 +112,10 @@ def test_an_offline_cpu_invalidates_the_checkpoint_but_is_no_drift():
 
 def test_the_agents_own_memory_pin_can_drift():
     snapshot = live(*PAIR, pinner=AGENT, topology=TWO_NODES, memory_state=memory("db", "1"))
-    assert audit(replace(snapshot, pins={"db.app": Pin(cpus("7"), cpus("1"))})).findings == ()
-    result = audit(replace(snapshot, pins={"db.app": Pin(cpus("7"), cpus("0-1"))}))
+    assert (
+        audit(replace(snapshot, pins={**snapshot.pins, "db.app": Pin(cpus("7"), cpus("1"))})).findings == ()
+    )
+    result = audit(replace(snapshot, pins={**snapshot.pins, "db.app": Pin(cpus("7"), cpus("0-1"))}))
     assert "NUMA nodes 0-1" in only(result, "cpuset_drift").summary
 
 

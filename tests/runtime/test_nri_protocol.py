@@ -39,7 +39,7 @@ def test_registration_byte_for_byte(accept, plugin):
     plugin.start()
     expected = (
         bytes.fromhex("00000002 0000004a  00000040 00000001 01 00")
-        + b"\x0a\x1cnri.pkg.api.v1alpha1.Runtime\x12\x0eRegisterPlugin\x1a\x10\x0a\x0acorewarden\x12\x0210"
+        + b"\x0a\x1cnri.pkg.api.v1alpha1.Runtime\x12\x0eRegisterPlugin\x1a\x10\x0a\x0acorewarden\x12\x0299"
     )
     assert accept().exactly(len(expected)) == expected
 

@@ -7,6 +7,7 @@ from corewarden.model.cpuset import EMPTY, CpuSet
 from corewarden.model.snapshot import KubeletConfig, Reading, Snapshot
 from corewarden.pods.podmap import PodMap
 from corewarden.rules.assignments import assigned_cpus
+from corewarden.rules.platforms import with_platform_cpus
 
 
 class Auditor:
@@ -33,10 +34,14 @@ class Auditor:
         records, synced = self._pods.refresh()
         config = seen.kubelet_config or KubeletConfig()
         reserved = self._reserved(seen, config)
+        state = seen.kubelet_cpu and with_platform_cpus(
+            seen.kubelet_cpu, records if synced else None, reserved
+        )
         return replace(
             Snapshot.of(seen),
             pods=records if synced else None,
-            cpu_state=seen.kubelet_cpu,
+            cpu_state=state,
+            kubelet_cpu=state,
             memory_state=seen.kubelet_memory,
             reserved=reserved,
             kubelet_reserved=reserved,

@@ -3,6 +3,7 @@
 from contextlib import closing
 
 from corewarden.enforce.cpusets import CpusetWriter
+from corewarden.manage.foreign import Foreign
 from corewarden.manage.ledgerfile import LedgerFile
 from corewarden.manage.rival import possible_rival
 from corewarden.model.cpuset import EMPTY
@@ -28,10 +29,12 @@ def release(settings: Settings) -> int:
         down = outages(seen.health, Need.READINESS)
         if down or not (seen.topology and seen.runtime) or seen.pins is None:
             raise SourceError(f"nothing was changed: {' '.join(down.values())}")
+        foreign = Foreign(settings.state_dir).load()
+        ours = {cid: pin for cid, pin in seen.pins.items() if cid not in foreign}
         try:
             ledger = file.load()
             if ledger is None:
-                if pinned := sum(pin.cpus != seen.topology.online for pin in seen.pins.values()):
+                if pinned := sum(pin.cpus != seen.topology.online for pin in ours.values()):
                     raise RefusedError(
                         f"{pinned} container(s) are confined, but there is no ledger at {file.path} to show "
                         "that corewarden did it. Check --state-dir. If the ledger was lost, run the agent in "
@@ -49,7 +52,9 @@ def release(settings: Settings) -> int:
             seen.topology.online, seen.topology.memory_nodes if sets_mems and not kubelet_sets_mems else EMPTY
         )
         confined = [
-            c for c in seen.runtime.containers if c.active and not everything.met_by(seen.pins.get(c.id))
+            c
+            for c in seen.runtime.containers
+            if c.active and c.id not in foreign and not everything.met_by(ours.get(c.id))
         ]
         writer = CpusetWriter(observer.clients.cri, cgroups, lambda *_: None, dry_run=settings.dry_run)
         stuck = [c for c in confined if not writer.write(c, everything) and cgroups.read(c)]

@@ -15,6 +15,7 @@ from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
 from corewarden.rules.checkpoint_invalid import refusals
 from corewarden.rules.cpuset_drift import cpuset_drift, expected_cpus
+from corewarden.rules.platforms import placed_by_runtime
 
 _MAX_WRITES = 5
 
@@ -30,7 +31,7 @@ def drift_actions(
         return
     for finding in drifts:
         record = snapshot.pods.get(finding.pod_uid)
-        for container in record.active if record else ():
+        for container in record.active if record and not placed_by_runtime(record, finding.container) else ():
             actual, cpus = snapshot.pins.get(container.id), expected_cpus(state, container)
             if container.name == finding.container and actual and cpus and actual.cpus != cpus:
                 restore = partial(_restore, container, cpus, kubelet_dir, writer)

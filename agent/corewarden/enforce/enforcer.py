@@ -1,7 +1,7 @@
 """Making the kernel agree with the plan, for passes and NRI replies, without fighting another writer."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -46,6 +46,7 @@ class Enforcer:
     def __init__(
         self,
         plan: Callable[[], Plan | None],
+        foreign: Callable[[], Set[str]],
         pods: PodMap,
         cgroups: Cgroups,
         writer: CpusetWriter,
@@ -54,7 +55,7 @@ class Enforcer:
         dry_run: bool,
     ) -> None:
         self._plan, self._pods, self._cgroups, self._writer = plan, pods, cgroups, writer
-        self._clock, self._dry_run = clock, dry_run
+        self._foreign, self._clock, self._dry_run = foreign, clock, dry_run
         self._lock = threading.Lock()  # over the slots. Never held across a call to the runtime.
         self._slots: dict[str, _Slot] = {}
 
@@ -70,9 +71,7 @@ class Enforcer:
                 return None, {}
             updates, own = {}, plan.exclusive(container)
             # The runtime applies these in order, and one of them may be moving to CPUs of its own.
-            for other in sorted(
-                self._pods.active_containers() if own else (), key=lambda c: plan.turn(c, None)
-            ):
+            for other in sorted(self._ours() if own else (), key=lambda c: plan.turn(c, None)):
                 reach, target = self._slots.get(other.id, _Slot()).reach, plan.target(other)
                 if target.cpus.isdisjoint(own) and not (reach and reach.isdisjoint(own)):
                     updates[other.id] = self._replied(other, target)
@@ -91,7 +90,7 @@ class Enforcer:
         """Write what differs, and return the cpusets as they are afterwards."""
         after = dict(pins)
         with self._lock:
-            containers, plan = self._pods.active_containers(), self._plan()
+            containers, plan = self._ours(), self._plan()
             self._slots = slots = {c.id: self._slots.get(c.id) or _Slot() for c in containers}
             if plan is None:
                 return after
@@ -110,9 +109,12 @@ class Enforcer:
                     not_vacated |= actual.cpus - current.target(container).cpus
         return after
 
+    def _ours(self) -> list[Container]:
+        return [c for c in self._pods.active_containers() if c.id not in self._foreign()]
+
     def _target(self, container: Container) -> Pin | None:
         plan = self._plan()
-        return plan.target(container) if plan else None
+        return plan.target(container) if plan and container.id not in self._foreign() else None
 
     def _replied(self, container: Container, pin: Pin) -> Pin:
         slot = self._slots.setdefault(container.id, _Slot())

@@ -57,7 +57,7 @@ class Cgroups:
         return pins, errors
 
     def read(self, container: Container, *, mems: bool = True) -> Pin | None:
-        """None if the container has no cgroup: it has not started, or it has just ended."""
+        """None if the container runs in no cgroup of its own, as before its start and after its end."""
         folder = self._find(container)
         if folder is None:
             return None
@@ -119,10 +119,19 @@ class Cgroups:
                 owner, _, cid = entry.name.removesuffix(".scope").rpartition("-")
                 if container.id in (cid, entry.name) and not owner.endswith("conmon"):
                     child = f"{entry.path}/container"
+                    if self._hollow(entry.path):
+                        return None
                     nested = os.path.lexists(f"{child}/{_EFFECTIVE[self.version][0]}")
                     self._found[container.id] = child if nested else entry.path
                     return self._found[container.id]
         return None
+
+    def _hollow(self, folder: str) -> bool:
+        """Under gVisor and Kata the workload runs in the sandbox's cgroup, and this one confines nothing."""
+        # `cgroup.procs` lacks the processes of child cgroups and, on v1, of other PID namespaces.
+        pids = f"{self.root}/pids{folder.removeprefix(f'{self.root}/cpuset')}/pids.current"
+        file, none = (pids, "0") if self.version == 1 else (f"{folder}/cgroup.events", "populated 0")
+        return not (_populated(folder) or _populated(f"{folder}/container") or _has_other(file, none))
 
 
 def vanished(error: BaseException | None) -> bool:
@@ -130,8 +139,12 @@ def vanished(error: BaseException | None) -> bool:
 
 
 def _populated(folder: str) -> bool:
+    return _has_other(f"{folder}/cgroup.procs", "")
+
+
+def _has_other(file: str, first_line: str) -> bool:
     try:
-        return bool(read_text(f"{folder}/cgroup.procs").strip())
+        return read_text(file).partition("\n")[0] != first_line
     except SourceError as error:
         return not vanished(error.__cause__)
 

@@ -32,9 +32,15 @@ class Births:
         self._worker.submit(int)  # starts the thread now, and not while the runtime waits for a reply
 
     def create(
-        self, sandbox: Sandbox, container: Container, may_be_exclusive: bool
+        self, sandbox: Sandbox, container: Container, may_be_exclusive: bool, given: Pin
     ) -> tuple[Pin | None, Mapping[str, Pin]]:
+        # The runtime fails a container of which two plugins adjust the same field.
+        plan = self._keeper.plan
+        foreign = bool(given.cpus or (given.mems and plan and plan.ledger.sets_mems))
         self._pods.announce(sandbox, container)
+        self._keeper.foreign.judge(container.id, foreign=foreign)
+        if foreign:
+            return None, {}
         if shortfall := self._allocate(container, may_be_exclusive):
             self._metrics.count_nri_fallback(shortfall)
         pin, updates = self._enforcer.birth(container)

@@ -14,6 +14,7 @@ from corewarden.allocate.pod import Machine
 from corewarden.allocate.sweep import sweep_ledger
 from corewarden.linux.files import read_text
 from corewarden.linux.netlink import interface_nodes
+from corewarden.manage.foreign import Foreign
 from corewarden.manage.ledgerfile import LedgerFile
 from corewarden.model.errors import InputError, RefusedError, SourceError
 from corewarden.model.ledger import Entry, Ledger
@@ -37,6 +38,7 @@ class Keeper:
     def __init__(self, settings: Settings, pods: PodMap) -> None:
         self._settings, self._pods = settings, pods
         self._file = LedgerFile(settings.state_dir)
+        self.foreign = Foreign(settings.state_dir)
         self._lock = threading.Lock()  # held across the disk, never across a call to the runtime
         self._machine: Machine | None = None
         self._next_ledger = remember_last(_next_ledger)
@@ -64,6 +66,7 @@ class Keeper:
                         self.problem = (
                             "another corewarden holds the ledger; this one waits and writes nothing"
                         )
+                self.foreign.load()
                 if read_only and self.ledger is None:
                     self.problem = f"there is no valid ledger at {self._file.path}: has manage mode run here?"
             except SourceError as error:

@@ -50,7 +50,13 @@ class Manager:
         self._pods, self._watcher, self._read_only = pods, clients.watcher, read_only
         self._keeper = keeper = Keeper(settings, pods)
         self._enforcer = Enforcer(
-            lambda: keeper.plan, pods, clients.cgroups, writer, clock, dry_run=settings.dry_run
+            lambda: keeper.plan,
+            lambda: keeper.foreign.ids,
+            pods,
+            clients.cgroups,
+            writer,
+            clock,
+            dry_run=settings.dry_run,
         )
         self._births = Births(keeper, self._enforcer, pods, self._watcher, metrics, wake)
         self._nri: NriPlugin | None = None
@@ -88,7 +94,12 @@ class Manager:
             records, synced = self._pods.refresh()
         else:
             whole = None if seen.health.get("cgroups") else seen.pins
+            before, known = keeper.ledger, keeper.foreign.known()
             records, synced = keeper.settle(self._machine(seen.topology), whole)
+            if keeper.plan and seen.topology and seen.runtime and not settings.dry_run:
+                then = Plan.of(before or keeper.plan.ledger, seen.topology, settings.policy)
+                keeper.foreign.sweep(known, {c.id for c in self._pods.active_containers()})
+                keeper.foreign.review(seen, records, then)
         if keeper.plan and self._nri is None and settings.nri_socket and not settings.dry_run:
             self._nri = NriPlugin(settings.nri_socket, self._births)
             self._nri.start()
@@ -103,6 +114,7 @@ class Manager:
             policy=settings.policy,
             topology_policy=settings.topology_policy,
             rival=other,
+            foreign=keeper.foreign.ids,
             contested=self._enforcer.contested,
         )
         if (ledger := keeper.ledger) is None or seen.topology is None or other:

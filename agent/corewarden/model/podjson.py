@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any, TypeVar, cast
 
 from corewarden.model.errors import InputError, quoted
+from corewarden.model.platforms import conventions
 from corewarden.model.pods import ContainerSpec, Demotion, Pod, QosGap, Rejection, Role, Status
 from corewarden.model.quantity import parse_bytes, parse_millis
 from corewarden.model.workload import Workload, api_group, workload_of
@@ -67,7 +68,7 @@ def _pod(meta: Json, spec: Json, status: Json) -> Pod:
     gaps = () if qos == "Guaranteed" else tuple(gap for c, _ in members for gap in _qos_gaps(c))
     guaranteed = qos == "Guaranteed" if qos else not gaps
     containers = tuple(
-        _container(c, role, reported.get(_get(c, "name", str), {}), guaranteed and not pod_level)
+        _container(c, role, reported.get(_get(c, "name", str), {}), guaranteed and not pod_level, meta)
         for c, role in members
     )
     rejection = _rejection(status, guaranteed)
@@ -158,7 +159,7 @@ def _demotion(containers: tuple[ContainerSpec, ...], gaps: tuple[QosGap, ...]) -
     return None
 
 
-def _container(raw: Json, role: Role, status: Json, pinnable: bool) -> ContainerSpec:
+def _container(raw: Json, role: Role, status: Json, pinnable: bool, meta: Json) -> ContainerSpec:
     # The spec changes as soon as a resize is asked for; the status, once kubelet has found room for it.
     requests = {**_requests(raw), **(_get(status, "allocatedResources", dict) or _requests(status))}
     millis = parse_millis(requests.get("cpu", 0))
@@ -175,6 +176,12 @@ def _container(raw: Json, role: Role, status: Json, pinnable: bool) -> Container
         status=_status(_get(status, "state", dict)),
         container_id=_container_id(status),
         previous_id=_container_id(_get(_get(status, "lastState", dict), "terminated", dict)),
+        conventions=conventions(
+            _get(raw, "name", str),
+            _get(meta, "namespace", str),
+            _get(meta, "labels", dict),
+            _get(meta, "annotations", dict),
+        ),
     )
 
 

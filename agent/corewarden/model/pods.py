@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from corewarden.model.platforms import Convention
 from corewarden.model.workload import Workload
 
 
@@ -34,6 +35,7 @@ class ContainerSpec:
     status: Status = Status.UNREPORTED
     container_id: str = ""  # without the runtime's scheme
     previous_id: str = ""  # of its last run that ended, which in a crash loop is this one
+    conventions: tuple[Convention, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -95,6 +95,7 @@ class Snapshot(Reading):
     policy: Policy = field(default_factory=Policy)
     ledger: Ledger | None = None
     contested: frozenset[str] = frozenset()  # IDs of containers whose cpuset someone keeps undoing
+    foreign: frozenset[str] = frozenset()  # IDs of those that another plugin or the platform has placed
     rival: str | None = None  # why the agent has stopped writing altogether
     teardowns: Mapping[str, Teardown] | None = field(default=None, compare=False)
     offline: bool = False

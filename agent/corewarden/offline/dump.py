@@ -10,6 +10,7 @@ from corewarden.model.pods import Pod
 from corewarden.model.snapshot import AGENT, Snapshot
 from corewarden.model.state import CpuState, MemoryState
 from corewarden.pods.records import records_from_dump
+from corewarden.rules.platforms import with_platform_cpus
 
 
 @dataclass(slots=True)
@@ -65,11 +66,13 @@ def dump_snapshot(
     node = node_name or home or (min(nodes) if len(nodes) == 1 else "")
     own = [pod for pod in dump.candidates if pod.node_name in (node, "")]
     absent = assigned - {key for pod in own for key in _keys(pod)}
+    records = records_from_dump(own, uids)
+    cpu = with_platform_cpus(cpu, records, None)
     return Snapshot(
         now=dump.newest,
         wall_time=dump.newest,
         offline=True,
-        pods=records_from_dump(own, uids),
+        pods=records,
         cpu_state=cpu,
         memory_state=memory,
         kubelet_cpu=cpu,

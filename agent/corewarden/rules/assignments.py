@@ -31,7 +31,7 @@ def assignments(state: CpuState, records: Records) -> Assignments:
         return _by_container_id(state.by_container_id, records)
     found = (
         _assignment(
-            records.get(uid) or PodRecord(uid), state.entries.get(uid, {}), state.pod_entries.get(uid, EMPTY)
+            records.get(uid) or PodRecord(uid), _exclusive(state, uid), state.pod_entries.get(uid, EMPTY)
         )
         for uid in sorted({*state.entries, *state.pod_entries})
     )
@@ -39,8 +39,15 @@ def assignments(state: CpuState, records: Records) -> Assignments:
 
 
 def assigned_cpus(state: CpuState) -> CpuSet:
-    by_name = union(cpus for held in state.entries.values() for cpus in held.values())
+    by_name = union(cpus for uid in state.entries for cpus in _exclusive(state, uid).values())
     return by_name | union(state.pod_entries.values()) | union(state.by_container_id.values())
+
+
+def _exclusive(state: CpuState, uid: str) -> Mapping[str, CpuSet]:
+    held = state.entries.get(uid, {})
+    return (
+        {name: cpus for name, cpus in held.items() if not cpus <= state.platform} if state.platform else held
+    )
 
 
 def _by_container_id(entries: Mapping[str, CpuSet], records: Records) -> Assignments:

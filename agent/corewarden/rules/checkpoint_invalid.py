@@ -11,6 +11,7 @@ from corewarden.rules.assignments import assigned_cpus, assignments
 from corewarden.rules.declare import CannotTellError, rule
 from corewarden.rules.leaks import unlisted_cpus
 from corewarden.rules.phrases import cpu_list, finding, pod_name, reset
+from corewarden.rules.platforms import keeps_reserved_apart
 
 _FLAGS = "unless a flag overrides the file"
 _RESTORE_RESERVATION = "restore the earlier CPU reservation (reservedSystemCPUs and the like)"
@@ -78,9 +79,8 @@ def _static_cpu(snapshot: Snapshot, state: CpuState, config: KubeletConfig) -> I
     known = state.default | assigned
     reserved = config.reserved or snapshot.kubelet_reserved
     if reserved is not None:
-        yield from _reservation(
-            state, assigned, reserved, snapshot.kubelet_reserved, config.strict_reservation
-        )
+        strict = None if keeps_reserved_apart(state, snapshot.pods or {}) else config.strict_reservation
+        yield from _reservation(state, assigned, reserved, snapshot.kubelet_reserved, strict)
     if snapshot.topology:
         if offline := known - snapshot.topology.online:
             undo = f"bring {cpu_list(offline)} online (`chcpu -e {offline}`)"

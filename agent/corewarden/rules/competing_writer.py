@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 
 from corewarden.model.cpuset import EMPTY
+from corewarden.model.errors import some
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.snapshot import Snapshot
 from corewarden.rules.declare import CannotTellError, rule
@@ -8,6 +9,7 @@ from corewarden.rules.phrases import (
     finding,
     pod_name,
 )
+from corewarden.rules.platforms import placed_by_runtime
 
 
 @rule(Severity.CRITICAL)
@@ -21,6 +23,18 @@ def competing_writer(snapshot: Snapshot) -> Iterator[Finding]:
         )
     if snapshot.pods is None:
         raise CannotTellError
+    if taken := sorted(
+        f"{c.name} of pod {pod_name(pod)}"
+        for pod in (snapshot.pods.values() if snapshot.foreign else ())
+        for c in pod.active
+        if c.id in snapshot.foreign and not placed_by_runtime(pod, c.name)
+    ):
+        yield finding(
+            f"Another NRI plugin sets cpusets here, so the agent leaves container {some(taken)} alone.",
+            "A node can have one CPU manager. Remove the other plugin (the DRA CPU driver, nri-plugins) and "
+            "recreate those pods, or run `corewarden release` and audit here.",
+            subject="plugin",
+        )
     for pod in snapshot.pods.values() if snapshot.contested else ():
         for container in pod.containers:
             if container.id in snapshot.contested:

@@ -10,7 +10,7 @@ from corewarden.model.runtime import Pin
 from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
 from corewarden.rules.assignments import Assignment, Assignments, assignments
-from corewarden.rules.cpuset_drift import expected_cpus, running
+from corewarden.rules.cpuset_drift import due_cpus, running
 from corewarden.rules.declare import CannotTellError, rule
 from corewarden.rules.phrases import cpu_list, finding, pod_name, reset
 
@@ -89,14 +89,11 @@ def _intruded(
     owners, strays = [], []
     for pod, container, pin in running(pods, pins):
         held = assigned.get(pod.uid)
-        if held and held.containers.get(container.name) == pin.cpus:
-            owners.append((pod, container, pin.cpus))
+        due = due_cpus(snapshot, state, pod, container, pin)
+        if held and due == pin.cpus and container.name in held.containers:
+            owners.append((pod, container, held.containers[container.name]))
         # kubelet never moves a debug container, which is not in the spec. That is drift, and pages no one.
-        elif (
-            (extra := pin.cpus - expected_cpus(state, container))
-            and pod.spec
-            and pod.spec.container(container.name)
-        ):
+        elif (extra := pin.cpus - due) and pod.spec and pod.spec.container(container.name):
             strays.append((pod, container, extra))
     trespassed = union(extra for _, _, extra in strays)
     for pod, container, own in owners:

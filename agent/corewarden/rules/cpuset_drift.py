@@ -1,18 +1,22 @@
 from collections.abc import Hashable, Iterator, Mapping
 
 from corewarden.model.cpuset import EMPTY, CpuSet, union
+from corewarden.model.errors import some
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.records import PodRecord, Records
 from corewarden.model.runtime import Container, Pin, State
 from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
+from corewarden.rules.assignments import assigned_cpus
 from corewarden.rules.declare import CannotTellError, rule
 from corewarden.rules.phrases import cpu_list, finding, pod_name
+from corewarden.rules.platforms import explained, placed_by_runtime
 
 _REMEDY = (
     "kubelet does not notice a cpuset that something else has changed. Find and stop that writer, then "
-    "recreate the pod, or run the agent with --repair drift."
+    "recreate the pod"
 )
+_REPAIR = ", or run the agent with --repair drift."
 
 
 def expected_cpus(state: CpuState, container: Container) -> CpuSet:
@@ -24,6 +28,18 @@ def expected_cpus(state: CpuState, container: Container) -> CpuSet:
     )
 
 
+def due_cpus(
+    snapshot: Snapshot, state: CpuState, pod: PodRecord, container: Container, actual: Pin
+) -> CpuSet:
+    """What it is on, if a platform's convention explains that."""
+    cpus = expected_cpus(state, container)
+    if cpus == actual.cpus:
+        return cpus
+    own = EMPTY if cpus == state.default else cpus
+    reserved = actual.cpus - assigned_cpus(state) if snapshot.reserved is None else snapshot.reserved
+    return actual.cpus if explained(pod, container.name, own, actual.cpus, reserved) else cpus
+
+
 def running(pods: Records, pins: Mapping[str, Pin]) -> Iterator[tuple[PodRecord, Container, Pin]]:
     for pod in pods.values():
         for container in () if pod.unconfirmed else pod.containers:
@@ -31,17 +47,17 @@ def running(pods: Records, pins: Mapping[str, Pin]) -> Iterator[tuple[PodRecord,
                 yield pod, container, pin
 
 
-@rule(Severity.WARNING)
+@rule(Severity.INFO, Severity.WARNING)
 def cpuset_drift(
     snapshot: Snapshot, cpu_state: CpuState, pods: Records, pins: Mapping[str, Pin]
 ) -> Iterator[Finding]:
-    """A container's effective cpuset is not the one assigned."""
+    """A container's effective cpuset is not the one assigned, or (info) cannot be judged."""
     if not cpu_state.pins:
         return
     for pod, container, actual in running(pods, pins):
-        if pod.forgotten and snapshot.pinner.drops_force_deleted:
+        if container.id in snapshot.foreign or (pod.forgotten and snapshot.pinner.drops_force_deleted):
             continue
-        cpus = expected_cpus(cpu_state, container)
+        cpus = due_cpus(snapshot, cpu_state, pod, container, actual)
         if snapshot.topology:
             cpus &= snapshot.topology.online  # the kernel leaves offline CPUs out of an effective set
         mems = _expected_mems(snapshot, container)
@@ -53,15 +69,26 @@ def cpuset_drift(
             continue
         yield finding(
             f"Container {container.name} of pod {pod_name(pod)} {wrong}.",
-            snapshot.pinner.remedy or _REMEDY,
+            snapshot.pinner.remedy or _REMEDY + ("." if placed_by_runtime(pod, container.name) else _REPAIR),
             pod,
             container=container.name,
             cpus=actual.cpus,
             subject=container.id,
+            warn=True,
             symptoms=_symptoms(cpus, actual),
         )
     if snapshot.health.get("cgroups"):
         raise CannotTellError
+    for pod in pods.values():
+        running_now = () if pod.ending else (c for c in pod.containers if c.state is State.RUNNING)
+        if hollow := [c.name for c in running_now if c.id not in pins]:
+            yield finding(
+                f"The CPUs of container {some(hollow)} of pod {pod_name(pod)} cannot be judged: it has no "
+                "process in a cgroup of its own, as under gVisor or Kata.",
+                "Read cpuset.cpus.effective of the sandbox's cgroup: the pod can run on all of those CPUs.",
+                pod,
+                subject="unjudged",
+            )
 
 
 def _symptoms(expected: CpuSet, actual: Pin) -> Iterator[Hashable]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
+from corewarden.model.cpuset import CpuSet
 from corewarden.model.runtime import Container, Pin, Sandbox, State
 from corewarden.runtime.stubs import nri_pb2 as pb
 from corewarden.runtime.ttrpc import LinkError, decode
@@ -32,9 +33,12 @@ class Handler(Protocol):
     """The agent's side. The runtime holds up every pod on the node during a call, so each must be short."""
 
     def create(
-        self, sandbox: Sandbox, container: Container, may_be_exclusive: bool
+        self, sandbox: Sandbox, container: Container, may_be_exclusive: bool, given: Pin
     ) -> tuple[Pin | None, Mapping[str, Pin]]:
-        """The new container's pin, and new pins for its neighbours by container ID."""
+        """The new container's pin, and new pins for its neighbours by container ID.
+
+        `given` is the cpuset that kubelet, the runtime or an earlier plugin has set.
+        """
 
     def update(self, container: Container) -> Pin | None:
         """Someone, perhaps the agent, is writing this container's cpuset: the pin to write instead."""
@@ -64,9 +68,10 @@ def job_for(handler: Handler, method: str, payload: bytes) -> Job | None:
         return None
     asked = decode(pb.EventRequest, payload)
     if event == pb.CREATE_CONTAINER:
-        exclusive = may_be_exclusive(asked.pod.linux.cgroup_parent, asked.container.linux.resources.cpu)
+        cpu = asked.container.linux.resources.cpu
+        exclusive, given = may_be_exclusive(asked.pod.linux.cgroup_parent, cpu), (cpu.cpus, cpu.mems)
         container = _container(asked, State.CREATED)
-        return Job(partial(_create, handler, _sandbox(asked.pod), container, exclusive), creates=True)
+        return Job(partial(_create, handler, _sandbox(asked.pod), container, exclusive, given), creates=True)
     if event == pb.UPDATE_CONTAINER:
         cpu = asked.linux_resources.cpu
         # An update that names no cpuset, as kubelet's resize, keeps the one in force and is left alone:
@@ -100,8 +105,10 @@ def _notice(handler: Handler, event: int, container_id: str) -> Job | None:
     return Job(handler.changed) if event in _CHANGES else None
 
 
-def _create(handler: Handler, sandbox: Sandbox, container: Container, exclusive: bool) -> bytes:
-    own, neighbours = handler.create(sandbox, container, exclusive)
+def _create(
+    handler: Handler, sandbox: Sandbox, container: Container, exclusive: bool, given: tuple[str, str]
+) -> bytes:
+    own, neighbours = handler.create(sandbox, container, exclusive, Pin(*map(CpuSet.parse, given)))
     reply = pb.CreateContainerResponse()
     if own is not None and (own.cpus or own.mems):
         reply.adjust.linux.resources.CopyFrom(resources(own))

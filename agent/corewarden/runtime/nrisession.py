@@ -17,7 +17,7 @@ from corewarden.runtime.ttrpc import Channel, Frame, Link, LinkError, decode
 
 log = structlog.get_logger()
 
-NAME, INDEX = "corewarden", "10"
+NAME, INDEX = "corewarden", "99"  # the last, so as to see whether another plugin has set the cpuset
 THREADS, QUEUE = 4, 32  # of each lane
 RUNTIME_TIMEOUT = 2.0  # the runtime's default, for a call that does not state its own
 PATIENCE = 0.75  # the part of that timeout after which the handler is answered for

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from google.protobuf.message import Message
 
-from corewarden.model.cpuset import CpuSet
+from corewarden.model.cpuset import EMPTY, CpuSet
 from corewarden.model.errors import SourceError
 from corewarden.model.runtime import Container, Pin, Sandbox, State
 from corewarden.runtime import ttrpc
@@ -102,17 +102,30 @@ class NriRuntime:
                 raise SourceError(f"no NRI plugin registered on {self.path} in {timeout:g} s")
 
     def create(
-        self, sandbox: Sandbox, container: Container, *, cgroup_parent: str, request: int = 0, limit: int = 0
+        self,
+        sandbox: Sandbox,
+        container: Container,
+        *,
+        cgroup_parent: str,
+        request: int = 0,
+        limit: int = 0,
+        earlier: CpuSet = EMPTY,
     ) -> tuple[Pin | None, dict[str, Pin]]:
-        """The new container's pin and the neighbours' updates. `request` and `limit` are milli-CPUs."""
+        """The new container's pin and the neighbours' updates. `request` and `limit` are milli-CPUs.
+
+        `earlier` is the cpuset that a plugin before this one has set.
+        """
         asked = _request(sandbox, container)
         asked.pod.linux.cgroup_parent = cgroup_parent
         cpu = asked.container.linux.resources.cpu
         cpu.shares.value = min(max(request * 1024 // 1000, 2), 262_144)
+        cpu.cpus = str(earlier)
         if limit:
             cpu.quota.value, cpu.period.value = max(limit * _PERIOD // 1000, 1000), _PERIOD
         reply = decode(pb.CreateContainerResponse, self._event("CreateContainer", asked))
         updates = {update.container_id: _pin(update.linux.resources) for update in reply.update}
+        if earlier and reply.adjust.linux.resources.cpu.cpus:
+            raise PluginError("two plugins both tried to set CPU pinning")
         if container.id in updates:
             raise PluginError(f"the plugin asked to update {container.id} during its creation")
         return _pin(reply.adjust.linux.resources) if reply.HasField("adjust") else None, updates

@@ -68,6 +68,7 @@ class Runtime:
 
     def __init__(self, socket: Path, cgroups: CgroupTree, nri: NriRuntime | None) -> None:
         self.lists_nothing = False
+        self.other_plugin = EMPTY  # the CPUs that an earlier NRI plugin gives each new container
         self.updates: Literal["apply", "refuse", "ignore"] = "apply"
         self.sandboxes: dict[str, SimSandbox] = {}
         self.containers: dict[str, SimContainer] = {}
@@ -180,7 +181,9 @@ class Runtime:
                 cgroup_parent=f"/{sandbox.cgroup}",
                 request=millis,
                 limit=millis if sandbox.qos == "Guaranteed" else 0,
+                earlier=self.other_plugin,
             )
+            own = own or (Pin(self.other_plugin) if self.other_plugin else None)
             for neighbour_id, pin in updates.items():
                 if (neighbour := self.containers.get(neighbour_id)) and self.updates == "apply":
                     self._apply(neighbour, pin, "nri")

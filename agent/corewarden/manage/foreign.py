@@ -1,0 +1,72 @@
+"""Containers whose cpuset an earlier NRI plugin or the platform has set. Nothing here ever writes to one."""
+
+import threading
+from collections.abc import Set
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from corewarden.allocate.plan import Plan
+from corewarden.model.errors import SourceError
+from corewarden.model.records import Records
+from corewarden.model.snapshot import Reading
+from corewarden.rules.platforms import explained, placed_by_runtime
+
+
+class Foreign:
+    """On disk each is an empty file named for its ID, so that a restart and `release` know them."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self._folder = state_dir / "foreign"
+        self._lock = threading.Lock()  # never held across the disk
+        self._judged: set[str] = set()
+        self._saved: frozenset[str] = frozenset()
+        self.ids: frozenset[str] = frozenset()
+
+    def load(self) -> frozenset[str]:
+        try:
+            self._saved = frozenset(unquote(file.name) for file in self._folder.iterdir())
+        except FileNotFoundError:
+            self._saved = frozenset()
+        except OSError as error:
+            raise SourceError(f"cannot list {self._folder}: {error.strerror}") from None
+        with self._lock:
+            self.ids |= self._saved
+        return self.ids
+
+    def judge(self, container_id: str, *, foreign: bool) -> None:
+        with self._lock:
+            self._judged.add(container_id)
+            self.ids |= {container_id} if foreign else set()
+        if foreign:
+            self._mark(container_id)
+
+    def review(self, seen: Reading, records: Records, plan: Plan) -> None:
+        """Judge, at first sight, the containers whose creation the plugin missed."""
+        active = [(pod, c) for pod in records.values() for c in pod.active]
+        rival = any(c.id in self.ids and not placed_by_runtime(pod, c.name) for pod, c in active)
+        for pod, c in active:
+            if c.id not in self._judged and pod.spec and (pin := (seen.pins or {}).get(c.id)):
+                confined = pin.cpus not in (plan.online, plan.target(c).cpus)
+                meant = rival or explained(pod, c.name, plan.exclusive(c), pin.cpus, plan.ledger.reserved)
+                self.judge(c.id, foreign=confined and meant)
+
+    def sweep(self, before: Set[str], active: Set[str]) -> None:
+        """`before` is `known()` from before `active` was listed: a birth since then must stay."""
+        with self._lock:
+            self._judged -= before - active
+            self.ids -= before - active
+        for container_id in self.ids - self._saved:
+            self._mark(container_id)
+        with suppress(OSError):
+            for container_id in self._saved - self.ids:
+                (self._folder / quote(container_id, safe="")).unlink(missing_ok=True)
+
+    def known(self) -> set[str]:
+        with self._lock:
+            return self._judged | self.ids
+
+    def _mark(self, container_id: str) -> None:
+        with suppress(OSError):  # it is known in memory, and each pass tries again
+            self._folder.mkdir(exist_ok=True)
+            (self._folder / quote(container_id, safe="")).touch()
