@@ -18,6 +18,7 @@ from kubernetes.client import ApiClient, Configuration
 from kubernetes.client.exceptions import ApiException
 
 from corewarden import __version__
+from corewarden.kube.tls import tls_context
 from corewarden.linux.files import read_text
 from corewarden.model.errors import SourceError
 
@@ -96,7 +97,7 @@ class Api:
     def _credentials(self) -> tuple[Any, dict[str, str]]:
         with self._lock:
             try:
-                self._client = self._client or ApiClient(self._configure())
+                self._client = self._client or _connect(self._configure())
                 auth = self._client.configuration.auth_settings().values()
             except SourceError as error:
                 raise ApiError(str(error)) from None
@@ -127,6 +128,15 @@ class Api:
         settings.proxy = settings.proxy or _environment_proxy(settings.host)
         settings.retries = False  # the callers back off
         return settings
+
+
+def _connect(settings: Any) -> Any:
+    client = ApiClient(settings)
+    if settings.host.startswith("https:"):
+        # The client has no setting for a context. Threads share it, so no connection may load a key into it.
+        options = client.rest_client.pool_manager.connection_pool_kw
+        options.update(ssl_context=tls_context(settings), cert_file=None, key_file=None)
+    return client
 
 
 def _environment_proxy(server: str) -> str | None:
