@@ -8,6 +8,7 @@ import structlog
 
 from corewarden import __version__
 from corewarden.agent.loop import Agent
+from corewarden.export import logs
 from corewarden.export.http import Server
 from corewarden.settings import Mode, Settings
 
@@ -16,6 +17,7 @@ log = structlog.get_logger()
 _M_ARENA_MAX = -8
 
 
+@logs.never_blocking()
 def run(settings: Settings) -> int:
     # glibc gives each thread, and so each scrape, a heap that it then keeps: up to 8 for each CPU.
     with suppress(AttributeError):  # another C library

@@ -1,20 +1,85 @@
 """Structured logs on standard error."""
 
+import io
 import logging
+import os
 import sys
-from contextlib import suppress
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, suppress
 
 import structlog
 
+BACKLOG = 1 << 20  # bytes that may wait for a slow reader
+LAST_WAIT = 2.0  # for the backlog to be read, when the agent stops
+
 
 class _Logger(structlog.WriteLogger):
-    """A log that cannot be written, as on a full disk, must not stop the pinning."""
+    """A log that cannot be written, as on a full disk, must not stop the command."""
 
     def msg(self, message: str) -> None:
         with suppress(OSError):
             super().msg(message)
 
     debug = info = warning = error = critical = exception = msg
+
+
+class LossyLog(io.TextIOBase):
+    """A stream that never waits for its reader. A thread does the writing, and what cannot wait is lost."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._changed = threading.Condition()
+        self._backlog: deque[bytes] = deque()  # the first is being written
+        self._size = 0
+        self.dropped = 0  # lines
+        threading.Thread(target=self._drain, name="log", daemon=True).start()
+
+    def write(self, text: str) -> int:
+        data = text.encode(errors="backslashreplace")
+        with self._changed:
+            if self._size + len(data) > BACKLOG:
+                self.dropped += data.count(b"\n")
+            else:
+                self._backlog.append(data)
+                self._size += len(data)
+                self._changed.notify_all()
+        return len(text)
+
+    def wait_until_written(self, timeout: float) -> bool:
+        with self._changed:
+            return self._changed.wait_for(lambda: not self._backlog, timeout)
+
+    def _drain(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._backlog)
+                left = self._backlog[0]
+            # Not through sys.stderr: Python cannot exit while a thread holds that stream's lock.
+            with suppress(OSError):
+                while left:
+                    left = left[os.write(self._descriptor, left) :]
+            with self._changed:
+                self.dropped += left.count(b"\n")
+                self._size -= len(self._backlog.popleft())
+                self._changed.notify_all()
+
+
+@contextmanager
+def never_blocking() -> Iterator[None]:
+    """For the agent, whose pinning must not wait on the log. Python's own warnings go the same way."""
+    stream = LossyLog(2)
+    try:
+        with redirect_stderr(stream):
+            yield
+    finally:
+        stream.wait_until_written(LAST_WAIT)
+
+
+def dropped_lines() -> int:
+    stream: object = sys.stderr
+    return stream.dropped if isinstance(stream, LossyLog) else 0
 
 
 def configure(level: str, style: str) -> None:

@@ -12,10 +12,11 @@ from prometheus_client import (
     ProcessCollector,
     disable_created_metrics,
 )
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from corewarden import __version__
+from corewarden.export import logs
 from corewarden.model.findings import Audit, Reason
 from corewarden.model.leftovers import OrphanState, Phase
 from corewarden.model.report import Report
@@ -95,7 +96,9 @@ class Metrics(Collector):
         self._finished_at = time.time()
         self._report = report
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
+    def collect(self) -> Iterator[Metric]:
+        lost = "Log lines lost to a stalled reader or a full disk."
+        yield CounterMetricFamily("corewarden_log_lines_dropped", lost, logs.dropped_lines())
         if report := self._report:
             finished: Series = {(): self._finished_at}
             families = (
