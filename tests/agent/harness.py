@@ -73,8 +73,12 @@ class Rig:
 
     def catch_up(self):
         watcher = self.agent.watcher
-        self.node.api.send_bookmarks()
-        wait_for(lambda: watcher.view() and watcher.resource_version == str(self.node.cluster.version))
+
+        def caught_up():
+            self.node.api.send_bookmarks()  # each time, since a list can replace the watch
+            return watcher.view() and watcher.resource_version == str(self.node.cluster.version)
+
+        wait_for(caught_up)
 
     def look(self, after=0.125, *, wait=True):
         """One pass, `after` seconds on, once the pod watch has caught up."""
@@ -84,9 +88,11 @@ class Rig:
         self.catch_up()
         report = self.agent.run_pass()
         records = (report.snapshot.pods or {}).values()
-        if any(r.unconfirmed and self.now - r.first_seen >= WATCH_LAG for r in records):
+        if doubted := [
+            r.first_seen for r in records if r.unconfirmed and self.now - r.first_seen >= WATCH_LAG
+        ]:
             # The agent has asked for a list, whose arrival would wake its loop.
-            wait_for(lambda: (view := self.agent.watcher.view()) and view.listed_at >= self.now)
+            wait_for(lambda: (view := self.agent.watcher.view()) and view.listed_at >= max(doubted))
             report = self.agent.run_pass()
         return report
 

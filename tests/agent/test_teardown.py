@@ -31,7 +31,9 @@ class Driver:
     def _caught_up(self):
         view = self.agent.watcher.view()
         truth = {p.uid: (p.phase, bool(p.deleted_at)) for p in self.node.pods.values() if p.in_api}
-        return view and {uid: (p.phase, p.deleting) for uid, p in view.pods.items()} == truth
+        return (
+            view and {uid: (p.phase, p.deleting) for uid, p in {**view.pods, **view.dormant}.items()} == truth
+        )
 
     def metric(self, name, **labels):
         return self.agent.metrics.registry.get_sample_value(f"corewarden_{name}", labels)

@@ -80,6 +80,7 @@ def token_rotates(world, patch):
 def watch_falls_silent(world, patch):
     """The agent has to give the watch up by itself."""
     patch.setattr(podwatch, "SILENCE", 0.3)
+    patch.setattr(podwatch, "WATCH_SECONDS", (1, 1))
 
     def silence():
         _new_watch(world)

@@ -22,7 +22,7 @@ def watch(node, monkeypatch):
     monkeypatch.setattr(podwatch, "MAX_BACKOFF", 0.02)
     with ExitStack() as stack:
 
-        def start(on_change=lambda: None):
+        def start(on_change=lambda _: None):
             api = stack.enter_context(closing(Api(node.api.kubeconfig)))
             watcher = podwatch.PodWatcher(api, NODE_NAME, time.monotonic, on_change)
             stack.enter_context(closing(watcher)).start()

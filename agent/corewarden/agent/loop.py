@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from queue import Empty, SimpleQueue
+from functools import partial
 from typing import Self
 
 import structlog
 
 from corewarden.agent.auditor import Auditor
+from corewarden.agent.pacing import PASS_GAP, Pacer, is_urgent
 from corewarden.agent.passes import Passes
 from corewarden.enforce.cpusets import CpusetWriter
 from corewarden.enforce.repairs import Repairs
@@ -20,6 +20,7 @@ from corewarden.kube.podwatch import PodWatcher
 from corewarden.manage.manager import Manager
 from corewarden.model.errors import CorewardenError
 from corewarden.model.health import Need, outages
+from corewarden.model.pods import Pod
 from corewarden.model.report import Report
 from corewarden.pods.podmap import PodMap
 from corewarden.settings import Mode, Settings
@@ -30,7 +31,6 @@ log = structlog.get_logger()
 FIRST_LIST_WAIT = 10.0
 WATCH_LAG = 1.0  # how long a pod on the node may be missing from the watch before a list settles it
 RETRY = 2.0  # the most between passes while the runtime is down
-PASS_GAP = 0.05  # lets a burst of changes share one pass
 # Without NRI, a new container runs on every CPU until a pass finds it.
 POLL, POLL_WITHOUT_NRI = 1.0, 0.2
 
@@ -40,12 +40,12 @@ class Agent:
         self, settings: Settings, *, clock: Callable[[], float] = time.monotonic, read_only: bool = False
     ) -> None:
         self._settings, self._clock, self._read_only = settings, clock, read_only
-        self._wakeups: SimpleQueue[None] = SimpleQueue()  # unlike an Event, safe in a signal handler
+        self._pacer = Pacer()
         self._stopping = False
         self._heartbeat = time.monotonic()
         self.metrics = metrics = Metrics(settings.mode or Mode.AUDIT, settings.repair)
         self._api = Api(settings.kubeconfig)
-        self.watcher = PodWatcher(self._api, settings.node_name, clock, self.wake)
+        self.watcher = PodWatcher(self._api, settings.node_name, clock, self._pod_changed)
         self._observer = Observer(settings, self.watcher, lambda: self._mode.wants_mems(), self._api)
         self._pods = pods = PodMap(self.watcher.view, clock, settings.grace)
         clients = self._observer.clients
@@ -92,8 +92,7 @@ class Agent:
         self._api.close()
 
     def wake(self) -> None:
-        if self._wakeups.empty():
-            self._wakeups.put(None)
+        self._pacer.wake()
 
     def stop(self) -> None:
         self._stopping = True
@@ -101,10 +100,7 @@ class Agent:
 
     def run_forever(self) -> None:
         while not self._stopping:
-            began, fingerprint = time.monotonic(), self._observer.fingerprint()
-            with suppress(Empty):
-                while True:
-                    self._wakeups.get_nowait()
+            began, look = time.monotonic(), partial(self._look, *self._observer.fingerprint())
             try:
                 self.run_pass()
             except CorewardenError:
@@ -112,14 +108,14 @@ class Agent:
             except Exception:  # a bug. /healthz fails if it persists.
                 log.exception("pass_failed")
             time.sleep(PASS_GAP)
-            self._wait(began + self._pause(), fingerprint)
+            self._pacer.wait(began + self._pause(), look, POLL_WITHOUT_NRI if self._mode.must_poll else POLL)
 
     def run_pass(self) -> Report:
         began = time.monotonic()
         report = self._passes.run(self._go_on)
         records, now = (report.snapshot.pods or {}).values(), report.snapshot.now
-        if any(r.unconfirmed and now - r.first_seen >= WATCH_LAG for r in records):
-            self.watcher.relist()
+        if doubted := [r.first_seen for r in records if r.unconfirmed and now - r.first_seen >= WATCH_LAG]:
+            self.watcher.relist(max(doubted))
         seconds = time.monotonic() - began
         self.metrics.publish(report, seconds)
         self.report, self._heartbeat = report, time.monotonic()
@@ -158,11 +154,15 @@ class Agent:
             return min(pause, WATCH_LAG)
         return pause
 
-    def _wait(self, deadline: float, fingerprint: object) -> None:
-        poll = POLL_WITHOUT_NRI if self._mode.must_poll else POLL
-        while not self._stopping and (left := deadline - time.monotonic()) > 0:
-            with suppress(Empty):
-                return self._wakeups.get(timeout=min(left, poll))
-            if self._observer.fingerprint() != fingerprint:
-                return None
-        return None
+    def _look(self, checkpoints: object, containers: object) -> None:
+        now = self._observer.fingerprint()
+        if now[1] != containers:
+            self._pacer.wake()
+        elif now[0] != checkpoints:  # kubelet can write them for each pod that it rejects
+            self._pacer.nudge()
+
+    def _pod_changed(self, pod: Pod | None) -> None:
+        if pod is None or is_urgent(pod, self._pods.records.get(pod.uid)):
+            self._pacer.wake()
+        else:
+            self._pacer.nudge()

@@ -56,4 +56,6 @@ class Passes:
         records = (snapshot.pods or self._pods.records).values()
         live, containers = sum(r.live for r in records), sum(len(r.containers) for r in records)
         maps = dict(zip(_MAPS, (live, containers, *self._mode.maps(snapshot)), strict=True))
-        return Report(snapshot, self._grace.confirm(found, snapshot.now), found, maps, len(records) - live)
+        dormant = snapshot.dormant or {}
+        ended = len(dormant) + sum(not r.live and r.uid not in dormant for r in records)
+        return Report(snapshot, self._grace.confirm(found, snapshot.now), found, maps, ended)

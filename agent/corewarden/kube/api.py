@@ -16,15 +16,15 @@ import yaml
 from kubernetes import config
 from kubernetes.client import ApiClient, Configuration
 from kubernetes.client.exceptions import ApiException
+from kubernetes.utils.keepalive import tcp_keepalive_socket_options
 
 from corewarden import __version__
 from corewarden.kube.tls import tls_context
 from corewarden.linux.files import read_text
-from corewarden.model.errors import SourceError
+from corewarden.model.errors import CorewardenError, SourceError
 
 CONNECT_TIMEOUT = 5.0
 READ_TIMEOUT = 30.0
-MAX_EVENT = 16 << 20  # etcd refuses objects long before this size
 
 Json = dict[str, Any]
 
@@ -34,6 +34,15 @@ class ApiError(SourceError):
         super().__init__(message)
         self.status = status  # 0 if there was no answer
         self.retry_after = retry_after
+
+
+class SilenceError(ApiError):
+    """The connection stands, and nothing has come in time."""
+
+
+def describe(error: Exception) -> str:
+    known = isinstance(error, CorewardenError)
+    return str(error) if known else f"the apiserver's answer was not understood: {error!r}"
 
 
 class Api:
@@ -52,8 +61,8 @@ class Api:
         content_type: str = "application/json",
     ) -> Json:
         response = self.open(method, path, query=query, body=body, content_type=content_type)
-        with _transport_errors():
-            return _decode(response.data)
+        with transport_errors():
+            return decode(response.data)
 
     def open(
         self,
@@ -72,7 +81,7 @@ class Api:
             headers["Content-Type"] = content_type
         url = client.configuration.host.rstrip("/") + path + (f"?{urlencode(query)}" if query else "")
         timeout = CONNECT_TIMEOUT, read_timeout
-        with _transport_errors():
+        with transport_errors():
             response: urllib3.HTTPResponse = client.call_api(
                 method, url, headers, body, None, timeout
             ).response
@@ -126,6 +135,8 @@ class Api:
         else:
             raise SourceError("not running in a pod, so there is no service account: give --kubeconfig")
         settings.proxy = settings.proxy or _environment_proxy(settings.host)
+        # A watch can be quiet for minutes. The kernel finds within one that its peer has gone.
+        settings.socket_options = tcp_keepalive_socket_options(idle=30, interval=10, count=3)
         settings.retries = False  # the callers back off
         return settings
 
@@ -148,29 +159,17 @@ def _environment_proxy(server: str) -> str | None:
     return getproxies().get(url.scheme)
 
 
-def watch_events(response: urllib3.HTTPResponse) -> Iterator[Json]:
-    pending = b""
-    while True:
-        with _transport_errors():
-            chunk = response.read1(65536)
-        if not chunk:
-            return
-        *lines, pending = (pending + chunk).split(b"\n")
-        if len(pending) > MAX_EVENT:
-            raise ApiError(f"the apiserver sent a watch event of more than {MAX_EVENT} bytes")
-        yield from (_decode(line) for line in lines if line.strip())
-
-
 @contextmanager
-def _transport_errors() -> Iterator[None]:
+def transport_errors() -> Iterator[None]:
     try:
         yield
     except (urllib3.exceptions.HTTPError, ApiException, OSError, ValueError) as error:
         cause = error.__cause__ if isinstance(error.__cause__, OSError) else error
-        raise ApiError(f"no answer from the apiserver: {' '.join(str(cause).split())}") from None
+        kind = SilenceError if isinstance(error, urllib3.exceptions.ReadTimeoutError) else ApiError
+        raise kind(f"no answer from the apiserver: {' '.join(str(cause).split())}") from None
 
 
-def _decode(data: bytes) -> Json:
+def decode(data: bytes | bytearray) -> Json:
     try:
         decoded = json.loads(data)
     except (ValueError, RecursionError):
@@ -182,6 +181,6 @@ def _decode(data: bytes) -> Json:
 
 def _status_message(data: bytes) -> str:
     try:
-        return str(_decode(data).get("message", ""))[:400]
+        return str(decode(data).get("message", ""))[:400]
     except ApiError:
         return ""

@@ -1,220 +1,300 @@
-"""This node's pods, by list and watch."""
+"""This node's pods, by list and watch.
+
+Each has a thread, and the watch goes on during a list: one of thousands of pods takes seconds, and a new
+container cannot wait that long for its pod.
+"""
 
 import math
 import random
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from urllib.parse import quote
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from enum import Enum, auto
 
-import structlog
 import urllib3
 
-from corewarden.kube.api import Api, ApiError, Json, watch_events
+from corewarden.kube.api import READ_TIMEOUT, Api, ApiError, Json, SilenceError, describe
+from corewarden.kube.node import read_node
+from corewarden.kube.podstore import Pods, PodStore, parse
+from corewarden.kube.streams import list_items, watch_events
+from corewarden.kube.watchhealth import WatchHealth
 from corewarden.model.backoff import backoff
-from corewarden.model.errors import CorewardenError, InputError
-from corewarden.model.podjson import parse_pod
 from corewarden.model.pods import ApiView, NodeInfo, Pod, by_uid
-from corewarden.model.quantity import parse_bytes, parse_millis
-
-log = structlog.get_logger()
 
 WATCH_SECONDS = 300, 600  # spread, so that a fleet does not renew in step
-SILENCE = 90.0  # a healthy watch carries a bookmark every minute
+SILENCE = 90.0  # an apiserver that sends bookmarks sends one every minute
 FIRST_BACKOFF, MAX_BACKOFF = 0.25, 30.0
-PROVEN = 10.0  # a watch that stays open for this long works
-TOLERATED = 2  # watches in a row may break or expire before they have shown that they work
+LONGEST_RETRY_AFTER = 300.0
+LIST_SHARE = 0.05  # of a CPU, for the lists that passes ask for
+_NOT_LISTED = "the first list of pods has not arrived yet"
+
+
+class _Stream(Enum):
+    LIST = auto()
+    WATCH = auto()
 
 
 class PodWatcher:
+    """`on_change` is given the pod that changed, or None for anything else. It must not wait."""
+
     def __init__(
-        self, api: Api, node_name: str, clock: Callable[[], float], on_change: Callable[[], None]
+        self, api: Api, node_name: str, clock: Callable[[], float], on_change: Callable[[Pod | None], None]
     ) -> None:
         self._api, self._node_name, self._clock, self._on_change = api, node_name, clock, on_change
-        self._query = {"fieldSelector": f"spec.nodeName={node_name}"}
-        self._changed = threading.Condition()
+        self._threads = [
+            threading.Thread(target=self._keep_listing, name="pod-list", daemon=True),
+            threading.Thread(target=self._keep_watching, name="pod-watch", daemon=True),
+        ]
         self._stopping = threading.Event()
-        self._relist = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="pod-watch", daemon=True)
-        self._response: urllib3.HTTPResponse | None = None
-        self._pods: dict[str, Pod] = {}  # by the API object's UID: two mirror pods can share a config hash
+        self._lock = threading.RLock()  # for all below; never held across I/O
+        self._changed, self._due = threading.Condition(self._lock), threading.Condition(self._lock)
+        self._open: dict[_Stream, urllib3.HTTPResponse] = {}
+        self._store = PodStore()
         self._node: NodeInfo | None = None
-        self._listed_at = 0.0
         self._view: ApiView | None = None
-        self._list_problem: str | None = "the first list of pods has not arrived yet"
-        self._watch_problem: str | None = None  # a list that succeeds does not end it
-        self._watch_failures = 0
-        self._proven_at = math.inf  # when the open watch counts as working, if no event shows it sooner
-        self.version = 0  # goes up with each change
-        self.resource_version = ""  # how far the watch has got
+        self._proof_began = self._listed_at = 0.0  # the last consistent list, and the last that has ended
+        self._proof_due = True  # a consistent list
+        self._catch_up_due = False  # any list that is no older than the cursor
+        self._cursor = 0  # how far the watch has got
+        self._expired = True  # the watch cannot go on from the cursor
+        self._overtaken = False  # a list has moved the cursor since the watch was opened
+        self._bookmarks = True  # whether they can be expected
+        self._list_problem: str | None = _NOT_LISTED
+        self._outage: str | None = None
+        self._health = WatchHealth()
+        self.version = 0  # goes up with each change, from the end of the first list
 
     @property
     def problem(self) -> str | None:
         """While lists succeed, `view` still gives what is known."""
-        unwatched = self._watch_problem if time.monotonic() < self._proven_at else None
-        return self._list_problem or unwatched
+        with self._lock:
+            unread = next(iter(self._store.pods.unread.values()), None)
+            return self._list_problem or self._outage or self._health.problem or unread
+
+    @property
+    def resource_version(self) -> str:
+        """How far the view has got. Empty while a list is due or under way."""
+        with self._lock:
+            return "" if self._catch_up_due or self._store.listing else str(self._cursor)
 
     def start(self) -> None:
-        self._thread.start()
+        for thread in self._threads:
+            thread.start()
 
     def close(self) -> None:
         self._stopping.set()
-        self._interrupt()
-        if self._thread.is_alive():
-            self._thread.join(1)
+        with self._lock:
+            self._due.notify_all()
+            self._interrupt(*_Stream)
+        for thread in self._threads:
+            if thread.is_alive():
+                thread.join(1)
 
     def view(self) -> ApiView | None:
         """None while out of sync."""
-        with self._changed:
-            if self._list_problem or self._node is None:
+        with self._lock:
+            if self._list_problem or self._outage or self._node is None:
                 return None
             if self._view is None:
-                self._view = ApiView(self._node, by_uid(self._pods.values()), self._listed_at)
+                pods = self._store.pods
+                current, dormant = by_uid(pods.current.values()), pods.dormant.copy()
+                self._view = ApiView(self._node, current, self._listed_at, dormant)
             return self._view
 
     def wait_until(self, condition: Callable[[], object], timeout: float) -> bool:
         with self._changed:
             return bool(self._changed.wait_for(condition, timeout))
 
-    def relist(self) -> None:
-        """Only a list shows that a pod which the watch never mentioned is really gone."""
-        if not self._relist.is_set():
-            self._relist.set()
-            self._interrupt()
+    def relist(self, since: float = math.inf) -> None:
+        """Only a consistent list shows that a pod which the watch never mentioned is really gone.
 
-    def _interrupt(self) -> None:
-        if response := self._response:
-            with suppress(OSError, ValueError, RuntimeError):  # it has ended by itself
-                response.shutdown()
+        One that began at `since` or later will do, though it may not have ended.
+        """
+        with self._lock:
+            self._proof_due |= self._proof_began < since
+            self._due.notify_all()
 
-    def _run(self) -> None:
+    def _keep_listing(self) -> None:
         failures = 0
-        while not self._stopping.is_set():
-            began, pause, listed = time.monotonic(), 0.0, False
+        while self._await(lambda: self._proof_due or self._catch_up_due):
+            with self._lock:
+                consistent, self._proof_due, self._catch_up_due = self._proof_due, False, False
+                self._proof_began = self._clock() if consistent else self._proof_began
+                self._store.begin_list()
+            began = time.thread_time()
             try:
-                self._list()
-                listed = True
-                while not (self._relist.is_set() or self._stopping.is_set()):
-                    self._watch()
+                self._list(consistent=consistent)
             except Exception as error:  # a dead thread would leave the last view standing as the truth
-                pause = error.retry_after if isinstance(error, ApiError) else 0.0
-                self._failed(error, listed)
-            if (listed and self._relist.is_set()) or (listed and time.monotonic() - began > MAX_BACKOFF):
-                failures = 0
-            if not (listed and self._relist.is_set()):
+                with self._lock:
+                    self._store.abandon_list()
+                    self._proof_due |= consistent or _cursor_is_unknown(error)
+                    self._catch_up_due, self._list_problem = True, describe(error)
+                    self._publish()
                 failures += 1
-                wait = backoff(failures, FIRST_BACKOFF, MAX_BACKOFF) * random.uniform(0.5, 1)
-                self._stopping.wait(max(min(pause, 300.0), wait))
+                self._back_off(failures, error)
+            else:
+                failures = 0
+                rest = min((time.thread_time() - began) / LIST_SHARE, MAX_BACKOFF)
+                self._await(lambda: self._catch_up_due, rest)
 
-    def _failed(self, error: Exception, listed: bool) -> None:
-        known = isinstance(error, CorewardenError)
-        why = str(error) if known else f"the apiserver's answer was not understood: {error!r}"
-        if not listed:
-            self._list_problem = why
-        elif not self._relist.is_set():
-            self._watch_failures += 1
-            refused = not isinstance(error, ApiError) or error.status not in (0, 410)
-            if refused or self._watch_failures > TOLERATED:
-                self._watch_problem = f"pods can be listed but not watched: {why}"
-        self._publish()
+    def _list(self, *, consistent: bool) -> None:
+        # A cache will do for the pods that are known, but it could show a newer one as gone.
+        cached = {"resourceVersion": str(self._cursor), "resourceVersionMatch": "NotOlderThan"}
+        node, pods, version = read_node(self._api, self._node_name), Pods(), 0
 
-    def _list(self) -> None:
-        self._relist.clear()
-        began = self._clock()
-        node = self._read_node()
-        # No resourceVersion: a list from a lagging cache could show a new pod as gone.
-        listing = self._api.request("GET", "/api/v1/pods", query=self._query)
-        pods = {pod.api_uid: pod for pod in map(_parse, listing["items"] or ())}
-        cursor = str(listing["metadata"]["resourceVersion"])
-        with self._changed:
-            self._node, self._pods, self._listed_at = node, pods, began
-            self._list_problem = None
+        def watch_from(text: str) -> None:
+            nonlocal version
+            version = int(text)
+            with self._lock:
+                if self._expired and not self._catch_up_due:
+                    self._cursor, self._expired = version, False
+                    self._due.notify_all()
+
+        with self._stream(_Stream.LIST, {} if consistent else cached, READ_TIMEOUT) as response:
+            for parsed in map(parse, list_items(response, watch_from)):
+                pods.put(parsed.pod.api_uid, parsed)
+        with self._lock:
+            reached = self._store.finish_list(version, pods)
+            if reached != self._cursor:  # the watch may be stuck
+                self._cursor, self._overtaken = reached, True
+                self._interrupt(_Stream.WATCH)
+            self._listed_at = self._proof_began
+            self._node, self._list_problem, self._outage = node, None, None
             self._publish()
-            self.resource_version = cursor
+
+    def _keep_watching(self) -> None:
+        while self._await(lambda: not self._expired):
+            try:
+                self._watch()
+            except Exception as error:
+                if not (self._overtaken or self._stopping.is_set()):
+                    self._watch_failed(error)
+            if not (self._overtaken or self._expired):
+                self._await_node()
 
     def _watch(self) -> None:
-        began = time.monotonic()
-        query = self._query | {
-            "watch": "true",
-            "allowWatchBookmarks": "true",
-            "resourceVersion": self.resource_version,
-            "timeoutSeconds": str(random.randint(*WATCH_SECONDS)),
-        }
-        self._response = response = self._api.open("GET", "/api/v1/pods", query=query, read_timeout=SILENCE)
-        self._proven_at = time.monotonic() + PROVEN
-        try:
-            if self._relist.is_set() or self._stopping.is_set():
+        seconds = random.randint(*WATCH_SECONDS)
+        with self._lock:
+            self._overtaken = False
+            query = {
+                "watch": "true",
+                "allowWatchBookmarks": "true",
+                "resourceVersion": str(self._cursor),
+                "timeoutSeconds": str(seconds),
+            }
+        began, patience = time.monotonic(), SILENCE if self._bookmarks else seconds + SILENCE
+        with self._stream(_Stream.WATCH, query, patience) as response:
+            with self._lock:
+                if self._overtaken:
+                    return
+                self._health.opened()
+                if self._outage:
+                    self._outage = None
+                    self._publish()
+            try:
+                for event in watch_events(response):
+                    self._apply(event["type"], event["object"])
+                    if event["type"] == "BOOKMARK" and not self._bookmarks:
+                        self._bookmarks = True
+                        return  # to be less patient again
+            except SilenceError:
+                if not self._bookmarks:
+                    raise
+                self._bookmarks = False  # none is promised: the next watch need only end on time
                 return
-            for event in watch_events(response):
-                self.resource_version = self._apply(event["type"], event["object"])
-                self._proven_at = 0.0
-        finally:
-            if time.monotonic() >= self._proven_at:
-                self._watch_failures, self._watch_problem = 0, None
-            self._response, self._proven_at = None, math.inf
-            response.close()
-        if self._relist.is_set() or self._stopping.is_set():
-            return
         if time.monotonic() - began < 1:
             raise ApiError("the apiserver closed the watch at once")
-        self._watch_failures, self._watch_problem = 0, None
-        node = self._read_node()
-        with self._changed:
-            if node != self._node:
-                self._node = node
-                self._publish()
+        if not self._overtaken:
+            self._health.worked()
 
-    def _apply(self, kind: str, item: Json) -> str:
+    def _apply(self, kind: str, item: Json) -> None:
         if kind == "ERROR":
             raise ApiError(f"the watch on pods failed: {item.get('message')}", int(item.get("code", 0)))
-        if kind != "BOOKMARK":
-            pod = _parse(item)
-            with self._changed:
-                if kind == "DELETED":
-                    self._pods.pop(pod.api_uid, None)
-                    self._publish()
-                elif self._pods.get(pod.api_uid) != pod:
-                    self._pods[pod.api_uid] = pod
-                    self._publish()
-        return str(item["metadata"]["resourceVersion"])
+        version = int(item["metadata"]["resourceVersion"])
+        parsed = None if kind == "BOOKMARK" else parse(item)
+        with self._lock:
+            self._health.worked()
+            if parsed and self._store.apply(version, parsed, deleted=kind == "DELETED"):
+                self._publish(parsed.pod)
+            self._cursor = max(self._cursor, version)
 
-    def _read_node(self) -> NodeInfo:
-        try:
-            node = self._api.request("GET", f"/api/v1/nodes/{quote(self._node_name, safe='')}")
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            # The list would be empty, and every pod would look deleted.
-            raise ApiError(
-                f"the cluster has no node named {self._node_name!r}: "
-                "check --node-name against `kubectl get nodes`",
-                404,
-            ) from None
-        capacity, allocatable = (node.get("status", {}).get(key, {}) for key in ("capacity", "allocatable"))
-        withheld = parse_bytes(capacity.get("memory", 0)) - parse_bytes(allocatable.get("memory", 0))
-        return NodeInfo(
-            name=self._node_name,
-            uid=node["metadata"].get("uid", ""),
-            capacity_milli_cpu=parse_millis(capacity.get("cpu", 0)),
-            allocatable_milli_cpu=parse_millis(allocatable.get("cpu", 0)),
-            reserved_memory=max(0, withheld),
-        )
+    def _watch_failed(self, error: Exception) -> None:
+        expired = _is_expired(error)
+        with self._lock:
+            self._health.failed(error)
+            self._expired |= expired
+            if expired or self._health.problem:  # lists then stand in for the watch
+                self._catch_up_due = True
+                self._due.notify_all()
+            if self._health.problem:
+                self._publish()
+        if not expired or self._health.failures > 1:
+            self._back_off(self._health.failures, error)
 
-    def _publish(self) -> None:
-        with self._changed:
-            self._view = None
+    def _await_node(self) -> None:
+        """Between watches. This tells a broken watch from an apiserver that is down, without a list."""
+        failures = 0
+        while not self._stopping.is_set():
+            try:
+                node = read_node(self._api, self._node_name)
+            except Exception as error:
+                with self._lock:
+                    self._outage = describe(error)
+                    self._publish()
+                failures += 1
+                self._back_off(failures, error)
+            else:
+                with self._lock:
+                    if node != self._node:
+                        self._node = node
+                        self._publish()
+                return
+
+    @contextmanager
+    def _stream(
+        self, stream: _Stream, query: Mapping[str, str], patience: float
+    ) -> Iterator[urllib3.HTTPResponse]:
+        query = {"fieldSelector": f"spec.nodeName={self._node_name}", **query}
+        with closing(self._api.open("GET", "/api/v1/pods", query=query, read_timeout=patience)) as response:
+            with self._lock:
+                self._open[stream] = response
+                if self._stopping.is_set():
+                    self._interrupt(stream)
+            try:
+                yield response
+            finally:
+                with self._lock:
+                    del self._open[stream]
+
+    def _interrupt(self, *streams: _Stream) -> None:
+        for stream in self._open.keys() & streams:
+            with suppress(OSError, ValueError, RuntimeError):  # it has ended by itself
+                self._open[stream].shutdown()
+
+    def _await(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
+        """False once the watcher is closed."""
+        with self._due:
+            self._due.wait_for(lambda: self._stopping.is_set() or condition(), timeout)
+        return not self._stopping.is_set()
+
+    def _back_off(self, failures: int, error: Exception) -> None:
+        asked = error.retry_after if isinstance(error, ApiError) else 0.0
+        wait = backoff(failures, FIRST_BACKOFF, MAX_BACKOFF) * random.uniform(0.5, 1)
+        self._stopping.wait(max(min(asked, LONGEST_RETRY_AFTER), wait))
+
+    def _publish(self, pod: Pod | None = None) -> None:
+        self._view = None
+        if self._list_problem is not _NOT_LISTED:
             self.version += 1
             self._changed.notify_all()
-        self._on_change()
+            self._on_change(pod)
 
 
-def _parse(item: Json) -> Pod:
-    try:
-        return parse_pod(item)
-    except InputError as error:
-        # One odd pod must neither blind the agent nor look deleted.
-        log.warning("pod_not_understood", error=str(error))
-        return parse_pod(
-            {"metadata": item["metadata"], "status": {"phase": item.get("status", {}).get("phase")}}
-        )
+def _is_expired(error: Exception) -> bool:
+    return isinstance(error, ApiError) and error.status == 410
+
+
+def _cursor_is_unknown(error: Exception) -> bool:
+    """As after etcd has been restored. Any other 504 is no reason for a costlier list."""
+    return _is_expired(error) or "Too large resource version" in str(error)

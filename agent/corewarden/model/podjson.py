@@ -72,12 +72,13 @@ def _pod(meta: Json, spec: Json, status: Json) -> Pod:
         for c, role in members
     )
     rejection = _rejection(status, guaranteed)
+    never_ran = status.get("phase") == "Failed" and not any(c.container_id for c in containers)
     return Pod(
         uid=mirror or api_uid,
         api_uid=api_uid,
         namespace=_shared(_get(meta, "namespace", str)),
         name=_get(meta, "name", str),
-        containers=_shared(containers) if rejection else containers,
+        containers=_shared(containers) if never_ran else containers,
         node_name=_shared(_get(spec, "nodeName", str)),
         created=str(meta.get("creationTimestamp") or ""),
         phase=_shared(_get(status, "phase", str) or "Pending"),

@@ -99,6 +99,11 @@ class Pod:
         return self.phase in ("Succeeded", "Failed")
 
     @property
+    def dormant(self) -> bool:
+        """Finished, and kept by the apiserver until someone deletes it. One node can have thousands."""
+        return self.finished and not (self.deleting or self.static)
+
+    @property
     def inits(self) -> tuple[ContainerSpec, ...]:
         return tuple(c for c in self.containers if c.role is Role.INIT)
 
@@ -154,5 +159,9 @@ class ApiView:
     """The apiserver's account of this node."""
 
     node: NodeInfo
-    pods: Mapping[str, Pod]
-    listed_at: float  # when the last full list began: what is absent here was gone by then, or is newer
+    pods: Mapping[str, Pod]  # all but the dormant
+    listed_at: float  # when the last consistent list began: what is absent was gone by then, or is newer
+    dormant: Mapping[str, Pod] = field(default_factory=dict)
+
+    def get(self, uid: str) -> Pod | None:
+        return self.dormant.get(uid) or self.pods.get(uid)

@@ -8,7 +8,7 @@ from corewarden.model.health import Health
 from corewarden.model.kubelet import KubeletStatus
 from corewarden.model.ledger import Ledger
 from corewarden.model.leftovers import ByPod, PodVeth, Teardown
-from corewarden.model.pods import NodeInfo
+from corewarden.model.pods import NodeInfo, Pod
 from corewarden.model.policy import Policy
 from corewarden.model.records import Records
 from corewarden.model.runtime import Pin, RuntimeView
@@ -74,6 +74,8 @@ class Reading:
     dying_cgroups: int | None = field(default=None, compare=False)
     # None unless both the apiserver and the runtime are in sync. Every assigned pod UID has a record.
     pods: Records | None = None
+    # The finished pods that the apiserver keeps. One has a record only while the node shows something of it.
+    dormant: Mapping[str, Pod] | None = field(default_factory=dict)
     node: NodeInfo | None = None
     processes: ByPod | None = None  # in the cgroups of ending pods
     orphaned_volumes: ByPod | None = None  # in the folders of pods that are gone, mounted or not

@@ -46,7 +46,7 @@ def _follow(
     now: float,
     grace: float,
 ) -> PodRecord:
-    listed = api.pods.get(old.uid) if api else None
+    listed = api.get(old.uid) if api else None
     spec = listed or old.spec
     gone = (listed is None and (spec is not None or api.listed_at >= old.first_seen)) if api else old.gone
     settled = spec is old.spec and (sandboxes, containers, gone) == (old.sandboxes, old.containers, old.gone)
@@ -109,14 +109,18 @@ def named_interfaces(records: Records) -> set[str]:
 def sweep(records: Records, traces: Collection[str]) -> Records:
     """Drop what belongs to no live pod (F1). A container's stop removes nothing.
 
-    An ended pod's name stays while the node or the apiserver still shows something of it, so that a finding
-    can say whose leftovers they are.
+    An ended pod's name stays while the node still shows something of it, so that a finding can say whose
+    leftovers they are, and while its deletion is under way.
     """
     return {
         uid: record if record.live or not record.containers else replace(record, containers=())
         for uid, record in records.items()
-        if record.in_api or record.sandboxes or record.containers or uid in traces or _awaited(record)
+        if _listed(record) or record.sandboxes or record.containers or uid in traces or _awaited(record)
     }
+
+
+def _listed(record: PodRecord) -> bool:
+    return record.in_api and not (record.spec and record.spec.dormant)
 
 
 def _awaited(record: PodRecord) -> bool:

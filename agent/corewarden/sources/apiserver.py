@@ -1,5 +1,7 @@
+from collections.abc import Mapping
+
 from corewarden.model.health import ABSENT, Absent, Need, Source
-from corewarden.model.pods import NodeInfo
+from corewarden.model.pods import NodeInfo, Pod
 from corewarden.model.snapshot import Reading
 from corewarden.sources.reader import Partial, Reader
 
@@ -13,3 +15,13 @@ class NodeObject(Reader):
             return ABSENT
         node = view.node if (view := watcher.view()) else None
         return Partial(node, problem) if (problem := watcher.problem) else node
+
+
+class DormantPods(Reader):
+    source = NodeObject.source
+    gives, after = "dormant", ("pods",)
+
+    def read(self, seen: Reading) -> Mapping[str, Pod] | Absent | None:
+        if (watcher := self.clients.watcher) is None:
+            return ABSENT
+        return view.dormant if (view := watcher.view()) else None

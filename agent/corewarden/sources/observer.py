@@ -56,8 +56,8 @@ class Observer:
         """The pods that the node shows something of. While a source is down, those that it last showed."""
         return set().union(*self._mentioned.values())
 
-    def fingerprint(self) -> object:
-        """Cheap to take, and different once a checkpoint has changed or a container has come or gone."""
+    def fingerprint(self) -> tuple[object, object]:
+        """Cheap to take. The first changes with a checkpoint, the second as a container comes or goes."""
         files = "cpu_manager_state", "memory_manager_state"
         return [stamp(self.clients.kubelet_dir / name) for name in files], self.clients.cgroups.activity()
 

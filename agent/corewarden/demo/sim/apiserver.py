@@ -29,12 +29,13 @@ class WatchFault(Enum):
     EMPTY = auto()  # the answer ends at once
     EXPIRED = auto()  # 410, however new the resourceVersion
     GARBLED = auto()
+    MUTE = auto()  # it opens, and then neither sends anything nor ends
 
 
 class ApiServer:
     """Faults: `stop()`, `start()`, `rotate_token()`, `drop_connections()`, `silence_watches()`,
-    `hold_watches()`, `cluster.compact()`, and the attributes `delay`, `fail_with`, `forbidden` and
-    `watch_fault`."""
+    `hold_watches()`, `hold_lists()`, `cluster.compact()`, and the attributes `delay`, `fail_with`,
+    `forbidden`, `watch_fault` and `bookmarks`."""
 
     def __init__(self, cluster: Cluster, folder: Path, files: Files) -> None:
         self.cluster = cluster
@@ -44,8 +45,10 @@ class ApiServer:
         self.fail_with = 0  # the HTTP status of each answer
         self.forbidden: set[str] = set()  # requests, named as in `requests`, that RBAC denies
         self.watch_fault: WatchFault | None = None  # what becomes of each new watch
+        self.bookmarks = True  # the API does not promise them
         self.token = ""
-        self.held = False
+        self.held = self.lists_held = False
+        self.consistent_lists = 0  # those of "list pods" that no cache could have answered
         self._token_file = folder / "token"
         self._files = files
         self._port = 0
@@ -84,6 +87,12 @@ class ApiServer:
         """Watches lag: they send what they owe only after `hold_watches(False)`."""
         with self.cluster.changed:
             self.held = held
+            self.cluster.changed.notify_all()
+
+    def hold_lists(self, held: bool = True) -> None:
+        """Lists take long: they send their resourceVersion, and their items after `hold_lists(False)`."""
+        with self.cluster.changed:
+            self.lists_held = held
             self.cluster.changed.notify_all()
 
     def send_bookmarks(self) -> None:
@@ -180,7 +189,7 @@ class _Handler(BaseHTTPRequestHandler):
             raise Refusal(404, "NotFound", f'nodes "{name}" not found')
         match request:
             case "list pods":
-                self._list(_node_of(query))
+                self._list(_node_of(query), query)
             case "watch pods":
                 self._watch(_node_of(query), query)
             case "get nodes" | "get nodes/status":
@@ -213,18 +222,28 @@ class _Handler(BaseHTTPRequestHandler):
             raise Refusal(415, "UnsupportedMediaType", f"{kind} is not a kind of patch")
         self._reply(200, self.cluster.patch(target, _parse(body), strategic="strategic" in kind))
 
-    def _list(self, node: str | None) -> None:
+    def _list(self, node: str | None, query: dict[str, str]) -> None:
         """In one piece: a server may ignore `limit`."""
         with self.cluster.changed:
-            found = self.cluster.version, b",".join(self.cluster.pods(node))
-        frame = b'{"kind":"PodList","apiVersion":"v1","metadata":{"resourceVersion":"%d"},"items":[%s]}'
-        self._reply(200, frame % found)
+            version, items = self.cluster.version, b",".join(self.cluster.pods(node))
+            self.api.consistent_lists += "resourceVersion" not in query
+        if int(query.get("resourceVersion", 0)) > version:
+            raise Refusal(504, "Timeout", "Timeout: Too large resource version")
+        self._head(200, {"Transfer-Encoding": "chunked"})
+        self._chunk(
+            b'{"kind":"PodList","apiVersion":"v1","metadata":{"resourceVersion":"%d"},"items":[' % version
+        )
+        with self.cluster.changed:
+            self.cluster.changed.wait_for(lambda: not self.api.lists_held or self._hung_up())
+        self._chunk(items + b"]}\n")
+        self._chunk(b"")
 
     def _watch(self, node: str | None, query: dict[str, str]) -> None:
         deadline = time.monotonic() + float(query.get("timeoutSeconds", 1800))
         bookmarks = query.get("allowWatchBookmarks", "").lower() in ("1", "true")
         since, lines = int(query.get("resourceVersion") or 0), []
-        if fault := self.api.watch_fault:
+        self.silent = self.api.watch_fault is WatchFault.MUTE
+        if (fault := self.api.watch_fault) and not self.silent:
             self._fail_watch(fault)
             return
         with self.cluster.changed:
@@ -263,7 +282,7 @@ class _Handler(BaseHTTPRequestHandler):
             if self.silent or self.api.held:
                 return since, []
             lines = self.cluster.changes(since, node)
-            if bookmarks and (self.bookmark_due or time.monotonic() >= deadline):
+            if bookmarks and self.api.bookmarks and (self.bookmark_due or time.monotonic() >= deadline):
                 mark = {"kind": "Pod", "metadata": {"resourceVersion": str(self.cluster.version)}}
                 lines.append(json.dumps({"type": "BOOKMARK", "object": mark}).encode() + b"\n")
             self.bookmark_due = False

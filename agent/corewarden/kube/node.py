@@ -1,0 +1,28 @@
+"""This node's own object."""
+
+from urllib.parse import quote
+
+from corewarden.kube.api import Api, ApiError
+from corewarden.model.pods import NodeInfo
+from corewarden.model.quantity import parse_bytes, parse_millis
+
+
+def read_node(api: Api, name: str) -> NodeInfo:
+    try:
+        node = api.request("GET", f"/api/v1/nodes/{quote(name, safe='')}")
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        # The list of its pods would be empty, and every pod would look deleted.
+        raise ApiError(
+            f"the cluster has no node named {name!r}: check --node-name against `kubectl get nodes`", 404
+        ) from None
+    capacity, allocatable = (node.get("status", {}).get(key, {}) for key in ("capacity", "allocatable"))
+    withheld = parse_bytes(capacity.get("memory", 0)) - parse_bytes(allocatable.get("memory", 0))
+    return NodeInfo(
+        name=name,
+        uid=node["metadata"].get("uid", ""),
+        capacity_milli_cpu=parse_millis(capacity.get("cpu", 0)),
+        allocatable_milli_cpu=parse_millis(allocatable.get("cpu", 0)),
+        reserved_memory=max(0, withheld),
+    )

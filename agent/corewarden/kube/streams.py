@@ -1,0 +1,65 @@
+"""Lists and watches, decoded as they arrive: one object is in memory at a time."""
+
+from collections.abc import Callable, Iterator
+
+import ijson
+import urllib3
+
+from corewarden.kube.api import ApiError, Json, decode, transport_errors
+
+MAX_OBJECT = 16 << 20  # etcd refuses objects long before this size
+CHUNK = 1 << 16
+
+_TOO_LARGE = f"the apiserver sent an object of more than {MAX_OBJECT >> 20} MiB"
+_NO_LIST = "the apiserver's answer is not a whole list in JSON: is a proxy in the way?"
+
+
+def watch_events(response: urllib3.HTTPResponse) -> Iterator[Json]:
+    pending = bytearray()
+    while True:
+        with transport_errors():
+            chunk = response.read1(CHUNK)
+        if not chunk:
+            if pending.strip():
+                yield decode(pending)
+            return
+        pending += chunk
+        if b"\n" in chunk:
+            *lines, pending = pending.split(b"\n")
+            yield from (decode(line) for line in lines if line.strip())
+        if len(pending) > MAX_OBJECT:
+            raise ApiError(_TOO_LARGE)
+
+
+def list_items(response: urllib3.HTTPResponse, on_version: Callable[[str], None]) -> Iterator[Json]:
+    """Tells the list's resourceVersion as soon as that is read. The apiserver sends it before the items."""
+    items, tokens = ijson.sendable_list(), ijson.sendable_list()
+    body, head = ijson.items_coro(items, "items.item"), ijson.parse_coro(tokens)
+    awaited, unused = {"metadata.resourceVersion", "items"}, 0
+    try:
+        while True:
+            with transport_errors():
+                # The parser scans an unfinished string again at each chunk, so chunks are large.
+                chunk = response.read1(CHUNK) if awaited else response.read(CHUNK)
+            if not chunk:
+                break
+            if awaited:
+                head.send(chunk)
+                for path, kind, value in tokens:
+                    if path == "metadata.resourceVersion" and kind == "string":
+                        on_version(value)
+                        awaited.discard(path)
+                    elif path == "items" and kind in ("start_array", "null"):
+                        awaited.discard(path)
+                tokens.clear()
+            body.send(chunk)
+            unused = 0 if items else unused + len(chunk)
+            if unused > MAX_OBJECT:
+                raise ApiError(_TOO_LARGE)
+            yield from items
+            items.clear()
+        body.close()
+    except (ijson.JSONError, UnicodeError):
+        raise ApiError(_NO_LIST) from None
+    if awaited:
+        raise ApiError(_NO_LIST)
