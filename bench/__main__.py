@@ -4,13 +4,14 @@ import argparse
 import signal
 import sys
 
-from bench import prevention, real, simulated
+from bench import prevention, real, simulated, storm
 from bench.process import BenchError
 from bench.table import HEADER
 from corewarden.settings import Mode
 
 PARTS = {
     "simulated": ("On the simulated node", HEADER, simulated.rows),
+    "storm": ("In a storm, on a real apiserver", HEADER, storm.rows),
     "real": ("On the real node", HEADER, real.rows),
     "mix": ("The pod mix, on the real node", prevention.HEADER, prevention.rows),
 }

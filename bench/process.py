@@ -1,5 +1,6 @@
 """A process under measurement, as the kernel sees it, and the agent as one."""
 
+import ctypes
 import http.client
 import os
 import socket
@@ -125,6 +126,20 @@ class AgentProcess:
 
     def resident(self) -> int:
         return resident_bytes((self._proc / "status").read_text())
+
+    def peak(self) -> int:
+        return resident_bytes((self._proc / "status").read_text(), "VmHWM")
+
+    def cpu_seconds(self) -> float:
+        """Of all its threads, ended ones too, and finer than the ticks in /proc."""
+        clock = ctypes.c_int()
+        if ctypes.CDLL(None).clock_getcpuclockid(self._child.pid, ctypes.byref(clock)):
+            raise BenchError(f"the agent exited: {self.log.read_text()[-2000:]}")
+        return time.clock_gettime(clock.value)
+
+    def bytes_read(self) -> int:
+        """From files, and from sockets under TLS."""
+        return int((self._proc / "io").read_text().partition("rchar:")[2].split()[0])
 
     def heap(self) -> int:
         """Resident memory without the libraries' pages, whose eviction could hide a leak."""

@@ -1,0 +1,219 @@
+"""Storms of rejected pods and very large pods, on a real apiserver. The node under the agent is simulated."""
+
+import json
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.process import MEMORY, MIB, AgentProcess, BenchError
+from bench.table import Row, ratio
+from corewarden.demo.sim.machine import Shape
+from corewarden.demo.sim.manifest import Json, Manifest, app, best_effort, guaranteed, init
+from corewarden.demo.sim.node import NODE_NAME, SimNode
+from corewarden.demo.sim.pod import SimPod
+from corewarden.demo.sim.podobject import pod_object
+from corewarden.demo.sim.storm import rejected_pod
+from corewarden.settings import Mode
+from tests.e2e.apiserver import ApiServer, apiserver
+
+PODS = "/api/v1/namespaces/default/pods"
+RESIDENTS = 30
+FAILED, FAILED_BEFORE_STORM, FAILED_SIZE = 5000, 4000, 10 << 10
+LARGE = 110
+RATE = 5  # rejections a second
+SECONDS = 60  # for each CPU figure
+SCRAPE = 30  # seconds
+ONSET = 10  # seconds of storm before it is measured
+STARTS = 8
+SENT = 0.6  # of a stored pod's size. The apiserver adds the rest, as managedFields.
+SHAPE = Shape(cores=8)
+# Its init container is given a CPU before its app is refused, so each rejection changes the checkpoint.
+DOOMED = guaranteed("api", init("migrate", 1), app("app", len(SHAPE.cpus)))
+
+
+@dataclass
+class Stage:
+    """One node for each mode. They share a name, and so their pods."""
+
+    api: ApiServer
+    nodes: dict[Mode, SimNode]
+
+    def register(self, name: str) -> None:
+        status = self.nodes[Mode.AUDIT].cluster.node["status"]
+        self.api.request("POST", "/api/v1/nodes", {"metadata": {"name": name}, "status": status})
+
+    @contextmanager
+    def agents(self, name: str = NODE_NAME) -> Iterator[dict[Mode, AgentProcess]]:
+        with ExitStack() as stack:
+            flags = f"--kubeconfig={self.api.kubeconfig}", f"--node-name={name}"
+            agents = {
+                mode: stack.enter_context(AgentProcess(node, *flags, f"--mode={mode}"))
+                for mode, node in self.nodes.items()
+            }
+            for agent in agents.values():
+                agent.until(
+                    "the first list", lambda scrape: scrape.total('source_up{source="apiserver"'), 600
+                )
+            self.nodes[Mode.MANAGE].nri.wait_for_plugin(120)
+            yield agents
+
+    def run(self, manifest: Manifest, modes: Iterable[Mode] = tuple(Mode)) -> SimPod:
+        """Its container is created the moment that the apiserver has answered."""
+        made = self.create(
+            {"metadata": {"name": manifest.name}, "spec": {**manifest.spec(), "nodeName": NODE_NAME}}
+        )
+        for mode in modes:
+            pod = SimPod(self.nodes[mode].kubelet, manifest, uuid.UUID(made["metadata"]["uid"]), lambda: None)
+            pod.settle()
+        self.set_status(pod_object(pod, NODE_NAME, "containerd"))
+        return pod
+
+    def create(self, pod: Json) -> Json:
+        meta = {key: value for key, value in pod["metadata"].items() if key != "uid"}
+        return self.api.request("POST", PODS, {"metadata": meta, "spec": pod["spec"]})
+
+    def set_status(self, pod: Json) -> Json:
+        return self.api.request(
+            "PATCH", f"{PODS}/{pod['metadata']['name']}/status", {"status": pod["status"]}
+        )
+
+    def reject(self, number: int, meanwhile: Callable[[str], object] = lambda _: None) -> int:
+        """Gives the stored pod's size."""
+        pod = rejected_pod(number, NODE_NAME, size=int(SENT * FAILED_SIZE))
+        meanwhile(self.create(pod)["metadata"]["uid"])
+        return _size(self.set_status(pod))
+
+    def create_large(self, number: int, node: str) -> int:
+        pod = rejected_pod(number, node, size=int(1.2 * SENT * MIB))
+        return _size(self.create({"metadata": {"name": f"large-{number}"}, "spec": pod["spec"]}))
+
+
+def _size(pod: Json) -> int:
+    return len(json.dumps(pod, separators=(",", ":")))
+
+
+def _fill(make: Callable[[int], int], numbers: Sequence[int], size: int) -> None:
+    with ThreadPoolExecutor(4) as pool:
+        if (smallest := min(pool.map(make, numbers))) < size:
+            raise BenchError(f"a pod has {smallest} bytes, not {size}")
+
+
+def _cpu(agents: dict[Mode, AgentProcess], step: Callable[[], object]) -> dict[Mode, float]:
+    """Each agent's share of a CPU while `step` is repeated."""
+    began, before = time.monotonic(), {mode: agent.cpu_seconds() for mode, agent in agents.items()}
+    for scrape in range(1, SECONDS // SCRAPE + 1):
+        for agent in agents.values():
+            agent.scrape()
+        while time.monotonic() < began + scrape * SCRAPE:
+            step()
+    spent = time.monotonic() - began
+    return {mode: (agent.cpu_seconds() - before[mode]) / spent for mode, agent in agents.items()}
+
+
+class Storm:
+    """Each pod is Pending until the next is due, so a pass nearly always finds one."""
+
+    def __init__(self, stage: Stage, first: int) -> None:
+        self._stage, self._first, self._began = stage, first, time.monotonic()
+        self.next = first
+
+    def step(self) -> None:
+        self._stage.reject(self.next, self._admit)
+        self.next += 1
+
+    @property
+    def rate(self) -> float:
+        return (self.next - self._first) / (time.monotonic() - self._began)
+
+    def _admit(self, uid: str) -> None:
+        self._stage.nodes[Mode.AUDIT].kubelet.cpu.admit(uid, DOOMED)
+        time.sleep(max(0.0, self._began + (self.next + 1 - self._first) / RATE - time.monotonic()))
+
+
+def _starts_during_lists(stage: Stage, agent: AgentProcess) -> tuple[int, int]:
+    """How many exclusive containers were created while the agent read a list, and how many unpinned."""
+    node, during, unpinned = stage.nodes[Mode.MANAGE], 0, 0
+    whole = FAILED * FAILED_SIZE
+    for attempt in range(STARTS):
+        before, deadline = agent.bytes_read(), time.monotonic() + 300
+        # The apiserver does not know this pod, so the agent lists to see whether it is gone.
+        node.run(best_effort(f"stranger-{attempt}"))
+        while agent.bytes_read() - before < whole // 20:
+            if time.monotonic() > deadline:
+                raise BenchError("the agent did not list its pods")
+            time.sleep(0.005)
+        while during < STARTS and agent.bytes_read() - before < whole:
+            pod = stage.run(guaranteed(f"db-{during}", app("app", 2)), [Mode.MANAGE])
+            born = next(w for w in node.cgroups.take_writes() if w.container_id == pod.containers["app"].id)
+            during, unpinned = during + 1, unpinned + (len(born.pin.cpus) != 2)
+        agent.until("the list", lambda _, before=before: agent.bytes_read() - before >= whole, 300)  # type: ignore[misc]
+        time.sleep(2)
+        if during == STARTS:
+            break
+    return during, unpinned
+
+
+def _await_rejected(agents: dict[Mode, AgentProcess], count: int) -> None:
+    for agent in agents.values():
+        agent.until(f"{count} rejected pods", lambda scrape: scrape.total("ended_pods") >= count, 600)
+
+
+def rows() -> Iterator[Row]:
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="corewarden-storm-")))
+        nodes = {
+            Mode.AUDIT: stack.enter_context(SimNode("static", shape=SHAPE, parent=MEMORY)),
+            Mode.MANAGE: stack.enter_context(SimNode(shape=SHAPE, nri=True, record=True, parent=MEMORY)),
+        }
+        stage = Stage(stack.enter_context(apiserver(folder)), nodes)
+        stage.register(NODE_NAME)
+        for number in range(RESIDENTS):
+            stage.run(
+                best_effort(f"web-{number}") if number % 10 else guaranteed(f"app-{number}", app("app", 2))
+            )
+
+        with stage.agents() as agents:
+            time.sleep(ONSET)
+            idle = _cpu(agents, lambda: time.sleep(1))
+            settled = {mode: agent.resident() for mode, agent in agents.items()}
+            _fill(stage.reject, range(FAILED_BEFORE_STORM), FAILED_SIZE)
+            _await_rejected(agents, FAILED_BEFORE_STORM)
+            storm = Storm(stage, FAILED_BEFORE_STORM)
+            for _ in range(ONSET * RATE):
+                storm.step()
+            busy = _cpu(agents, storm.step)
+            if storm.rate < 0.95 * RATE:
+                raise BenchError(f"this machine made only {storm.rate:.1f} pods a second, not {RATE}")
+            for mode in Mode:
+                yield ratio(f"CPU in the storm, {mode}", busy[mode], idle[mode], "% of a CPU", 5)
+            _fill(stage.reject, range(storm.next, FAILED), FAILED_SIZE)
+            _await_rejected(agents, FAILED)
+            peak = {mode: agent.peak() for mode, agent in agents.items()}
+
+        with stage.agents() as agents:
+            _await_rejected(agents, FAILED)
+            during, unpinned = _starts_during_lists(stage, agents[Mode.MANAGE])
+            met = during == STARTS and not unpinned
+            yield Row("containers that start unpinned during a list", f"{unpinned} of {during}", "", "0", met)
+            for mode, agent in agents.items():
+                most = max(peak[mode], agent.peak())
+                yield ratio(f"peak memory, {FAILED:,} Failed pods, {mode}", most, settled[mode], "MiB", 1.5)
+
+        stage.register("large")
+        with stage.agents("large") as watching:
+            _fill(lambda number: stage.create_large(number, "large"), range(LARGE), MIB)
+            peak = {mode: _peak_with(agent, LARGE) for mode, agent in watching.items()}
+        with stage.agents("large") as agents:
+            for mode, agent in agents.items():
+                most = max(peak[mode], _peak_with(agent, LARGE))
+                yield ratio(f"peak memory, {LARGE} pods of 1 MiB, {mode}", most, settled[mode], "MiB", 1.5)
+
+
+def _peak_with(agent: AgentProcess, pods: int) -> int:
+    agent.until(f"{pods} pods", lambda scrape: scrape.maps.get("pods", 0) >= pods + RESIDENTS, 600)
+    return agent.peak()
