@@ -26,11 +26,14 @@ def test_the_story_is_told_whatever_the_environment(tmp_path):
             **dict.fromkeys(("NO_PROXY", "no_proxy"), ""),
         )
     assert (result.returncode, result.stderr) == (0, "")
-    kubelet, managed = result.stdout.split("3. Manage mode")
+    kubelet, cured = result.stdout.split("3. Cure")
     assert re.search(r"cache .* UnexpectedAdmissionError", kubelet)
     assert 'pod_leaked_exclusive_cpus{namespace="default",pod="db",reason="init_container"} 4' in kubelet
     assert "LL LL" in kubelet
-    assert re.search(r"Pods running +2 of 3 +3 of 3\n +Leaked CPUs +4 +0\n", managed)
+    assert "rejected 3 pods of Deployment default/cache" in kubelet
+    assert "Run:   kubectl patch deployment db -n default -p" in kubelet
+    assert re.search(r"db +3999m for init, then 1 +Running", cured)
+    assert re.search(r"Pods running +2 of 3 +3 of 3 +3 of 3\n +Leaked CPUs +4 +0 +0\n", cured)
     assert "\x1b" not in result.stdout
     assert all(len(line) <= 80 for line in result.stdout.splitlines() if "{" not in line)
 
@@ -54,7 +57,7 @@ def test_serve_keeps_the_leak_up_until_ctrl_c(own_tmp, spawn):
 
 def test_sigterm_in_the_middle_of_the_story_leaves_nothing(own_tmp, spawn):
     demo = spawn("demo", "--serve")
-    wait_for(lambda: "2. Audit" in demo.output)
+    wait_for(lambda: "2. Cause" in demo.output)
     assert list(own_tmp.iterdir())
     demo.child.terminate()
     demo.child.wait(30)

@@ -26,6 +26,8 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def _flag(flag: click.Option) -> list[str]:
     values = flag.make_metavar(click.Context(commands))
+    if flag.is_bool_flag:
+        return [f"`{flag.opts[0]}`", "", "", flag.help or ""]
     if isinstance(flag.type, click.Choice) or flag.type is click.BOOL:
         words, _, several = values.removeprefix("[").partition("]")
         values = "any of " * bool(several) + ", ".join(f"`{word}`" for word in words.split("|"))

@@ -11,7 +11,8 @@ from corewarden import __version__
 from corewarden.cli.options import OUTPUT, SETTINGS, Flag, settings_from
 from corewarden.export.terminal import printable
 from corewarden.model.errors import CorewardenError
-from corewarden.settings import address
+from corewarden.model.policy import CpuOption
+from corewarden.settings import SomeOf, address
 
 _SAVED_FILES = (
     Flag("cpu_state", str, None, "A saved `cpu_manager_state`. With `--pods`, no node is read.", "FILE"),
@@ -48,6 +49,26 @@ def _check(output: str, **values: Any) -> int:
     files = {flag.name: values.pop(flag.name) for flag in _SAVED_FILES}
     # Saved files are seldom of this machine.
     return check(settings_from(values, this_node=not any(files.values())), **files, output=output)
+
+
+@commands.command(
+    "lint",
+    params=[
+        click.Argument(["files"], nargs=-1, required=True),
+        OUTPUT,
+        Flag("cpu_policy_options", SomeOf(CpuOption), "", "As kubelet's on the nodes that will run them."),
+        Flag("threads_per_core", click.IntRange(1, 64), "2", "Of those nodes, for `full-pcpus-only`.", "N"),
+        # Not a Flag, which would take the first file for its value.
+        click.Option(
+            ["--skip-other-files"], is_flag=True, help="Pass over named files that are no manifests."
+        ),
+    ],
+)
+def _lint(**values: Any) -> int:
+    """Check manifests, folders or `-` for leaks, lost pinning and rejections. Exits as `check` does."""
+    from corewarden.cli.lint import lint
+
+    return lint(**values)
 
 
 @commands.command("release", params=[*SETTINGS.values()])

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 
+from corewarden.export.jsonreport import finding_json
 from corewarden.export.terminal import cpu_map, findings_text, paragraph, totals
 from corewarden.model.errors import InputError
 from corewarden.model.findings import Audit, Severity
@@ -45,36 +46,23 @@ def check(
         print(paragraph(f"Cannot read {source}: {why}", rest="  "), file=sys.stderr)
     for kind, trace in result.failed.items():
         print(paragraph(f"Rule {kind} failed: {trace.splitlines()[-1]}", rest="  "), file=sys.stderr)
-    _write(_json(result) if output == "json" else _text(snapshot, result, complete))
+    write(_json(result) if output == "json" else _text(snapshot, result, complete))
     if any(finding.severity is not Severity.INFO for finding in result.findings):
         return FOUND
     return CLEAN if complete else UNKNOWN
 
 
 def _json(result: Audit) -> str:
-    findings = [
-        {
-            "kind": f.kind,
-            "severity": f.severity,
-            "namespace": f.namespace,
-            "pod": f.pod,
-            "container": f.container,
-            "cpus": str(f.cpus),
-            "summary": f.summary,
-            "remedy": f.remedy,
-        }
-        for f in result.findings
-    ]
     document = {
         "leaked_cpus": None if result.leaks is None else str(result.leaked_cpus),
         "unaccounted_cpus": None if result.unaccounted is None else result.unaccounted_cpus,
-        "findings": findings,
+        "findings": [finding_json(finding) for finding in result.findings],
     }
     return json.dumps(document, indent=2)
 
 
 def _text(snapshot: Snapshot, result: Audit, complete: bool) -> str:
-    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    colour = wants_colour()
     by_pool = pools(snapshot, result)
     unpinned = snapshot.cpu_state is not None and not snapshot.cpu_state.pins
     sections = (
@@ -87,7 +75,11 @@ def _text(snapshot: Snapshot, result: Audit, complete: bool) -> str:
     return "\n\n".join(filter(None, sections))
 
 
-def _write(text: str) -> None:
+def wants_colour() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def write(text: str) -> None:
     encoding = sys.stdout.encoding or "utf-8"
     try:
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)

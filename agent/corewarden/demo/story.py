@@ -1,26 +1,31 @@
-"""`corewarden demo`: kubelet leaks CPUs, audit mode shows it, and manage mode does not leak."""
+"""`corewarden demo`: a Deployment's pods are rejected, audit mode gives the cause, and two cures follow."""
 
+import json
 import os
+import shlex
 import signal
 import sys
 import textwrap
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 from corewarden.demo.scenario import GRACE, Scrape, Stage, stage
-from corewarden.demo.sim.manifest import app, best_effort, guaranteed, init
+from corewarden.demo.sim.manifest import Manifest, app, best_effort, guaranteed, init
 from corewarden.demo.sim.pod import SimPod
 from corewarden.export import logs
 from corewarden.export.http import Server
 from corewarden.export.terminal import cpu_map, findings_text, paragraph
+from corewarden.model.quantity import parse_millis
 from corewarden.model.report import Report
 from corewarden.rules.pools import pools
 from corewarden.settings import Mode
 
 WEB = best_effort("web")
-DB = guaranteed("db", init("warm", 4), app("app", 1))
-CACHE = guaranteed("cache", app("app", 3))
-_ASKS = {WEB.name: "no CPUs of its own", DB.name: "4 for init, then 1", CACHE.name: "3"}
+DB = guaranteed("db", init("warm", 4), app("app", 1), deployment="db")
+CACHE = guaranteed("cache", app("app", 3), deployment="cache")
+_RETRIES = 2
+_GAUGES = "rejected_pods", "leaked_exclusive_cpus", "pod_leaked_exclusive_cpus", "unaccounted_exclusive_cpus"
 
 
 def demo(*, serve: bool, listen: tuple[str, int]) -> int:
@@ -40,10 +45,12 @@ def demo(*, serve: bool, listen: tuple[str, int]) -> int:
             stack.enter_context(closing(Server(listen, agent.metrics.registry, probes))) if serve else None
         )
         _introduce(leaking)
-        before = _under_kubelet(leaking)
+        before, command = _under_kubelet(leaking)
+        with stage(Mode.AUDIT) as patched:
+            cured = _with_the_patch(patched, command)
         with stage(Mode.MANAGE) as managed:
             after = _under_corewarden(managed)
-        _compare(before, after)
+        _compare({"kubelet static": before, "with the patch": cured, "manage mode": after})
         if server is None:
             _say("To scrape the leaking node yourself: corewarden demo --serve")
             return 0
@@ -65,31 +72,56 @@ def _introduce(on: Stage) -> None:
     )
 
 
-def _under_kubelet(on: Stage) -> Mapping[str, str]:
-    _heading("1. kubelet pins CPUs, and a pod that fits is rejected")
+def _under_kubelet(on: Stage) -> tuple[Mapping[str, str], str]:
+    """Also gives the command that the finding offers."""
+    _heading("1. Rejection: a Deployment's pods fail, though they fit")
     _say(
-        "kubelet has its static CPU policy. Three pods arrive. The scheduler counts 4 CPUs for db and 3 for "
-        "cache, and the node has 7 to give, so it places them all."
+        "kubelet has its static CPU policy. The scheduler counts 4 CPUs for db and 3 for cache, and the node "
+        "has 7 to give, so it places both. Each cache pod fails, and its Deployment makes another."
     )
     pods = [on.run(manifest) for manifest in (WEB, DB, CACHE)]
-    _pods(pods)
+    _pods(pods + [on.run(replace(CACHE, name=f"{CACHE.name}-{n + 2}")) for n in range(_RETRIES)])
 
-    _heading("2. Audit mode shows why")
+    _heading("2. Cause: audit mode names the pod at fault")
     report = on.outlast_grace()
     _map(report)
     _show(findings_text(report.audit.findings, colour=_colour()))
     _say("Prometheus gets the same, and can alert on it:")
-    return _figures(on.scrape(), pods)
+    command = next(finding.command for finding in report.audit.findings if finding.kind == "pod_rejected")
+    return _figures(on.scrape(), pods), command
+
+
+def _with_the_patch(on: Stage, command: str) -> Mapping[str, str]:
+    _heading("3. Cure: the same kubelet, after that kubectl patch")
+    _say("db's init container now runs in the shared pool, so it has nothing to keep. cache gets its CPUs:")
+    pods = [on.run(manifest) for manifest in (WEB, _patched(DB, command), CACHE)]
+    _pods(pods)
+    _say(
+        "`corewarden lint` asks for this change before a merge, and the chart's admission.initLeak=fix makes "
+        "it at the apiserver."
+    )
+    return _outcome(on, pods)
+
+
+def _patched(manifest: Manifest, command: str) -> Manifest:
+    changed = json.loads(shlex.split(command)[-1])["spec"]["template"]["spec"]["initContainers"]
+    millis = {each["name"]: parse_millis(each["resources"]["limits"]["cpu"]) for each in changed}
+    members = tuple(replace(m, millis=millis.get(m.name, m.millis)) for m in manifest.members)
+    return replace(manifest, members=members)
 
 
 def _under_corewarden(on: Stage) -> Mapping[str, str]:
-    _heading("3. Manage mode runs the same pods")
+    _heading("4. Or manage mode runs the pods unchanged")
     _say("Now kubelet's policy is none, and the agent pins. db's init container only borrows its CPUs:")
     web, db = on.run(WEB), on.run(DB, until="warm")
     _pods([web, db])
     _say("When it has finished, the app keeps one and the rest are shared again. cache gets its CPUs:")
     pods = [web, on.follow(db), on.run(CACHE)]
     _pods(pods)
+    return _outcome(on, pods)
+
+
+def _outcome(on: Stage, pods: list[SimPod]) -> Mapping[str, str]:
     report = on.outlast_grace()
     _map(report)
     if report.audit.findings:
@@ -98,14 +130,19 @@ def _under_corewarden(on: Stage) -> Mapping[str, str]:
 
 
 def _pods(pods: list[SimPod]) -> None:
-    lines = [f"  {'POD':<8}{'CPUS ASKED FOR':<22}{'STATUS':<27}RUNS ON"]
+    lines = [f"  {'POD':<9}{'CPUS ASKED FOR':<24}{'STATUS':<27}RUNS ON"]
     for pod in pods:
         name = pod.manifest.name
         status = pod.reason or (pod.phase if pod.initialized else "Init")
         painted = _paint(f"{status:<27}", "1;31" if pod.reason else "")
         cpus = " ".join(str(pod.cpus(container)) for container in pod.running())
-        lines.append(f"  {name:<8}{_ASKS[name]:<22}{painted}{cpus or '-'}")
+        lines.append(f"  {name:<9}{_asks(pod.manifest):<24}{painted}{cpus or '-'}")
     _show("\n".join(lines))
+
+
+def _asks(manifest: Manifest) -> str:
+    amounts = [manifest.resources(member).get("requests", {}).get("cpu") for member in manifest.members]
+    return " for init, then ".join(filter(None, amounts)) or "no CPUs of its own"
 
 
 def _map(report: Report) -> None:
@@ -115,7 +152,7 @@ def _map(report: Report) -> None:
 def _figures(scrape: Scrape, pods: list[SimPod]) -> Mapping[str, str]:
     """Show the gauges, and return this node's column of the comparison."""
     lines = []
-    for name in "leaked_exclusive_cpus", "pod_leaked_exclusive_cpus", "unaccounted_exclusive_cpus":
+    for name in _GAUGES:
         for sample in scrape.series(name):
             labels = ",".join(f'{label}="{value}"' for label, value in sample.labels.items())
             line = f"{sample.name}{f'{{{labels}}}' if labels else ''} {sample.value:g}"
@@ -128,13 +165,11 @@ def _figures(scrape: Scrape, pods: list[SimPod]) -> Mapping[str, str]:
     }
 
 
-def _compare(before: Mapping[str, str], after: Mapping[str, str]) -> None:
+def _compare(columns: Mapping[str, Mapping[str, str]]) -> None:
     _heading("Side by side")
-    rows = [
-        ("", "kubelet static", "corewarden manage"),
-        *((name, before[name], after[name]) for name in before),
-    ]
-    _show("\n".join(f"  {name:<18}{left:>16}{right:>20}" for name, left, right in rows))
+    names = next(iter(columns.values()))
+    rows = [("", *columns), *((name, *(column[name] for column in columns.values())) for name in names)]
+    _show("\n".join(f"  {name:<18}{''.join(f'{cell:>18}' for cell in cells)}" for name, *cells in rows))
 
 
 def _heading(text: str) -> None:

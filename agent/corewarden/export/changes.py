@@ -28,7 +28,9 @@ class ChangeLog:
         for key, finding in current.items():
             if key not in self._open or self._open[key].severity is not finding.severity:
                 emit = log.info if finding.severity is Severity.INFO else log.warning
-                emit("finding_opened", **_fields(finding), summary=finding.summary, remedy=finding.remedy)
+                emit(
+                    "finding_opened", **_fields(finding), summary=finding.summary, remedy=finding.full_remedy
+                )
         for key, finding in self._open.items():
             if key in current:
                 continue
@@ -40,5 +42,5 @@ class ChangeLog:
 
 
 def _fields(finding: Finding) -> dict[str, str]:
-    names = "kind", "severity", "namespace", "pod", "container", "cpus"
+    names = "kind", "severity", "namespace", "pod", "workload", "container", "cpus"
     return {name: str(value) for name in names if (value := getattr(finding, name))}

@@ -26,6 +26,11 @@ def event_reason(kind: str) -> str:
     return kind.title().replace("_", "")
 
 
+def _is_news(finding: Finding) -> bool:
+    """Rejections that have aged to `info` get no second Event, and the next wave gets a new one."""
+    return not (finding.example and finding.severity is Severity.INFO)
+
+
 class EventWriter:
     def __init__(self, api: Api, node_name: str) -> None:
         self._api = api
@@ -34,10 +39,10 @@ class EventWriter:
 
     def write(self, report: Report) -> bool:
         """Create an Event for each open finding that has none; False if none was due. Raises ApiError."""
-        seen = {finding.key for finding in (*report.audit.findings, *report.unconfirmed.findings)}
+        seen = {f.key for f in (*report.audit.findings, *report.unconfirmed.findings) if _is_news(f)}
         # A finding that cannot be judged just now has not closed.
         self._sent = {(k, s) for k, s in self._sent if k in seen or k[0] not in report.audit.judged}
-        fresh = [f for f in report.audit.findings if (f.key, f.severity) not in self._sent]
+        fresh = [f for f in report.audit.findings if _is_news(f) and (f.key, f.severity) not in self._sent]
         # Without the pod list, a finding about a pod would land on the Node.
         ready = [f for f in fresh if report.snapshot.pods is not None or not f.pod_uid]
         for finding in ready[:EVENTS_PER_PASS]:
@@ -59,8 +64,10 @@ class EventWriter:
 
     def _event(self, finding: Finding, report: Report) -> dict[str, Any]:
         record = (report.snapshot.pods or {}).get(finding.pod_uid)
-        message = f"{finding.summary} {finding.remedy}"
-        if record and record.in_api and (pod := record.spec):
+        message = f"{finding.summary} {finding.full_remedy}"
+        if len(message.encode(errors="replace")) > _MAX_MESSAGE:
+            message = f"{finding.summary} {finding.remedy}"  # rather than half a command
+        if pod := finding.example or (record.spec if record and record.in_api else None):
             about = {"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.api_uid}
         else:
             # kubelet gives the Node's name as its UID, and `kubectl describe node` looks for that.

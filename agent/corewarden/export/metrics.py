@@ -150,11 +150,16 @@ def _findings(audit: Audit) -> Iterator[GaugeMetricFamily]:
     counts: Tally[tuple[str, ...]] = Tally({(k, s): 0 for k in audit.judged for s in RULES[k].severities})
     counts.update((f.kind, f.severity) for f in audit.findings)
     by_pod: Tally[tuple[str, ...]] = Tally(
-        (f.namespace, f.pod, f.kind, f.severity) for f in audit.findings if f.pod
+        (f.namespace, f.pod, f.kind, f.severity) for f in audit.findings if f.pod and not f.example
     )
     yield _gauge("rule_up", "0 while a rule fails.", "kind", {(k,): k not in audit.failed for k in RULES})
     yield _gauge("findings", "Open findings.", "kind severity", counts)
     yield _gauge("pod_findings", "Open findings that concern a pod.", "namespace pod kind severity", by_pod)
+    refused: Tally[tuple[str, ...]] = Tally()
+    for group in audit.rejected or ():
+        refused[group.namespace, str(group.workload or "others"), group.reason] += group.count
+    meaning = "Pods that kubelet rejected and the apiserver still lists."
+    yield _gauge("rejected_pods", meaning, "namespace workload reason", refused)
     if audit.orphans is not None:
         states = Tally(audit.orphans.values())
         yield _gauge(

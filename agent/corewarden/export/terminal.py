@@ -69,20 +69,28 @@ def findings_text(findings: Iterable[Finding], *, colour: bool) -> str:
     for finding in findings:
         label = finding.severity.upper()
         where = "/".join(filter(None, (finding.namespace, finding.pod)))
+        if (owner := finding.workload) and owner.kind != "Pod":
+            where = "  ".join(filter(None, (where, f"{owner}{' (a guess)' * owner.guessed}")))
         head = paragraph(f"{finding.kind}  {where}", f"{label}  ", "  ").removeprefix(label)
-        lines = (paragraph(finding.summary, "  "), paragraph(finding.remedy, "  To do: "))
+        lines = [paragraph(finding.summary, "  "), paragraph(finding.remedy, "  To do: ")]
+        if finding.command:
+            lines.append(f"  Run:   {printable(finding.command)}")  # on one line, to be pasted
         blocks.append("\n".join((_paint(label, _SEVERITIES[finding.severity], colour) + head, *lines)))
     return "\n\n".join(blocks)
 
 
+def tally(findings: Iterable[Finding], *, complete: bool) -> str:
+    counts = Counter(finding.severity for finding in findings)
+    found = ", ".join(f"{counts[severity]} {severity}" for severity in _SEVERITIES if counts[severity])
+    return found or ("none" if complete else "none in what could be read")
+
+
 def totals(audit: Audit, *, complete: bool) -> str:
     leaked = audit.leaked_cpus
-    counts = Counter(finding.severity for finding in audit.findings)
-    found = ", ".join(f"{counts[severity]} {severity}" for severity in _SEVERITIES if counts[severity])
     rows = {
         "Leaked CPUs": "unknown" if audit.leaks is None else f"{len(leaked)} ({leaked})" if leaked else "0",
         "Unaccounted CPUs": "unknown" if audit.unaccounted is None else str(audit.unaccounted_cpus),
-        "Findings": found or ("none" if complete else "none in what could be read"),
+        "Findings": tally(audit.findings, complete=complete),
     }
     return "\n".join(paragraph(value, f"{name + ':':<18}") for name, value in rows.items())
 

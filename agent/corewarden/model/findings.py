@@ -6,6 +6,9 @@ from enum import StrEnum
 
 from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.leftovers import OrphanState
+from corewarden.model.pods import Pod
+from corewarden.model.rejections import Rejected
+from corewarden.model.workload import Workload
 
 
 class Severity(StrEnum):
@@ -35,6 +38,13 @@ class Finding:
     # Each symptom is timed by itself, and one of them must outlast the grace period. Unrelated short lags
     # that follow one another then do not add up to a finding.
     symptoms: tuple[Hashable, ...] = (None,)
+    workload: Workload | None = None  # of the pod
+    command: str = ""  # carries out the remedy, in a POSIX shell
+    example: Pod | None = None  # the newest, where the finding is about all of a workload's pods
+
+    @property
+    def full_remedy(self) -> str:
+        return f"{self.remedy} Run: {self.command}" if self.command else self.remedy
 
     @property
     def key(self) -> tuple[str, str, str, str]:
@@ -74,6 +84,7 @@ class Audit:
     leaks: tuple[Leak, ...] | None = None
     unaccounted: tuple[Unaccounted, ...] | None = None
     orphans: Mapping[str, OrphanState] | None = None  # pod cgroups without a pod, by UID
+    rejected: tuple[Rejected, ...] | None = None
     last_admission: float | None = None  # when the newest pod that has been admitted was first seen
 
     @property

@@ -148,7 +148,8 @@ def _times(meta: Json, status: Json) -> Iterator[float]:
     for stamp in filter(None, stamps):
         with suppress(ValueError):
             when = datetime.fromisoformat(str(stamp))
-            yield when.replace(tzinfo=when.tzinfo or UTC).timestamp()
+            if 1970 < when.year < 9999:  # Go's zero time is in the year 1
+                yield when.replace(tzinfo=when.tzinfo or UTC).timestamp()
 
 
 def _demotion(containers: tuple[ContainerSpec, ...], gaps: tuple[QosGap, ...]) -> Demotion | None:

@@ -4,15 +4,12 @@ from corewarden.model.findings import Finding, Reason, Severity
 from corewarden.model.records import Records
 from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
+from corewarden.rules.advice import leak_cure
 from corewarden.rules.assignments import assignments
 from corewarden.rules.declare import rule
+from corewarden.rules.edits import rollout
 from corewarden.rules.leaks import excess, pod_leaks
 from corewarden.rules.phrases import cpu_count, cpu_list, finding, pod_name
-
-_REMEDY = (
-    "Give the init container a fractional CPU request equal to its limit, such as 900m, so that it runs "
-    "in the shared pool, and recreate the pod. kubelet frees these CPUs only when the pod ends."
-)
 
 
 @rule(Severity.INFO, Severity.WARNING, per_cpu=True)
@@ -31,13 +28,18 @@ def init_container_leak(snapshot: Snapshot, cpu_state: CpuState, pods: Records) 
             if hidden
             else "The scheduler counts them, so no pod is rejected for it."
         )
+        remedy, command = snapshot.pinner.remedy or "", ""
+        if not remedy and (spec := held.pod.spec):
+            remedy, command = leak_cure(spec, spec.inits)
+            remedy = f"kubelet frees these CPUs only when the pod ends. {remedy}{rollout(spec)}"
         yield finding(
             f"Pod {pod_name(held.pod)} keeps {cpu_list(cpus)} idle for its finished init "
             f"container{'s' * (len(names) > 1)} {', '.join(names)}. {effect}",
-            snapshot.pinner.remedy or _REMEDY,
+            remedy,
             held.pod,
             container=names[0],
             cpus=cpus,
             warn=hidden > 0,
             symptoms=cpus,
+            command=command,
         )

@@ -1,6 +1,7 @@
 """What the findings' texts have in common."""
 
 from collections.abc import Hashable, Iterable
+from datetime import UTC, datetime
 
 from corewarden.model.cpuset import EMPTY, CpuSet
 from corewarden.model.findings import Finding, Severity
@@ -27,6 +28,7 @@ def finding(
     subject: str = "",
     warn: bool = False,
     symptoms: Iterable[Hashable] = (),
+    command: str = "",
 ) -> Finding:
     """The engine fills in the kind and severity. `warn` chooses, where the rule declares info and warning."""
     return Finding(
@@ -39,6 +41,8 @@ def finding(
         cpus=cpus,
         subject=subject,
         symptoms=tuple(symptoms) or (None,),
+        workload=pod.spec.workload if pod and pod.spec else None,
+        command=command,
     )
 
 
@@ -56,6 +60,11 @@ def cpu_list(cpus: CpuSet) -> str:
 
 def cpu_count(count: int) -> str:
     return "1 CPU" if count == 1 else f"{count} CPUs"
+
+
+def utc(seconds: float) -> str:
+    """As the apiserver writes times."""
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def fate(pod: PodRecord, snapshot: Snapshot) -> str:

@@ -22,23 +22,26 @@ class CpuManager:
         self._stale: set[str] = set()
         self.save()
 
-    def admit(self, uid: str, manifest: Manifest) -> bool:
-        """Give every container its CPUs before any starts. One may reuse those of an init container."""
+    def admit(self, uid: str, manifest: Manifest) -> str:
+        """Give every container its CPUs before any starts, or say why not. Init containers' are reusable."""
         self.sweep()
         reusable = EMPTY
         for member in manifest.members:
             count = manifest.exclusive_cpus(member)
             if not count or self.policy != "static":
                 continue
-            cpus = self._take(self.default - self.reserved | reusable, count)
+            free = self.default - self.reserved | reusable
+            cpus = self._take(free, count)
             if cpus is None:
                 self.retire(uid)
-                return False
+                return (
+                    f"not enough cpus available to satisfy request: requested={count}, available={len(free)}"
+                )
             reusable = reusable | cpus if member.role is Role.INIT else reusable - cpus
             self.default -= cpus
             self.entries.setdefault(uid, {})[member.name] = cpus
             self.save()
-        return True
+        return ""
 
     def cpus(self, uid: str, name: str) -> CpuSet:
         """Empty under policy none."""

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from corewarden.model.pods import Role
 
 GRACE_SECONDS = 30
+TEMPLATE_HASH = "5d8f7c9b6"
 
 Json = dict[str, Any]
 
@@ -29,6 +30,7 @@ class Manifest:
     static: bool = False
     volume: bool = False  # has a memory-backed volume
     annotations: Mapping[str, str] = field(default_factory=dict)
+    deployment: str = ""  # the name of the one that it belongs to
 
     @property
     def millis(self) -> int:
@@ -53,6 +55,11 @@ class Manifest:
         cpu = f"{member.millis}m" if member.millis % 1000 else str(member.millis // 1000)
         amounts = {"cpu": cpu, "memory": str(member.memory)}
         return {"requests": amounts, "limits": amounts} if self.qos == "Guaranteed" else {"requests": amounts}
+
+    def ownership(self) -> tuple[Json, Json]:
+        """The labels and the owner reference that a Deployment's controllers give it."""
+        owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": f"{self.deployment}-{TEMPLATE_HASH}"}
+        return {"pod-template-hash": TEMPLATE_HASH}, owner | {"controller": True}
 
     def spec(self) -> Json:
         spec: Json = {"restartPolicy": self.restart_policy, "terminationGracePeriodSeconds": GRACE_SECONDS}

@@ -37,8 +37,9 @@ class SimPod(PodState):
         self._teardown = list(_FAULTY_ORDER if Fault.F5 in kubelet.faults else Phase)
         if not kubelet.request(self.uid, manifest.millis):
             self.reason = "Unschedulable"
-        elif not kubelet.cpu.admit(self.uid, manifest):
+        elif error := kubelet.cpu.admit(self.uid, manifest):
             self.phase, self.reason = "Failed", "UnexpectedAdmissionError"
+            self.message = f"Pod was rejected: Allocate failed due to {error}, which is unexpected"
             kubelet.retire(self.uid)
         else:
             kubelet.hints[self.uid] = {member.name for member in manifest.members}

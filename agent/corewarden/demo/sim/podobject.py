@@ -17,6 +17,7 @@ class PodState:
     deleted_at: str = ""  # as in deletionTimestamp: when its grace period ends
     phase: str = "Pending"
     reason: str = ""  # "Unschedulable" or "UnexpectedAdmissionError"
+    message: str = ""
     initialized: bool = False  # stays true while init containers run again
     containers: dict[str, SimContainer] = field(default_factory=dict)  # the newest of each name
 
@@ -50,6 +51,11 @@ def pod_object(pod: PodState, node_name: str, runtime: str) -> Json:
         meta.update(deletionTimestamp=pod.deleted_at, deletionGracePeriodSeconds=GRACE_SECONDS)
     if pod.reason != "Unschedulable":
         spec["nodeName"] = node_name
+    if pod.message:
+        status.update(message=pod.message, startTime=pod.created_at)
+    if manifest.deployment:
+        labels, owner = manifest.ownership()
+        meta.update(labels=labels, ownerReferences=[owner])
     if pod.reason:
         status["reason"] = pod.reason
     elif pod.containers:

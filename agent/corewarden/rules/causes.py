@@ -1,0 +1,285 @@
+"""Why kubelet refused a pod: its own message, held against what the node shows now."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from corewarden.model.cpuset import EMPTY, CpuSet, union
+from corewarden.model.pods import Pod
+from corewarden.model.policy import TopologyPolicy
+from corewarden.model.snapshot import Snapshot
+from corewarden.rules.advice import leak_cure, partial_cores, whole_cores
+from corewarden.rules.assignments import Assignment, Assignments
+from corewarden.rules.edits import Advice, container_name, listed, rollout, workload_name
+from corewarden.rules.leaks import excess, pod_leaks
+from corewarden.rules.phrases import cpu_count, cpu_list, pod_name, utc
+from corewarden.rules.room import (
+    CPU,
+    Amounts,
+    Room,
+    demand,
+    fits,
+    free_in_words,
+    in_words,
+    lacking,
+    pod_demand,
+    room,
+    spanned,
+)
+
+# Before 1.29 the first has no figures.
+_TOO_FEW = re.compile(r"not enough cpus available(?:.*requested=([0-9]{1,9}), available=([0-9]{1,9}))?")
+_TOO_FEW_CORES = re.compile(r"available physical CPUs = ([0-9]{1,9}), requested CPUs = ([0-9]{1,9})")
+_NOT_A_MULTIPLE = re.compile(r"not multiple cpus per core = ([1-9][0-9]{0,3})")
+_MEMORY = re.compile(r"\[memorymanager\].*(NUMA|hint)")
+_PREFACE = re.compile(r"^Pod (was rejected: )?")
+
+_ELSEWHERE = "keep the workload off this node"
+_PASSED = "If no more are rejected, delete the failed pods. Otherwise read kubelet's log from that time."
+
+
+@dataclass(frozen=True, slots=True)
+class _Leaker:
+    held: Assignment
+    cpus: CpuSet
+
+
+@dataclass(frozen=True, slots=True)
+class _Case:
+    pod: Pod
+    words: str  # kubelet's
+    snapshot: Snapshot
+    assignments: Assignments  # of the pods that were there when it was rejected
+    pool: CpuSet | None  # the shared pool, as it would be without later pods
+    free: CpuSet | None  # the same less the reserved CPUs, which saved files do not show
+    leakers: Sequence[_Leaker]
+
+
+def cause(pod: Pod, snapshot: Snapshot, assignments: Assignments) -> Advice:
+    """`assignments` are kubelet's. The summary goes on from a sentence that names the pod's workload."""
+    state, reserved = snapshot.kubelet_cpu, snapshot.kubelet_reserved
+    earlier = {uid: held for uid, held in assignments.items() if _was_there(held, pod)}
+    since = union(held.cpus for uid, held in assignments.items() if uid not in earlier)
+    pool = state.default | since if state and state.pins else None
+    free = pool - reserved if pool is not None and reserved is not None else None
+    reason, words = (pod.rejection.reason, pod.rejection.message) if pod.rejection else ("", "")
+    words = _PREFACE.sub("", words).strip()
+    case = _Case(pod, words, snapshot, earlier, pool, free, _leakers(earlier))
+    if reason == "TopologyAffinityError":
+        return _misfit(case, cpus=True)
+    if _MEMORY.search(words):
+        return _misfit(case, cpus=False)
+    if state and not state.pins:
+        return _unknown(case, "kubelet's CPU manager policy is none now, so it pins no CPUs.")
+    if (found := _NOT_A_MULTIPLE.search(words)) and partial_cores(pod, int(found[1])):
+        advice = whole_cores(pod, int(found[1]))
+        return Advice(advice.summary, advice.remedy + rollout(pod), advice.command)
+    if found := _TOO_FEW_CORES.search(words):
+        said = f"It needed {cpu_count(int(found[2]))} in whole cores, and kubelet had {found[1]}."
+        return _too_few_cores(case, said, int(found[2]) - int(found[1]))
+    if found := _TOO_FEW.search(words):
+        said = "kubelet had too few free CPUs for it."
+        if found[1]:
+            said = f"It needed {cpu_count(int(found[1]))}, and kubelet had {found[2]} free."
+        return _too_few(case, said, int(found[1]) - int(found[2]) if found[1] else None)
+    return _unknown(case)
+
+
+def _was_there(held: Assignment, rejected: Pod) -> bool:
+    """A refused pod can itself hold CPUs for a moment."""
+    spec = held.pod.spec
+    return not (
+        spec and (spec.rejection or (rejected.changed_at and spec.created > utc(rejected.changed_at)))
+    )
+
+
+def _leakers(assignments: Assignments) -> list[_Leaker]:
+    """The worst first."""
+    found = {leak.pod_uid: leak.cpus for leak in pod_leaks(assignments)}
+    for uid, held in assignments.items():
+        # kubelet assigns all at admission, so the harm begins while the init containers still run.
+        if uid not in found and held.pod.spec and excess(held):
+            lasting = union(held.containers.get(c.name, EMPTY) for c in held.pod.spec.lasting)
+            found[uid] = union(held.containers.get(c.name, EMPTY) for c in held.pod.spec.inits) - lasting
+    leakers = (_Leaker(assignments[uid], cpus) for uid, cpus in found.items() if cpus)
+    return sorted(leakers, key=lambda each: (-excess(each.held), -len(each.cpus), each.held.pod.uid))
+
+
+def _blame(said: str, leakers: Sequence[_Leaker]) -> Advice:
+    def keeps(leaker: _Leaker) -> str:
+        name, cpus = pod_name(leaker.held.pod), cpu_list(leaker.cpus)
+        if not leaker.held.pod.live:
+            return f"pod {name} has ended but still holds {cpus}"
+        if not leaker.held.pod.init_finished:
+            return f"pod {name} holds {cpus} for an init container, and will keep them"
+        return f"pod {name} keeps {cpus} idle for a finished init container"
+
+    summary = f"{said} The CPUs that it lacked are leaked: {listed(map(keeps, leakers))}."
+    spec = leakers[0].held.pod.spec
+    if not (spec and leakers[0].held.pod.live):
+        return Advice(summary, "Have kubelet free them, as the stale_assignment finding describes.")
+    remedy, command = leak_cure(spec, spec.inits)
+    others = " Each other leak has a finding of its own." * (len(leakers) > 1)
+    return Advice(summary, f"End the leak. {remedy}{rollout(spec)}{others}", command)
+
+
+def _too_few(case: _Case, said: str, short: int | None) -> Advice:
+    """`short` is how many it lacked, where kubelet's message tells."""
+    if case.pool is None:
+        return _unknown(case)
+    # Where the reserved CPUs are not known this is too low, and so blames no more than is sure.
+    least = _exclusive(case.pod) - len(case.pool if case.free is None else case.free)
+    if case.leakers and sum(len(each.cpus) for each in case.leakers) >= max(least, short or 0):
+        return _blame(said, case.leakers)
+    if least > sum(len(each.cpus) for each in case.leakers):
+        return _full(case, said)
+    return _unknown(case, "No leak from that time remains that would account for it.")
+
+
+def _exclusive(pod: Pod) -> int:
+    return pod.peak({c.name: c.exclusive_cpus for c in pod.containers})
+
+
+def _too_few_cores(case: _Case, said: str, short: int) -> Advice:
+    if sum(len(each.cpus) for each in case.leakers) >= max(short, 1):
+        return _blame(said, case.leakers)
+    topology, reserved = case.snapshot.topology, case.snapshot.kubelet_reserved
+    siblings = EMPTY
+    if topology and reserved:
+        siblings = union(core for core in topology.cores if not core.isdisjoint(reserved)) - reserved
+    if reserved and len(siblings) >= max(short, 1):
+        return Advice(
+            f"{said} full-pcpus-only cannot use {cpu_list(siblings)}, on a core with a reserved CPU, though "
+            "the scheduler counts every CPU that is not reserved.",
+            f"Reserve whole cores, with reservedSystemCPUs: {reserved | siblings}. The scheduler then sends "
+            f"here only what fits. Until then, ask for fewer CPUs or {_ELSEWHERE}.",
+        )
+    if sum(c.exclusive_cpus for c in case.pod.inits) >= max(short, 1):
+        remedy, command = leak_cure(case.pod, case.pod.inits)
+        return Advice(
+            f"{said} Its own init containers had taken theirs first, and under full-pcpus-only kubelet does "
+            "not count those as free for the next container.",
+            remedy + rollout(case.pod),
+            command,
+        )
+    full = case.free is not None and len(case.free - siblings) < _exclusive(case.pod)
+    return _full(case, said) if full else _unknown(case)
+
+
+def _full(case: _Case, said: str) -> Advice:
+    holders = sorted(case.assignments.values(), key=lambda held: -len(held.cpus))
+    held = listed(f"pod {pod_name(each.pod)} holds {len(each.cpus)}" for each in holders)
+    return Advice(
+        f"{said} The node has too few even without leaks: {held or 'no pod holds any'}.",
+        "The scheduler would not place it here now, so see whether it sets nodeName or is a static pod. "
+        f"Ask for fewer CPUs, move a pinned pod away, or {_ELSEWHERE}.",
+    )
+
+
+def _misfit(case: _Case, *, cpus: bool) -> Advice:
+    """The pod's CPUs and memory, or only its memory, could not be had from few enough NUMA nodes."""
+    snapshot, pod = case.snapshot, case.pod
+    topology, memory = snapshot.topology if cpus else None, snapshot.kubelet_memory
+    usable = None
+    if topology and case.free is not None:
+        usable = topology.online - (snapshot.kubelet_reserved or EMPTY)
+    free = room(topology, case.free, memory.free if memory else {})
+    capacity = room(topology, usable, memory.allocatable if memory else {})
+    if not pod_demand(pod, free):
+        blind = snapshot.offline and any(c.exclusive_cpus for c in pod.containers)
+        return _unknown(case, "Saved files do not show NUMA nodes: run check on the node." if blind else "")
+    state = snapshot.kubelet_cpu
+    unassigned = usable & state.default if usable and state else None
+    now = f"Free now: {free_in_words(room(topology, unassigned, memory.free if memory else {}), capacity)}."
+    wants = [(f"Its {container_name(c)} needs", demand(c, free)) for c in pod.containers]
+    # Under topologyManagerScope: pod. Under scope container, one that fits alone can be crowded out too.
+    wants.append(("Its containers together need", pod_demand(pod, free)))
+    for index, (who, asked) in enumerate(wants):
+        if not asked:
+            continue
+        together = index == len(pod.containers)
+        if not cpus:
+            advice = None if together else _memory_misfit(case, f"{who} {in_words(asked)}", asked, free)
+        else:
+            advice = _numa_misfit(case, f"{who} {in_words(asked)}", asked, free, capacity, together)
+        if advice:
+            return Advice(f"{advice.summary} {now}", advice.remedy, advice.command)
+    return _unknown(case, f"Its CPUs and memory fit, so a device did not, or room has come free since. {now}")
+
+
+def _numa_misfit(
+    case: _Case, needs: str, asked: Amounts, free: Room, capacity: Room, together: bool
+) -> Advice | None:
+    config, topology = case.snapshot.kubelet_config, case.snapshot.topology
+    policy = config.topology_policy if config else None
+    width = 1
+    if policy == TopologyPolicy.RESTRICTED and topology:
+        # kubelet counts the reserved CPUs when it works out the fewest nodes.
+        whole = {node: {**has, CPU: len(topology.numa_nodes.get(node, ()))} for node, has in capacity.items()}
+        parts = ({r: n for r, n in asked.items() if (r == CPU) == cpu} for cpu in (True, False))
+        widths = [_fewest(part, whole) for part in parts if part]
+        width = widths[0]
+        if len(set(widths)) > 1:
+            return Advice(
+                f"{needs}. The CPUs fit in {widths[0]} of the NUMA nodes and the memory in {widths[1]}, and "
+                "topology policy restricted admits a pod only where the two numbers are equal.",
+                f"In {workload_name(case.pod)}, ask for amounts that take equally many NUMA nodes, or run it "
+                "on nodes whose topologyManagerPolicy is best-effort.",
+            )
+    if fits(asked, free, width):
+        return None
+    scope = ", as topologyManagerScope pod demands" * together
+    said = f"{needs} from {'one NUMA node' if width == 1 else f'{width} NUMA nodes'}{scope}"
+    if not fits(asked, capacity, width):
+        most = lacking(asked, capacity, width)
+        less = f"at most {in_words(most)}" if most else "no more than one NUMA node has"
+        return Advice(
+            f"{said}, which is more than this machine has there even when it is empty.",
+            f"In {workload_name(case.pod)}, ask for {less}, or run it on nodes with larger NUMA nodes or "
+            "with topologyManagerPolicy best-effort.",
+        )
+    if topology and case.free is not None:
+        leaked = union(each.cpus for each in case.leakers)
+        mended = {
+            n: {**has, CPU: len(topology.cpus_of(CpuSet([n])) & (case.free | leaked))}
+            for n, has in free.items()
+        }
+        if fits(asked, mended, width):
+            useful = CpuSet(n for n, has in mended.items() if width > 1 or fits(asked, {n: has}))
+            at_fault = [each for each in case.leakers if not each.cpus.isdisjoint(topology.cpus_of(useful))]
+            return _blame(f"{said}.", at_fault)
+    most = {r: n for r, n in lacking(asked, free, width).items() if n}
+    return Advice(
+        f"{said}, and none has that much free. The scheduler counts only the machine's total.",
+        f"Move a pinned pod away, {f'ask for at most {in_words(most)} in ' if most else 'ask for less in '}"
+        f"{workload_name(case.pod)}, or {_ELSEWHERE}. A NUMA-aware scheduler would not send it here.",
+    )
+
+
+def _fewest(asked: Amounts, capacity: Room) -> int:
+    return next((n for n in range(1, len(capacity)) if fits(asked, capacity, n)), len(capacity))
+
+
+def _memory_misfit(case: _Case, needs: str, asked: Amounts, free: Room) -> Advice | None:
+    """kubelet gives a NUMA node's memory either to blocks that lie on it alone, or to one group of nodes."""
+    memory = case.snapshot.kubelet_memory
+    groups = spanned(memory) if memory else set()
+    untouched = CpuSet(free) - union(groups)
+    for group in (*groups, untouched):
+        if not lacking(asked, {node: free[node] for node in group if node in free}, len(group) or 1):
+            return None
+    why = "more than the machine has free."
+    if not lacking(asked, free, len(free)):
+        why = (
+            "which it could have only by spanning NUMA nodes that other pods use by themselves or in other "
+            "groups. kubelet's memory manager never mixes those."
+        )
+    return Advice(
+        f"{needs}, {why}",
+        f"Move a Guaranteed pod away, ask for less in {workload_name(case.pod)}, or {_ELSEWHERE}.",
+    )
+
+
+def _unknown(case: _Case, note: str = "") -> Advice:
+    said = f'kubelet said: "{case.words}".' if case.words else "kubelet gave no message."
+    return Advice(f"The cause cannot be told. {said} {note}".rstrip(), _PASSED)

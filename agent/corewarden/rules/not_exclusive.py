@@ -1,0 +1,22 @@
+from collections.abc import Iterator
+
+from corewarden.model.findings import Finding, Severity
+from corewarden.model.records import Records
+from corewarden.model.snapshot import Snapshot
+from corewarden.model.state import CpuState
+from corewarden.rules.advice import lost_class
+from corewarden.rules.declare import rule
+from corewarden.rules.edits import rollout
+from corewarden.rules.phrases import finding, pod_name
+
+
+@rule(Severity.INFO)
+def not_exclusive(snapshot: Snapshot, cpu_state: CpuState, pods: Records) -> Iterator[Finding]:
+    """A container asks for whole CPUs, and is not pinned because its pod is not Guaranteed."""
+    for pod in pods.values() if cpu_state.pins else ():
+        # A dump can hold pods that are on no node yet.
+        if (spec := pod.spec) and spec.demotion and spec.node_name and not pod.ending:
+            advice = lost_class(spec, spec.demotion, f"Pod {pod_name(pod)}")
+            at_fault = spec.demotion.gaps[0].container
+            remedy = advice.remedy + rollout(spec)
+            yield finding(advice.summary, remedy, pod, container=at_fault, command=advice.command)

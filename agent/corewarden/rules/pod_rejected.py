@@ -1,0 +1,65 @@
+from collections.abc import Iterator, Mapping
+from itertools import chain
+
+from corewarden.model.findings import Finding, Severity
+from corewarden.model.memo import remember_last
+from corewarden.model.pods import Pod
+from corewarden.model.records import Records
+from corewarden.model.rejections import Rejected, group_rejected
+from corewarden.model.snapshot import Snapshot
+from corewarden.rules.assignments import assignments
+from corewarden.rules.causes import cause
+from corewarden.rules.declare import rule, total
+from corewarden.rules.edits import workload_name
+from corewarden.rules.phrases import utc
+
+RECENT = 3600.0
+
+
+@rule(Severity.INFO, Severity.WARNING)
+def pod_rejected(
+    snapshot: Snapshot, pods: Records, dormant: Mapping[str, Pod], wall_time: float
+) -> Iterator[Finding]:
+    """kubelet refused a workload's pods over CPUs, memory or topology."""
+    assigned = assignments(snapshot.kubelet_cpu, pods) if snapshot.kubelet_cpu else {}
+    for group in rejected(snapshot, pods, dormant):
+        pod = group.newest
+        advice = cause(pod, snapshot, assigned)
+        recent = not pod.changed_at or wall_time - pod.changed_at <= RECENT
+        yield Finding(
+            "",
+            Severity.WARNING if recent else Severity.INFO,
+            f"{_headline(group)} {advice.summary}",
+            advice.remedy,
+            namespace=pod.namespace,
+            pod=pod.name,
+            subject=f"{group.namespace}/{group.workload}/{group.reason}",
+            workload=pod.workload,
+            command=advice.command,
+            example=pod,
+        )
+
+
+@total("pod_rejected")
+def rejected(snapshot: Snapshot, pods: Records, dormant: Mapping[str, Pod]) -> tuple[Rejected, ...]:
+    others = (
+        r.spec for r in pods.values() if r.spec and r.spec.rejection and r.in_api and r.uid not in dormant
+    )
+    return _groups(dormant, tuple(others))
+
+
+@remember_last  # there can be thousands, and they seldom change
+def _groups(dormant: Mapping[str, Pod], others: tuple[Pod, ...]) -> tuple[Rejected, ...]:
+    return group_rejected(chain(dormant.values(), others))
+
+
+def _headline(group: Rejected) -> str:
+    pod, count = group.newest, f"{group.count} pod{'s' * (group.count > 1)}"
+    if group.workload is None:
+        whose = f"{count} of further workloads, such as {workload_name(pod)},"
+    elif (group.workload.kind, group.workload.name) == ("Pod", pod.name):
+        whose = workload_name(pod)
+    else:
+        whose = f"{count} of {workload_name(pod)}"
+    when = f"{', the latest' * (group.count > 1)} at {utc(pod.changed_at)}" if pod.changed_at else ""
+    return f"kubelet rejected {whose} with {group.reason}{when}."

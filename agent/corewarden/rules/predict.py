@@ -1,0 +1,62 @@
+"""The findings that a pod would give under kubelet's `static` policy, told before it exists."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from corewarden.model.findings import Finding, Severity
+from corewarden.model.pods import Pod
+from corewarden.rules.advice import leak_cure, lost_class, most_held, partial_cores, whole_cores
+from corewarden.rules.edits import Advice
+from corewarden.rules.phrases import cpu_count
+
+Field = tuple[str, ...]  # what to edit, within the finding's container
+_CPU = ("resources", "limits", "cpu")
+
+
+def predict(pod: Pod, multiple: int) -> Iterator[tuple[Finding, Field]]:
+    """`multiple` is the threads in a core under `full-pcpus-only`, and otherwise 1."""
+    if odd := partial_cores(pod, multiple):
+        advice = whole_cores(pod, multiple)
+        advice = replace(advice, summary=f"kubelet would reject it with SMTAlignmentError. {advice.summary}")
+        yield _finding("pod_rejected", pod, odd[0].name, advice, warn=True), _CPU
+    if pod.demotion:
+        gap = pod.demotion.gaps[0]
+        field = ("resources", "requests" if gap.limit else "limits", gap.resource)
+        yield _finding("not_exclusive", pod, gap.container, lost_class(pod, pod.demotion), warn=False), field
+    if not pod.pin_init:
+        yield from ((leak, _CPU) for leak in _leaks(pod))
+
+
+def _leaks(pod: Pod) -> Iterator[Finding]:
+    hidden = most_held(pod) - pod.effective_request
+    if hidden > 0:
+        effect = (
+            f"The pod can then hold {cpu_count(hidden)} more than the scheduler counts, so a pod that seems "
+            "to fit beside it can be rejected."
+        )
+    elif most_held(pod) == sum(c.exclusive_cpus for c in pod.lasting):
+        effect = "A later container asks for as many, so it usually gets the same ones and none stay idle."
+    else:
+        effect = "They stay idle, but the scheduler counts them, so no pod is rejected for it."
+    for container in pod.inits:
+        if container.exclusive_cpus:
+            summary = (
+                f"Init container {container.name} gets {cpu_count(container.exclusive_cpus)} of its own, "
+                f"which kubelet does not free when it has finished. {effect}"
+            )
+            advice = Advice(summary, *leak_cure(pod, [container]))
+            yield _finding("init_container_leak", pod, container.name, advice, warn=hidden > 0)
+
+
+def _finding(kind: str, pod: Pod, container: str, advice: Advice, *, warn: bool) -> Finding:
+    return Finding(
+        kind,
+        Severity.WARNING if warn else Severity.INFO,
+        advice.summary,
+        advice.remedy,
+        namespace=pod.namespace,
+        pod=pod.name if pod.workload and pod.workload.kind == "Pod" else "",
+        container=container,
+        workload=pod.workload,
+        command=advice.command,
+    )

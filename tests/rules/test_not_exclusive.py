@@ -1,0 +1,62 @@
+import pytest
+
+from corewarden.model.state import CpuState
+from corewarden.rules.engine import audit
+from tests.rules.fixtures import app, init, kinds, live, only, pod
+
+OWNER = {
+    "ownerReferences": [{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "feed", "controller": True}]
+}
+
+
+def burstable(*members, phase="Running", spec=(), **resources):
+    """Each keyword replaces the resources of the container of that name."""
+    made = pod("feed-x", *members, phase=phase, meta=OWNER, spec=spec)
+    made["status"]["qosClass"] = "Burstable"
+    for container in made["spec"]["initContainers"] + made["spec"]["containers"]:
+        container["resources"] = resources.get(container["name"], container["resources"])
+    return made
+
+
+def test_a_helper_without_limits_is_named_and_no_value_is_made_up_for_a_command():
+    found = only(audit(live("0-7", {}, burstable(app(cpu="4"), app("shipper"), shipper={}))), "not_exclusive")
+    assert (found.severity, found.container, str(found.workload)) == ("info", "shipper", "DaemonSet/feed")
+    assert "container app has its 4 CPUs in the shared pool" in found.summary
+    assert "container shipper has no limits.cpu and no limits.memory" in found.summary
+    assert not found.command
+
+
+def test_a_memory_request_below_its_limit_is_raised():
+    low = {"limits": {"cpu": "4", "memory": "2Gi"}, "requests": {"cpu": "4000m", "memory": "1Gi"}}
+    found = only(audit(live("0-7", {}, burstable(app(), app=low))), "not_exclusive")
+    assert "requests.memory 1Gi against a limit of 2Gi" in found.summary
+    assert '"requests":{"memory":"2Gi"},"limits":{"memory":"2Gi"}' in found.command
+
+
+def test_the_cure_does_not_start_a_leak():
+    uneven = {"limits": {"cpu": "2", "memory": "1Gi"}, "requests": {"cpu": "100m"}}
+    made = burstable(init("first", "1"), init("second"), app(cpu="4"), second=uneven)
+    command = only(audit(live("0-7", {}, made)), "not_exclusive").command
+    assert command.index('"999m"') < command.index('"1999m"')
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        burstable(app(cpu="1500m"), app("b"), b={}),
+        burstable(app(), app={"requests": {"cpu": "2"}}),
+        burstable(app(), app={"requests": {"cpu": "1"}, "limits": {"cpu": "2"}}),
+        burstable(init(), app(), app={}),
+        burstable(app(state="done"), app("b", state="done"), b={}, phase="Succeeded"),
+        burstable(app(), app("b"), b={}, spec={"resources": {"limits": {"cpu": "4"}}}),
+    ],
+    ids=["a fraction", "no limit", "below the limit", "only an init container", "finished", "pod-level"],
+)
+def test_a_pod_that_asked_for_no_pinning_is_not_reported(made):
+    assert kinds(audit(live("0-7", {}, made))) == []
+
+
+def test_a_node_that_does_not_pin_has_none():
+    result = audit(live("0-7", {}, burstable(app(), app("b"), b={}), cpu_state=CpuState("none")))
+    assert "not_exclusive" in result.judged
+    assert kinds(result) == []
