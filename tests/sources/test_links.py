@@ -205,3 +205,9 @@ def test_a_real_dump_tells_veths_apart_and_leaks_nothing():
         ["unshare", "-rn", sys.executable, "-c", IN_A_NAMESPACE], capture_output=True, text=True
     )
     assert done.stdout.strip() == str([("here", "veth", 0, False), ("host", "veth", 0, True)]), done.stderr
+
+
+def test_cni_results_that_cannot_be_listed_take_the_source_down(host):
+    host.results.rmdir()
+    put(host.results)
+    assert "results" in host.read().health["netlink"].reason

@@ -1,4 +1,4 @@
-"""Memory and huge pages, booked by NUMA node."""
+"""Memory and huge pages, assigned by NUMA node."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping

@@ -18,7 +18,7 @@ def sweep_ledger(ledger: Ledger, records: Records) -> Ledger:
 
 
 def return_borrowed(entry: Entry, record: PodRecord) -> Entry:
-    """Once init is over, what only the init containers held goes back (F2)."""
+    """Once init has finished, what only the init containers held goes back (F2)."""
     if not (record.spec and record.init_finished):
         return entry
     return entry.without({c.name for c in record.spec.inits})

@@ -6,10 +6,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
+from corewarden.linux.files import read_bytes, stamp
 from corewarden.model.errors import SourceError
 
 Volumes = Mapping[str, tuple[str, ...]]  # pod UID -> mount points
 
+_MAX_TABLE_BYTES = 64 << 20
 _ESCAPE = re.compile(r"\\([0-3][0-7]{2})")
 
 
@@ -19,15 +21,12 @@ class MountReader:
     def __init__(self, kubelet_dir: Path, proc_root: Path) -> None:
         self._kubelet_dir = kubelet_dir
         self._mountinfo = proc_root / "self/mountinfo"
-        self._last: tuple[bytes, Volumes] | None = None
+        self._last: tuple[bytearray, Volumes] | None = None
 
     def read(self) -> Volumes:
-        try:
-            # In the wrong folder every pod would seem to have no volumes.
-            (self._kubelet_dir / "pods").stat()
-            table = self._mountinfo.read_bytes()
-        except OSError as error:
-            raise SourceError(f"cannot read {error.filename or self._mountinfo}: {error.strerror}") from None
+        if stamp(self._kubelet_dir / "pods") is None:  # or every pod would seem to have no volumes
+            raise SourceError(f"cannot see {self._kubelet_dir / 'pods'}. Check --kubelet-dir.")
+        table = read_bytes(self._mountinfo, _MAX_TABLE_BYTES)
         if self._last is None or self._last[0] != table:
             # The kernel lists real paths, and MicroK8s links /var/lib/kubelet to its own folder.
             roots = {os.path.realpath(self._kubelet_dir), str(self._kubelet_dir)}

@@ -29,7 +29,7 @@ class VethReader:
         self._listing: Listing = frozenset()
 
     def orphans(self, listing: Listing, records: Records, runtime: RuntimeView) -> tuple[PodVeth, ...] | None:
-        """None if the results cannot be read. Raises SourceError if netlink fails."""
+        """None where the runtime keeps no results. Raises if they or netlink cannot be read."""
         if not self._learn(listing):
             return None
         sandboxes = {sandbox.id for sandbox in runtime.sandboxes}
@@ -44,7 +44,7 @@ class VethReader:
         try:
             with os.scandir(self._results) as entries:
                 present = [(entry.name, entry.inode()) for entry in entries]
-        except OSError:
+        except FileNotFoundError:
             return False
         files = {}
         for file in present:

@@ -68,7 +68,7 @@ class CpuManager:
                 self.release(uid, name)
 
     def save(self) -> None:
-        """Write the checkpoint. This also mends one that was torn or removed."""
+        """Write the checkpoint. This also repairs one that was torn or removed."""
         entries = {uid: {n: str(held[n]) for n in sorted(held)} for uid, held in sorted(self.entries.items())}
         pods = " ".join(
             f"{uid}:map[{' '.join(f'{name}:{cpus}' for name, cpus in held.items())}]"
