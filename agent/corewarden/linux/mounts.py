@@ -21,7 +21,7 @@ class MountReader:
     def __init__(self, kubelet_dir: Path, proc_root: Path) -> None:
         self._kubelet_dir = kubelet_dir
         self._mountinfo = proc_root / "self/mountinfo"
-        self._last: tuple[bytearray, Volumes] | None = None
+        self._last: tuple[bytes, Volumes] | None = None
 
     def read(self) -> Volumes:
         if stamp(self._kubelet_dir / "pods") is None:  # or every pod would seem to have no volumes
