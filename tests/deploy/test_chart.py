@@ -6,7 +6,8 @@ import pytest
 import yaml
 
 from corewarden import __version__
-from corewarden.cli import commands
+from corewarden.cli import commands, main
+from corewarden.demo.sim.manifest import app, guaranteed
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.policy import CpuOption, Scope, TopologyPolicy
 from corewarden.settings import MemoryPolicy, Mode, Repair, Settings
@@ -110,6 +111,21 @@ def test_release_mode_releases_before_an_auditing_agent_starts():
     assert release["args"] == ["release"] and environment(agent)["COREWARDEN_MODE"] == "audit"
     writable = {path for path, mount in host_mounts(spec, release).items() if not mount["readOnly"]}
     assert writable == {CGROUPS, STATE}
+
+
+@pytest.mark.parametrize(("readable", "code"), [(True, 0), (False, 2)])
+def test_release_container_ends_beside_a_static_policy_that_it_can_read(
+    make_node, monkeypatch, readable, code
+):
+    node = make_node("static")
+    db = node.run(guaranteed("db", app("app", 2)))
+    if not readable:
+        node.kubelet.cpu.checkpoint.write_text("{")
+    [release] = pod_spec(render(mode="release"))["initContainers"]
+    for name, value in environment(release).items():
+        monkeypatch.setenv(name, value)
+    assert main([*release["args"], *node.flags()]) == code
+    assert len(db.cpus()) == 2
 
 
 @pytest.mark.parametrize("distribution", DISTRIBUTIONS)

@@ -25,6 +25,9 @@ _SAVED_FILES = (
         "FILE",
     ),
 )
+_SKIP_IF_STATIC = Flag(
+    "skip_if_static", click.BOOL, "false", "Under kubelet's `static` policy, exit 0, not 2."
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -71,12 +74,12 @@ def _lint(**values: Any) -> int:
     return lint(**values)
 
 
-@commands.command("release", params=[*SETTINGS.values()])
-def _release(**values: Any) -> int:
+@commands.command("release", params=[_SKIP_IF_STATIC, *SETTINGS.values()])
+def _release(skip_if_static: bool, **values: Any) -> int:
     """Leave manage mode: unpin every container and remove the ledger."""
     from corewarden.cli.release import release
 
-    return release(settings_from(values))
+    return release(settings_from(values), skip_if_static=skip_if_static)
 
 
 @commands.command(

@@ -14,10 +14,13 @@ from corewarden.settings import Settings
 from corewarden.sources.observer import Observer
 
 
-def release(settings: Settings) -> int:
+def release(settings: Settings, *, skip_if_static: bool = False) -> int:
     with closing(Observer(settings)) as observer, closing(LedgerFile(settings.state_dir)) as file:
         seen, cgroups = observer.read(), observer.clients.cgroups
         if seen.kubelet_cpu and seen.kubelet_cpu.pins:
+            if skip_if_static:
+                print("kubelet pins this node itself, so its cpusets are left as they are.")
+                return 0
             raise RefusedError(
                 f'kubelet\'s cpuManagerPolicy is "{seen.kubelet_cpu.policy}", so the cpusets here are '
                 "kubelet's, and releasing them would unpin its containers. Nothing was changed."

@@ -72,6 +72,10 @@ COREWARDEN_EVENTS: {{ quote $.Values.events }}
 COREWARDEN_NODE_CONDITION: {{ quote $.Values.nodeCondition }}
 COREWARDEN_DRY_RUN: {{ quote $.Values.dryRun }}
 COREWARDEN_REPAIR: {{ join "," $.Values.repair | quote }}
+{{- if eq $mode "release" }}
+# A refusal would be retried for ever, and hold up the rollout behind it.
+COREWARDEN_SKIP_IF_STATIC: "true"
+{{- end }}
 {{- if eq $mode "manage" }}
 COREWARDEN_NRI_SOCKET: {{ empty $host.nriSocket | ternary "off" (printf "/host/nri/%s" (base $host.nriSocket)) | quote }}
 COREWARDEN_RESERVED_CPUS: {{ quote $.Values.manage.reservedCPUs }}
