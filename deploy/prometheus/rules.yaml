@@ -100,7 +100,7 @@ groups:
           finding: docs/findings.md#{{ $labels.kind }}
 
       - alert: CorewardenIsolationBroken
-        expr: corewarden:problem:held{kind=~"cpu_overlap|shared_pool_empty|competing_writer|kubelet_down"}
+        expr: corewarden:problem:held{kind=~"cpu_overlap|shared_pool_empty|competing_writer"}
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -115,6 +115,15 @@ groups:
         annotations:
           summary: kubelet on node {{ $labels.node }} will refuse its own checkpoint at its next start.
           runbook: docs/alerts.md#corewardencheckpointinvalid
+          finding: docs/findings.md#{{ $labels.kind }}
+
+      - alert: CorewardenKubeletDown
+        expr: corewarden:problem:held{kind="kubelet_down"}
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: kubelet on node {{ $labels.node }} has stopped answering, so no container there starts or stops.
+          runbook: docs/alerts.md#corewardenkubeletdown
           finding: docs/findings.md#{{ $labels.kind }}
 
       - alert: CorewardenPodMisplaced
@@ -180,6 +189,14 @@ groups:
         annotations:
           summary: The agent on node {{ $labels.node }} has lost its {{ $labels.source }} source.
           runbook: docs/alerts.md#corewardenagentblind
+
+      - alert: CorewardenRuleFailing
+        expr: max by (node, kind) (max_over_time(corewarden_rule_up[5m])) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The agent on node {{ $labels.node }} cannot look for {{ $labels.kind }}, because that rule fails.
+          runbook: docs/alerts.md#corewardenrulefailing
 
       # Not the timestamp's age, which would depend on the node's clock.
       - alert: CorewardenAgentStalled

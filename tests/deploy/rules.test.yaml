@@ -224,6 +224,48 @@ tests:
           - {labels: '{alertname="CorewardenWritesFailing", node="b"}', value: 1}
           - {labels: '{alertname="CorewardenPinningLate", node="c"}', value: 1}
 
+  - name: a rule that keeps failing is named, holds its kind's alert, and a single failure is not
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'corewarden_rule_up{node="a", kind="cpu_overlap"}', values: 1x9 0x29 1x20}
+      - {series: 'corewarden_findings{node="a", kind="cpu_overlap", severity="critical"}', values: 1x9 stale _x29 0x20}
+      - {series: 'corewarden_rule_up{node="a", kind="cpuset_drift"}', values: 1x9 0x1 1x48}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: CorewardenRuleFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, kind: cpu_overlap}
+            exp_annotations:
+              summary: The agent on node a cannot look for cpu_overlap, because that rule fails.
+              runbook: docs/alerts.md#corewardenrulefailing
+    promql_expr_test:
+      - expr: &kinds count by (alertname, kind) (ALERTS{alertstate="firing"})
+        eval_time: 38m
+        exp_samples:
+          - {labels: '{alertname="CorewardenRuleFailing", kind="cpu_overlap"}', value: 1}
+          - {labels: '{alertname="CorewardenIsolationBroken", kind="cpu_overlap"}', value: 1}
+      - {expr: *kinds, eval_time: 45m}
+
+  - name: a kubelet that stays down pages, and one that is back in three minutes does not
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'corewarden_findings{node="a", kind="kubelet_down", severity="critical"}', values: 0x4 1x14 0x20}
+      - {series: 'corewarden_findings{node="b", kind="kubelet_down", severity="critical"}', values: 0x4 1x2 0x32}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: CorewardenKubeletDown
+        exp_alerts:
+          - exp_labels: {severity: critical, node: a, kind: kubelet_down}
+            exp_annotations:
+              summary: kubelet on node a has stopped answering, so no container there starts or stops.
+              runbook: docs/alerts.md#corewardenkubeletdown
+              finding: docs/findings.md#kubelet_down
+    promql_expr_test:
+      - {expr: *kinds, eval_time: 10m, exp_samples: [{labels: '{alertname="CorewardenKubeletDown", kind="kubelet_down"}', value: 1}]}
+      - {expr: *kinds, eval_time: 23m}
+
   - name: agents that are stalled, down, crash-looping and missing
     interval: 1m
     input_series:
