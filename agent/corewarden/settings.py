@@ -82,7 +82,10 @@ def setting(
 @dataclass(frozen=True, slots=True)
 class Settings:
     mode: Mode | None = setting(
-        OneOf(Mode), None, "Audit kubelet's pinning, or do the pinning. Unset, `run` audits."
+        OneOf(Mode),
+        None,
+        "Audit kubelet's pinning, or do the pinning, which turns off KubeVirt's dedicated CPUs. "
+        "Unset, `run` audits.",
     )
     node_name: str = setting(str, "", "As `kubectl get nodes` shows it. Unset, the host name.", "NAME")
     kubeconfig: Path | None = setting(Path, None, "Unset, the pod's service account.", "FILE")

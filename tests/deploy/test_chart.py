@@ -8,6 +8,7 @@ import yaml
 from corewarden import __version__
 from corewarden.cli import commands, main
 from corewarden.demo.sim.manifest import app, guaranteed
+from corewarden.kubelet.configfiles import drop_in_folders
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.policy import CpuOption, Scope, TopologyPolicy
 from corewarden.settings import MemoryPolicy, Mode, Repair, Settings
@@ -140,6 +141,45 @@ def test_preset_mounts_the_paths_that_it_gives_the_agent(distribution):
     assert spec["securityContext"].get("seLinuxOptions", {}).get("type") == preset.get("seLinuxType")
 
 
+K3S_DROP_INS = "/var/lib/rancher/k3s/agent/etc/kubelet.conf.d"
+EKS, AKS = "/etc/kubernetes/kubelet", "/etc/default/kubeletconfig.json"
+GKE, OPENSHIFT = "/home/kubernetes/kubelet-config.yaml", "/etc/kubernetes/kubelet.conf"
+
+
+@pytest.mark.parametrize(
+    ("distribution", "given", "config", "mounted"),
+    [
+        ("standard", "", None, {}),
+        ("openshift", "", OPENSHIFT, {OPENSHIFT: "File"}),
+        ("gke", "", GKE, {GKE: "File"}),
+        ("gke", "none", None, {}),
+        ("eks", "", f"{EKS}/config.json", {EKS: "Directory"}),
+        ("eks", f"{EKS}/kubelet-config.json", f"{EKS}/kubelet-config.json", {EKS: "Directory"}),
+        ("aks", "", None, {}),
+        ("aks", AKS, AKS, {AKS: "File"}),
+        ("k3s", "", K3S_DROP_INS, {K3S_DROP_INS: "DirectoryOrCreate"}),
+        ("k3s", "/data/kubelet.conf.d", "/data/kubelet.conf.d", {"/data/kubelet.conf.d": "Directory"}),
+        ("standard", "/var/lib/kubelet/own.yaml", "/var/lib/kubelet/own.yaml", {}),
+    ],
+)
+def test_kubelets_configuration_is_mounted_without_its_neighbours(distribution, given, config, mounted):
+    spec = pod_spec(render(distribution=distribution, host={"kubeletConfig": given}))
+    [agent] = spec["containers"]
+    assert environment(agent).get("COREWARDEN_KUBELET_CONFIG") == config
+    assert {
+        v["hostPath"]["path"]: v["hostPath"]["type"] for v in spec["volumes"] if v["name"] == "config"
+    } == mounted
+    for path in mounted:
+        assert host_mounts(spec, agent)[path].items() >= {"mountPath": path, "readOnly": True}.items()
+
+
+def test_drop_ins_are_mounted_where_the_agent_looks_for_them(tmp_path):
+    config = tmp_path / "kubelet.yaml"
+    spec = pod_spec(render(host={"kubeletConfig": str(config), "kubeletDropIns": "/etc/elsewhere.d"}))
+    (folder := Path(host_mounts(spec, spec["containers"][0])["/etc/elsewhere.d"]["mountPath"])).mkdir()
+    assert drop_in_folders(config, tmp_path / "root", None) == [folder]
+
+
 def test_given_path_beats_the_preset():
     [agent] = pod_spec(render(distribution="k0s", host={"kubeletDir": "/data/kubelet"}))["containers"]
     assert environment(agent)["COREWARDEN_KUBELET_DIR"] == "/data/kubelet"
@@ -195,6 +235,8 @@ def test_extra_arguments_reach_both_containers_word_for_word():
         {"extraArgs": ["--grace=45s"]},
         {"admission": {"initLeak": "deny"}, "daemonSet": False},
         {"admission": {"confineNodePatch": True}},
+        {"distribution": "k3s"},
+        {"distribution": "eks"},
     ],
     ids=str,
 )
@@ -233,6 +275,14 @@ def test_schema_offers_the_agents_own_choices():
         ({"manage": {"reservedCPUs": "two"}}, "reservedCPUs"),
         ({"host": {"criSocket": "unix:///run/crio/crio.sock"}}, "criSocket"),
         ({"host": {"criSocket": "/run/dockershim.sock"}}, "a folder of its own"),
+        ({"host": {"kubeletConfig": "/etc/kubernetes/kubelet.conf"}}, "credential"),
+        (
+            {"host": {"kubeletConfig": "/etc/kubernetes/kubeconfig"}, "distribution": "openshift"},
+            "credential",
+        ),
+        ({"host": {"kubeletConfig": "config.yaml"}}, "kubeletConfig"),
+        ({"host": {"kubeletConfig": "/etc/k.yaml", "kubeletDropIns": "/etc/kubernetes"}}, "kubeletDropIns"),
+        ({"host": {"kubeletDropIns": "/etc/kubelet.d"}}, "needs a file"),
         ({"host": {"stateDir": "/"}}, "stateDir"),
         ({"resources": {"limits": {"cpu": 1}}}, "cpu"),
     ],

@@ -1,4 +1,5 @@
-# audit: report on kubelet's CPU manager. manage: pin CPUs in its place.
+# audit: report on kubelet's CPU manager. manage: pin CPUs in its place,
+# which turns off KubeVirt's dedicated CPUs: they need kubelet's static policy.
 # release: undo what manage mode set on each node, then audit.
 mode: audit
 
@@ -8,11 +9,14 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []  # names
 
-# Sets the paths below: standard, cri-o, k3s, rke2, k0s, microk8s, talos or bottlerocket.
+# Sets the paths below: standard, cri-o, k3s, rke2, k0s, microk8s, talos, bottlerocket,
+# openshift, eks, gke or aks.
 distribution: standard
 host:
   criSocket: ""  # overrides the distribution's
   kubeletDir: ""  # overrides the distribution's
+  kubeletConfig: ""  # overrides the distribution's: kubelet's --config, or none
+  kubeletDropIns: ""  # kubelet's --config-dir, a folder whose name ends in .d
   seLinuxType: ""  # overrides the distribution's
   nriSocket: /var/run/nri/nri.sock  # manage mode; "" pins through CRI alone
   stateDir: /var/lib/corewarden  # manage mode's ledger

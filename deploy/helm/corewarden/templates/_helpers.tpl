@@ -31,6 +31,16 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- fail (printf "the folder of %s would have to be mounted, and that hides the pod's own token: use a socket in a folder of its own" $socket) }}
 {{- end }}
 {{- end }}
+{{- $config := $host.kubeletConfig | default "" }}
+{{- $credential := regexMatch `kubeconfig|admin\.conf|bootstrap|\.(key|pem)$` (base $config) }}
+{{- if or $credential (and (hasSuffix "/kubernetes/kubelet.conf" $config) (ne .Values.distribution "openshift")) }}
+{{- fail (printf "host.kubeletConfig: %s is where a credential is kept, so it is not mounted. Give the file of kubelet's --config, not that of its --kubeconfig (for OpenShift, set distribution to openshift)" $config) }}
+{{- end }}
+{{- if eq $config "none" }}{{ $_ := unset $host "kubeletConfig" }}{{ end }}
+{{- if .Values.host.kubeletConfig }}{{ $_ := unset $host "configMayLack" }}{{ end }}
+{{- if and $host.kubeletDropIns (or (not $host.kubeletConfig) (hasSuffix ".d" $config)) }}
+{{- fail "host.kubeletDropIns needs a file in host.kubeletConfig. Give a drop-in folder without one as host.kubeletConfig" }}
+{{- end }}
 {{- toYaml $host }}
 {{- end }}
 
@@ -44,6 +54,17 @@ Folders, not files: a restarted runtime makes a new socket, and kubelet replaces
 {{- $writes := and (or (ne $mode "audit") $.Values.repair) (not $.Values.dryRun) }}
 runtime: {path: {{ dir $host.criSocket | quote }}}
 kubelet: {path: {{ quote $host.kubeletDir }}}
+{{- with $host.kubeletConfig }}
+{{- /* The exception: a configuration's folder usually holds credentials too. */}}
+{{- if eq (dir .) ($host.configFolder | default "") }}
+config: {path: {{ dir . | quote }}}
+{{- else if not (hasPrefix (printf "%s/" $host.kubeletDir) .) }}
+config: {path: {{ quote . }}, file: {{ not (hasSuffix ".d" .) }}, create: {{ not (empty $host.configMayLack) }}}
+{{- end }}
+{{- end }}
+{{- with $host.kubeletDropIns }}
+drop-ins: {path: {{ quote . }}, at: {{ printf "%s.d" $host.kubeletConfig | quote }}}
+{{- end }}
 sys: {path: /sys, at: /host/sys}
 cgroups: {path: /sys/fs/cgroup, at: /host/sys/fs/cgroup, writable: {{ not (empty $writes) }}}
 {{- if $.Values.hostNetwork }}
@@ -64,6 +85,7 @@ nri: {path: {{ dir $host.nriSocket | quote }}, at: /host/nri, create: true}
 COREWARDEN_MODE: {{ eq $mode "audit" | ternary "audit" "manage" }}
 COREWARDEN_CRI_SOCKET: {{ quote $host.criSocket }}
 COREWARDEN_KUBELET_DIR: {{ quote $host.kubeletDir }}
+COREWARDEN_KUBELET_CONFIG: {{ $host.kubeletConfig | default "" | quote }}
 COREWARDEN_SYSFS_ROOT: /host/sys
 COREWARDEN_CGROUP_ROOT: /host/sys/fs/cgroup
 COREWARDEN_LISTEN: ":{{ $.Values.port }}"
@@ -92,7 +114,7 @@ Mounts, rights and probes follow the values below, so their flags alone would le
 */}}
 {{- define "corewarden.args" -}}
 {{- $ := index . 0 }}{{ $extra := $.Values.extraArgs | default list | toStrings }}
-{{- $owned := dict "--mode" "mode" "--repair" "repair" "--dry-run" "dryRun" "--listen" "port" "--events" "events" "--node-condition" "nodeCondition" "--state-dir" "host.stateDir" "--cri-socket" "host.criSocket" "--kubelet-dir" "host.kubeletDir" }}
+{{- $owned := dict "--mode" "mode" "--repair" "repair" "--dry-run" "dryRun" "--listen" "port" "--events" "events" "--node-condition" "nodeCondition" "--state-dir" "host.stateDir" "--cri-socket" "host.criSocket" "--kubelet-dir" "host.kubeletDir" "--kubelet-config" "host.kubeletConfig" }}
 {{- range $argument := $extra }}
 {{- with get $owned (splitList "=" $argument | first) }}
 {{- fail (printf "extraArgs has %q: set the value %s instead" $argument .) }}

@@ -96,6 +96,6 @@ spec:
         - name: {{ $name }}
           hostPath:
             path: {{ quote $folder.path }}
-            type: {{ empty $folder.create | ternary "Directory" "DirectoryOrCreate" }}
+            type: {{ empty $folder.file | ternary "Directory" "File" }}{{ if $folder.create }}OrCreate{{ end }}
         {{- end }}
 {{- end }}
