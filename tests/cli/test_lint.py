@@ -117,6 +117,29 @@ def test_files_as_windows_saves_them(lint, encoding):
     assert lint(manifest().replace("\n", "\r\n").encode(encoding)) == lint(manifest())
 
 
+def test_a_markdown_fence_and_an_empty_value(lint):
+    text = f"```yaml\n{manifest(spec=LEAKY.replace('resources: {', 'resources: {requests: {cpu: }, '))}```\n"
+    assert [(f["kind"], f["line"]) for f in lint(text)[1]] == [("init_container_leak", line_of(text))]
+
+
+def test_no_value_of_the_wrong_type_gives_a_traceback(lint):
+    def mutations(value):
+        yield from (None, "x", 7, [], [1], [{}], {}, {"x": []})
+        for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+            for changed in mutations(value[key]):
+                whole = value.copy()
+                whole[key] = changed
+                yield whole
+
+    meta = "name: db, namespace: n, annotations: {a: b}, ownerReferences: [{controller: true, kind: K}]"
+    limits = "limits: [{type: Container, default: {cpu: 1}}]\n"
+    samples = manifest(meta=meta), manifest("Thing", "a.b/v1"), manifest("LimitRange", "v1", "spec", limits)
+    documents = [each for sample in samples for each in mutations(yaml.safe_load(sample))]
+    code, found, errors = lint({f"d/{n}.json": json.dumps(each) for n, each in enumerate(documents)}, "d")
+    assert code == 1
+    assert found and errors
+
+
 def test_an_alias_is_reported_where_it_is_used(lint):
     spec = "containers: [{name: app, resources: &big {limits: {cpu: 2, memory: 1Gi}}}]\n"
     text = manifest(spec=f"{spec}initContainers:\n  - name: warm\n    resources: *big  # here\n")
@@ -191,7 +214,7 @@ def test_a_folder_s_other_files_patches_and_policies_are_passed_over(lint):
         ),
         "app/operator.yaml": manifest("Prometheus", "monitoring.coreos.com/v1", "spec"),
         "app/settings.json": "{// a comment\n}",
-        "app/values.yaml": LEAKY,
+        "app/values.yaml": f"kind: Deployment\n{LEAKY}",
         "app/.git/old.yaml": manifest(),
         "app/notes.txt": manifest(),
     }

@@ -1,6 +1,7 @@
 """Which files `lint` reads, of those that it is given and those in the folders that it is given."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from corewarden.offline.text import read_file
 MAX_MANIFEST_BYTES = 64 << 20
 _SUFFIXES = (".yaml", ".yml", ".json")
 _KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
+_FENCE = re.compile(r"^```.*", re.MULTILINE)
 _VENDORED = ("node_modules", "vendor")
 
 
@@ -24,7 +26,9 @@ class Input:
 
 
 def read_manifest(path: str) -> str:
-    return "".join(read_file(path, MAX_MANIFEST_BYTES))
+    """A Markdown fence, which comes along from documentation, is blanked: the lines keep their numbers."""
+    text = "".join(read_file(path, MAX_MANIFEST_BYTES))
+    return _FENCE.sub("", text) if text[:100].lstrip().startswith("```") else text
 
 
 def inputs(paths: Iterable[str]) -> Iterator[Input]:

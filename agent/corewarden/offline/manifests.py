@@ -27,6 +27,7 @@ _GROUPS = {kind: group for group, kind in _BUILT_IN}
 # These quote pieces of pods, as schemas, patterns and patches, and run none.
 _QUOTING = re.compile(r"(^|\.)(kyverno\.io|gatekeeper\.sh|apiextensions\.k8s\.io|config\.k8s\.io)$")
 _HOLDS_A_POD = re.compile("template|pod", re.IGNORECASE)
+_SIDES = ("limits", "requests")
 _LISTS = ("initContainers", "containers")
 
 
@@ -67,6 +68,8 @@ def _collect(found: Contents, value: object, place: Place, implied: Json) -> Non
         return
     kind, version = (_text(value, key) or _text(implied, key) for key in ("kind", "apiVersion"))
     meta = _part(value, "metadata")
+    if not (version or meta or "items" in value or "spec" in value):  # a chart's values can have a `kind`
+        return
     if not kind:
         if ("items" in value and version) or any(_pod_specs(value, ())) or _is_pod_spec(value.get("spec")):
             raise InputError(f"its object {quoted(_text(meta, 'name'))} has no `kind`. Is it cut short?")
@@ -155,12 +158,14 @@ def _defaulted(container: object, unnamed: str, defaults: Mapping[str, Json]) ->
     if not isinstance(container, dict):
         return container
     named = {**container, "name": container.get("name") or unnamed}
-    if not defaults:
-        return named
-    limits, requests = (_part(container, "resources", key) for key in ("limits", "requests"))
+    given = container.get("resources") or {}
+    if not isinstance(given, dict) or not all(isinstance(given.get(key) or {}, dict) for key in _SIDES):
+        return named  # to be refused with the field's name
+    # A value that a chart leaves empty is null.
+    limits, requests = ({r: n for r, n in _part(given, key).items() if n is not None} for key in _SIDES)
     resources = {
-        "limits": {**defaults["limits"], **limits},
-        "requests": {**defaults["requests"], **limits, **requests},
+        "limits": {**defaults.get("limits", {}), **limits},
+        "requests": {**defaults.get("requests", {}), **limits, **requests},
     }
     return named | {"resources": resources}
 
