@@ -190,9 +190,9 @@ def test_snake_case_is_refused(run_check, kind):
 
 
 def test_now_is_the_newest_time_on_any_node():
-    times = {"creationTimestamp": "1970-01-02T00:00:00Z", "deletionTimestamp": "1970-01-03T00:00:00Z"}
+    times = {"creationTimestamp": "2001-09-09T01:46:40Z", "deletionTimestamp": "2001-09-10T00:00:00Z"}
     dump = json.dumps(pod_list(LEAKER, pod("far", app(), node="n2", meta=times)))
-    assert dump_snapshot(read_pods([dump], ""), BOOKS, None, "").now == 86400
+    assert dump_snapshot(read_pods([dump], ""), BOOKS, None, "").wall_time == 1e9
 
 
 @pytest.mark.parametrize("noise", ['{"a":', '{"a":"', "[{", '{"a":[1,{"b":2}\n', '{"level":"info"}\n'])
