@@ -224,6 +224,49 @@ tests:
           - {labels: '{alertname="CorewardenWritesFailing", node="b"}', value: 1}
           - {labels: '{alertname="CorewardenPinningLate", node="c"}', value: 1}
 
+  - name: a storm names its workload and not an old one, outlasts a restart, and ends when it is only info
+    interval: 1m
+    input_series:
+      - {series: 'up{job="corewarden", node="a"}', values: 1x170}
+      - series: 'corewarden_findings{node="a", kind="pod_rejected", severity="warning"}'
+        values: 0x69 1x19 stale _x2 0 1x54 0x20
+      - {series: 'corewarden_findings{node="a", kind="pod_rejected", severity="info"}', values: 1x89 stale _x2 0 1x54 2x20}
+      - series: 'corewarden_rejected_pods{node="a", namespace="shop", workload="Job/old", reason="SMTAlignmentError"}'
+        values: 7x89 stale _x3 7x75
+      - series: 'corewarden_rejected_pods{node="a", namespace="shop", workload="Deployment/api", reason="UnexpectedAdmissionError"}'
+        values: _x70 30+30x19 stale _x3 600x75
+    alert_rule_test:
+      - {eval_time: 74m, alertname: CorewardenPodsRejected}
+      - eval_time: 92m
+        alertname: CorewardenPodsRejected
+        exp_alerts:
+          - exp_labels:
+              {severity: warning, kind: pod_rejected, node: a, namespace: shop, workload: Deployment/api, reason: UnexpectedAdmissionError}
+            exp_annotations:
+              summary: kubelet on node a has rejected 600 pod(s) of Deployment/api in namespace shop with UnexpectedAdmissionError.
+              runbook: docs/alerts.md#corewardenpodsrejected
+              finding: docs/findings.md#pod_rejected
+      - {eval_time: 153m, alertname: CorewardenPodsRejected}
+    promql_expr_test:
+      - expr: count by (workload) (count_over_time(ALERTS{alertstate="firing"}[3h]))
+        eval_time: 165m
+        exp_samples: [{labels: '{workload="Deployment/api"}', value: 1}]
+      - expr: min_over_time((count(ALERTS{alertstate="firing"}) or vector(0))[70m:30s])
+        eval_time: 146m
+        exp_samples: [{labels: "{}", value: 1}]
+
+  - name: a pod that is replaced and rejected again alerts, though its count stands still
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'corewarden_findings{node="a", kind="pod_rejected", severity="warning"}', values: 1x90}
+      - series: 'corewarden_rejected_pods{node="a", namespace="shop", workload="StatefulSet/db", reason="SMTAlignmentError"}'
+        values: 1x90
+    promql_expr_test:
+      - expr: count by (workload) (ALERTS{alertstate="firing"})
+        eval_time: 80m
+        exp_samples: [{labels: '{workload="StatefulSet/db"}', value: 1}]
+
   - name: a rule that keeps failing is named, holds its kind's alert, and a single failure is not
     interval: 1m
     input_series:

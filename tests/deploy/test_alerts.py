@@ -10,8 +10,8 @@ from tests.deploy.tools import ROOT, RULES, run
 CASES = Path(__file__).with_name("rules.test.yaml")
 [GROUP] = yaml.safe_load(RULES.read_text())["groups"]
 ALERTS = {rule["alert"]: rule for rule in GROUP["rules"] if "alert" in rule}
-# These alert through the leak gauges, which say how many CPUs.
-LEAKS = {"init_container_leak", "stale_assignment", "unowned_cpus"}
+# These alert through gauges of their own, which say how many CPUs or pods.
+COUNTED = {"init_container_leak", "stale_assignment", "unowned_cpus", "pod_rejected"}
 
 
 def anchors(page: str) -> set[str]:
@@ -55,7 +55,7 @@ def test_every_lasting_finding_alerts_at_its_own_severity_and_info_never(tmp_pat
     cases = [
         finding_case(kind, s)
         for kind, rule in engine.RULES.items()
-        if kind not in LEAKS
+        if kind not in COUNTED
         for s in rule.severities
     ]
     file = tmp_path / "findings.yaml"

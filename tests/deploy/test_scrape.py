@@ -61,6 +61,7 @@ def fleet(tmp_path_factory):
         passing = audited.run(best_effort("passing", volume=True))
         audited.run(LEAKY)
         managed.run(LEAKY)
+        assert audited.run(guaranteed("refused", app("app", 3))).reason == "UnexpectedAdmissionError"
         server = stack.enter_context(prometheus(tmp_path_factory.mktemp("prometheus"), agents, "200ms"))
         until("the first scrapes", lambda: query(server, "count(corewarden_build_info) == 2"), 60)
         passing.delete()

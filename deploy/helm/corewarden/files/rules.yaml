@@ -20,7 +20,21 @@ groups:
       - record: corewarden:problem:seen
         expr: |
           max by (node, kind, namespace, pod) (corewarden_pod_findings{severity!="info"})
-          or on (node, kind) max by (node, kind) (corewarden_findings{severity!="info"} > 0)
+          or on (node, kind) max by (node, kind) (corewarden_findings{severity!="info", kind!="pod_rejected"} > 0)
+
+      # Rejected pods stay listed for days, and the agent says only for the whole node whether any are recent.
+      # So blame the workloads whose count is new or has moved in the last hour, or failing that, all of them.
+      - record: corewarden:rejected_pods:moving
+        expr: |
+          max by (node, namespace, workload, reason) (
+            corewarden_rejected_pods
+            unless (changes(corewarden_rejected_pods[1h]) == 0 and corewarden_rejected_pods offset 1h)
+          )
+      - record: corewarden:problem:seen
+        labels: {kind: pod_rejected}
+        expr: |
+          (corewarden:rejected_pods:moving or on (node) max by (node, namespace, workload, reason) (corewarden_rejected_pods))
+          and on (node) corewarden_findings{kind="pod_rejected", severity="warning"} > 0
 
       # Alerts that fire for a kind which the node's agent cannot judge now.
       # A node whose agent has not been a scrape target for 15 minutes has left the cluster.
@@ -62,6 +76,17 @@ groups:
             Pod {{ with $labels.namespace }}{{ . }}/{{ end }}{{ $labels.pod }} holds {{ $value }} CPU(s) on
             node {{ $labels.node }} that the scheduler thinks are free, so pods sent there may be rejected.
           runbook: docs/alerts.md#corewardenadmissionatrisk
+
+      - alert: CorewardenPodsRejected
+        expr: corewarden:problem:held{kind="pod_rejected"}
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            kubelet on node {{ $labels.node }} has rejected {{ $value }} pod(s) of {{ or $labels.workload "further workloads" }}
+            {{- with $labels.namespace }} in namespace {{ . }}{{ end }}{{ with $labels.reason }} with {{ . }}{{ end }}.
+          runbook: docs/alerts.md#corewardenpodsrejected
+          finding: docs/findings.md#{{ $labels.kind }}
 
       - alert: CorewardenCPUsLeaked
         expr: |
