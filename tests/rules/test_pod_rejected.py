@@ -176,11 +176,33 @@ def test_an_odd_count_is_rounded_up_and_an_odd_init_container_is_unpinned():
 
 
 def test_the_sibling_of_a_reserved_cpu_is_the_cpu_that_whole_cores_lack():
-    held = {"big": {"app": "1-2,5-6"}}, pod("big", app(cpu="4"))
-    why = few_cores(3, 4)
-    found = explained("0,3-4,7", *held, refused(why, app(cpu="4")), topology=machine(1, 4, 2))
-    assert "cannot use CPU 4" in found.summary
-    assert "reservedSystemCPUs: 0,4" in found.remedy
+    held = {"big": {"app": "2,6"}}, pod("big", app(cpu="2"))
+    four = refused(few_cores(2, 4), app(cpu="4"))
+    found = explained("0-1,3-5,7", *held, four, topology=machine(1, 4, 2), reserved=cpus("0-1"))
+    assert "cannot use CPUs 4-5" in found.summary
+    assert "reservedSystemCPUs: 0-1,4-5" in found.remedy
+
+
+def test_an_init_container_that_was_refused_first_took_nothing():
+    large = refused(few_cores(6, 8), init(cpu="8"), app(cpu="2"))
+    assert "too few even without leaks" in explained("0-7", {}, large, topology=machine(1, 4, 2)).summary
+
+
+def test_an_init_container_too_large_for_a_numa_node_need_not_be_pinned():
+    assert "4999m" in on_two_nodes("0-7", {}, refused(TOPOLOGY, init(cpu="5"), app())).command
+
+
+def test_a_topology_policy_that_is_not_known_is_named_as_an_assumption():
+    assert (
+        "(if the topology policy"
+        in on_two_nodes("0-7", {}, refused(TOPOLOGY, app(cpu="5")), policy=None).summary
+    )
+
+
+def test_memory_that_fits_says_nothing_of_cpus_that_saved_files_do_not_show():
+    saved = {"topology": None, "offline": True, "kubelet_memory": memory((8, 2), (8, 2))}
+    summary = explained("0-7", {}, refused(TOPOLOGY), **saved).summary
+    assert "run check on the node. Free now: NUMA nodes 0-1 each have 8Gi" in summary
 
 
 def test_a_pod_s_own_init_container_can_take_the_whole_cores():
@@ -220,7 +242,7 @@ def test_a_leak_that_fills_a_numa_node_is_the_cause():
 
 def test_containers_that_fit_only_apart():
     found = on_two_nodes("0-7", {}, refused(TOPOLOGY, app(cpu="3"), app("b", "3")))
-    assert "together need 6 CPUs from one NUMA node, as topologyManagerScope pod" in found.summary
+    assert "topologyManagerScope pod, its containers together need 6 CPUs from one NUMA node" in found.summary
 
 
 def test_restricted_lets_a_large_pod_span_numa_nodes():

@@ -1,11 +1,11 @@
 """Why kubelet refused a pod: its own message, held against what the node shows now."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from corewarden.model.cpuset import EMPTY, CpuSet, union
-from corewarden.model.pods import Pod
+from corewarden.model.pods import Pod, Role
 from corewarden.model.policy import TopologyPolicy
 from corewarden.model.snapshot import Snapshot
 from corewarden.rules.advice import leak_cure, partial_cores, whole_cores
@@ -54,6 +54,10 @@ class _Case:
     free: CpuSet | None  # the same less the reserved CPUs, which saved files do not show
     leakers: Sequence[_Leaker]
 
+    @property
+    def leaked(self) -> CpuSet:
+        return union(each.cpus for each in self.leakers)
+
 
 def cause(pod: Pod, snapshot: Snapshot, assignments: Assignments) -> Advice:
     """`assignments` are kubelet's. The summary goes on from a sentence that names the pod's workload."""
@@ -76,7 +80,7 @@ def cause(pod: Pod, snapshot: Snapshot, assignments: Assignments) -> Advice:
         return Advice(advice.summary, advice.remedy + rollout(pod), advice.command)
     if found := _TOO_FEW_CORES.search(words):
         said = f"It needed {cpu_count(int(found[2]))} in whole cores, and kubelet had {found[1]}."
-        return _too_few_cores(case, said, int(found[2]) - int(found[1]))
+        return _too_few_cores(case, said, int(found[2]), max(1, int(found[2]) - int(found[1])))
     if found := _TOO_FEW.search(words):
         said = "kubelet had too few free CPUs for it."
         if found[1]:
@@ -129,9 +133,9 @@ def _too_few(case: _Case, said: str, short: int | None) -> Advice:
         return _unknown(case)
     # Where the reserved CPUs are not known this is too low, and so blames no more than is sure.
     least = _exclusive(case.pod) - len(case.pool if case.free is None else case.free)
-    if case.leakers and sum(len(each.cpus) for each in case.leakers) >= max(least, short or 0):
+    if case.leakers and len(case.leaked) >= max(least, short or 0):
         return _blame(said, case.leakers)
-    if least > sum(len(each.cpus) for each in case.leakers):
+    if least > len(case.leaked):
         return _full(case, said)
     return _unknown(case, "No leak from that time remains that would account for it.")
 
@@ -140,30 +144,31 @@ def _exclusive(pod: Pod) -> int:
     return pod.peak({c.name: c.exclusive_cpus for c in pod.containers})
 
 
-def _too_few_cores(case: _Case, said: str, short: int) -> Advice:
-    if sum(len(each.cpus) for each in case.leakers) >= max(short, 1):
+def _too_few_cores(case: _Case, said: str, asked: int, short: int) -> Advice:
+    pod, topology, reserved = case.pod, case.snapshot.topology, case.snapshot.kubelet_reserved
+    if len(case.leaked) >= short:
         return _blame(said, case.leakers)
-    topology, reserved = case.snapshot.topology, case.snapshot.kubelet_reserved
-    siblings = EMPTY
-    if topology and reserved:
-        siblings = union(core for core in topology.cores if not core.isdisjoint(reserved)) - reserved
-    if reserved and len(siblings) >= max(short, 1):
-        return Advice(
-            f"{said} full-pcpus-only cannot use {cpu_list(siblings)}, on a core with a reserved CPU, though "
-            "the scheduler counts every CPU that is not reserved.",
-            f"Reserve whole cores, with reservedSystemCPUs: {reserved | siblings}. The scheduler then sends "
-            f"here only what fits. Until then, ask for fewer CPUs or {_ELSEWHERE}.",
-        )
-    if sum(c.exclusive_cpus for c in case.pod.inits) >= max(short, 1):
-        remedy, command = leak_cure(case.pod, case.pod.inits)
+    refused = max((n for n, c in enumerate(pod.containers) if c.exclusive_cpus == asked), default=0)
+    if sum(c.exclusive_cpus for c in pod.containers[:refused] if c.role is Role.INIT) >= short:
+        remedy, command = leak_cure(pod, pod.inits)
         return Advice(
             f"{said} Its own init containers had taken theirs first, and under full-pcpus-only kubelet does "
             "not count those as free for the next container.",
-            remedy + rollout(case.pod),
+            remedy + rollout(pod),
             command,
         )
-    full = case.free is not None and len(case.free - siblings) < _exclusive(case.pod)
-    return _full(case, said) if full else _unknown(case)
+    if not (topology and reserved and case.free is not None):
+        return _unknown(case)
+    siblings = union(core for core in topology.cores if not core.isdisjoint(reserved)) - reserved
+    if len(siblings | case.leaked) >= short:
+        also = f" Leaks hold {cpu_list(case.leaked)} as well." if case.leaked else ""
+        return Advice(
+            f"{said} full-pcpus-only cannot use {cpu_list(siblings)}, whose sibling threads are reserved, "
+            f"though the scheduler counts every CPU that is not reserved.{also}",
+            f"Reserve whole cores, with reservedSystemCPUs: {reserved | siblings}. The scheduler then sends "
+            f"here only what fits. Until then, ask for fewer CPUs or {_ELSEWHERE}.",
+        )
+    return _full(case, said) if len(case.free | case.leaked) < _exclusive(pod) else _unknown(case)
 
 
 def _full(case: _Case, said: str) -> Advice:
@@ -185,31 +190,42 @@ def _misfit(case: _Case, *, cpus: bool) -> Advice:
         usable = topology.online - (snapshot.kubelet_reserved or EMPTY)
     free = room(topology, case.free, memory.free if memory else {})
     capacity = room(topology, usable, memory.allocatable if memory else {})
+    note = "Its memory fits now."
+    if cpus and not usable and any(c.exclusive_cpus for c in pod.containers):
+        note = "Saved files do not show NUMA nodes' CPUs: run check on the node." if snapshot.offline else ""
+    elif cpus:
+        note = "Its CPUs and memory fit, so a device did not, or room has come free since."
     if not pod_demand(pod, free):
-        blind = snapshot.offline and any(c.exclusive_cpus for c in pod.containers)
-        return _unknown(case, "Saved files do not show NUMA nodes: run check on the node." if blind else "")
+        return _unknown(case, note if cpus else "")
     state = snapshot.kubelet_cpu
     unassigned = usable & state.default if usable and state else None
     now = f"Free now: {free_in_words(room(topology, unassigned, memory.free if memory else {}), capacity)}."
-    wants = [(f"Its {container_name(c)} needs", demand(c, free)) for c in pod.containers]
-    # Under topologyManagerScope: pod. Under scope container, one that fits alone can be crowded out too.
-    wants.append(("Its containers together need", pod_demand(pod, free)))
-    for index, (who, asked) in enumerate(wants):
-        if not asked:
+    advice = next(filter(None, _misfits(case, free, capacity, cpus=cpus)), None) or _unknown(case, note)
+    return replace(advice, summary=f"{advice.summary} {now}")
+
+
+def _misfits(case: _Case, free: Room, capacity: Room, *, cpus: bool) -> Iterator[Advice | None]:
+    pod = case.pod
+    for container in pod.containers:
+        if not (asked := demand(container, free)):
             continue
-        together = index == len(pod.containers)
-        if not cpus:
-            advice = None if together else _memory_misfit(case, f"{who} {in_words(asked)}", asked, free)
-        else:
-            advice = _numa_misfit(case, f"{who} {in_words(asked)}", asked, free, capacity, together)
-        if advice:
-            return Advice(f"{advice.summary} {now}", advice.remedy, advice.command)
-    return _unknown(case, f"Its CPUs and memory fit, so a device did not, or room has come free since. {now}")
+        needs = f"Its {container_name(container)} needs {in_words(asked)}"
+        advice = (
+            _numa_misfit(case, needs, asked, free, capacity)
+            if cpus
+            else _memory_misfit(case, needs, asked, free)
+        )
+        if advice and container.role is Role.INIT and fits({**asked, CPU: 0}, free) and CPU in asked:
+            remedy, command = leak_cure(pod, pod.inits)
+            advice = Advice(advice.summary, remedy + rollout(pod), command)
+        yield advice
+    if cpus:
+        asked = pod_demand(pod, free)
+        needs = f"Under topologyManagerScope pod, its containers together need {in_words(asked)}"
+        yield _numa_misfit(case, needs, asked, free, capacity)
 
 
-def _numa_misfit(
-    case: _Case, needs: str, asked: Amounts, free: Room, capacity: Room, together: bool
-) -> Advice | None:
+def _numa_misfit(case: _Case, needs: str, asked: Amounts, free: Room, capacity: Room) -> Advice | None:
     config, topology = case.snapshot.kubelet_config, case.snapshot.topology
     policy = config.topology_policy if config else None
     width = 1
@@ -228,8 +244,9 @@ def _numa_misfit(
             )
     if fits(asked, free, width):
         return None
-    scope = ", as topologyManagerScope pod demands" * together
-    said = f"{needs} from {'one NUMA node' if width == 1 else f'{width} NUMA nodes'}{scope}"
+    known = policy == TopologyPolicy.SINGLE_NUMA_NODE or (policy == TopologyPolicy.RESTRICTED and topology)
+    assuming = "" if known else " (if the topology policy is single-numa-node)"
+    said = f"{needs} from {'one NUMA node' if width == 1 else f'{width} NUMA nodes'}{assuming}"
     if not fits(asked, capacity, width):
         most = lacking(asked, capacity, width)
         less = f"at most {in_words(most)}" if most else "no more than one NUMA node has"
@@ -239,9 +256,8 @@ def _numa_misfit(
             "with topologyManagerPolicy best-effort.",
         )
     if topology and case.free is not None:
-        leaked = union(each.cpus for each in case.leakers)
         mended = {
-            n: {**has, CPU: len(topology.cpus_of(CpuSet([n])) & (case.free | leaked))}
+            n: {**has, CPU: len(topology.cpus_of(CpuSet([n])) & (case.free | case.leaked))}
             for n, has in free.items()
         }
         if fits(asked, mended, width):

@@ -21,8 +21,9 @@ def pod_rejected(
     snapshot: Snapshot, pods: Records, dormant: Mapping[str, Pod], wall_time: float
 ) -> Iterator[Finding]:
     """kubelet refused a workload's pods over CPUs, memory or topology."""
-    assigned = assignments(snapshot.kubelet_cpu, pods) if snapshot.kubelet_cpu else {}
-    for group in rejected(snapshot, pods, dormant):
+    groups = rejected(snapshot, pods, dormant)
+    assigned = assignments(snapshot.kubelet_cpu, pods) if groups and snapshot.kubelet_cpu else {}
+    for group in groups:
         pod = group.newest
         advice = cause(pod, snapshot, assigned)
         recent = not pod.changed_at or wall_time - pod.changed_at <= RECENT
