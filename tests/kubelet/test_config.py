@@ -175,6 +175,8 @@ def test_no_file_is_none(tmp_path):
         ('reservedSystemCPUs: "0\n  a: [\n', "neither JSON nor YAML"),
         ("reservedSystemCPUs: x", "not a CPU list"),
         ("cpuManagerPolicy: {}", "cpuManagerPolicy"),
+        ("cpuManagerPolicy: Static", "'Static', which is none of none, static"),
+        ("memoryManagerPolicy: static", "'static', which is none of None, Static"),
         ("reservedMemory: [1]", "reservedMemory"),
         ("reservedMemory: [{numaNode: x}]", "numaNode"),
         ("kubeReserved: {cpu: lots}", "not a quantity"),

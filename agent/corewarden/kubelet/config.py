@@ -18,7 +18,7 @@ from corewarden.kubelet.configfiles import drop_in_folders, drop_ins, find_confi
 from corewarden.linux.files import read_bytes, read_if_present, stamp
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.documents import load_documents
-from corewarden.model.errors import DamagedCheckpointError, InputError, SourceError
+from corewarden.model.errors import DamagedCheckpointError, InputError, SourceError, quoted
 from corewarden.model.policy import CpuOption
 from corewarden.model.quantity import parse_bytes, parse_millis
 from corewarden.model.snapshot import KubeletConfig
@@ -31,6 +31,7 @@ DEVICE_SOCKET, POD_RESOURCES_SOCKET = "device-plugins/kubelet.sock", "pod-resour
 
 _MAX_BYTES = 1 << 20
 _FLAG = re.compile(r"""--([a-z-]+)(?:=| +(?!-))\\?["']?([^\s"'\\]*)""")
+_POLICIES = {"cpuManagerPolicy": ("none", "static"), "memoryManagerPolicy": ("None", "Static", "BestEffort")}
 _TEXT_FLAGS = {
     "cpu-manager-policy": "cpuManagerPolicy",
     "memory-manager-policy": "memoryManagerPolicy",
@@ -98,7 +99,11 @@ def _parse(
                 raw[_MAP_FLAGS[flag]] = dict(pair.partition("=")[::2] for pair in value.split(","))
             elif flag == "reserved-memory":
                 raw["reservedMemory"] = None
-        return _values(raw, str(config))
+        values, where = _values(raw, str(config)), config
+        for key, known in _POLICIES.items():
+            if raw.get(key) not in (None, "", *known):
+                raise InputError(f"{key} is {quoted(raw[key])}, which is none of {', '.join(known)}")
+        return values
     except SourceError as error:
         raise SourceError(f"{where}: {error}") from None
     except InputError as error:
