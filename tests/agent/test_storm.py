@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from corewarden.agent import pacing
+from corewarden.agent import loop, pacing
 from corewarden.agent.loop import Agent
 from corewarden.agent.pacing import BURST, REFILL, Pacer
 from corewarden.demo.sim.cgroups import Layout
@@ -113,3 +113,17 @@ def test_containers_start_pinned_during_a_list(make_node, monkeypatch):
             pod = node.run(guaranteed(f"db-{number}", app("app", 2)))
             cid = pod.containers["app"].id
             assert len(next(w for w in node.cgroups.take_writes() if w.container_id == cid).pin.cpus) == 2
+
+
+def test_check_waits_for_a_long_list(make_node, monkeypatch):
+    node = make_node()
+    node.api.hold_lists()
+
+    def outlast_the_usual_wait():
+        wait_for(lambda: node.api.requests["watch pods"])
+        monkeypatch.setattr(loop, "FIRST_LIST_WAIT", 0)
+        threading.Timer(1, node.api.hold_lists, [False]).start()
+
+    threading.Thread(target=outlast_the_usual_wait).start()
+    with Agent(node.settings(), read_only=True) as agent:
+        assert agent.run_pass().synced

@@ -28,7 +28,7 @@ from corewarden.sources.observer import Observer
 
 log = structlog.get_logger()
 
-FIRST_LIST_WAIT = 10.0
+FIRST_LIST_WAIT, LONG_LIST_WAIT = 10.0, 60.0  # the second, for a list that has begun to arrive
 WATCH_LAG = 1.0  # how long a pod on the node may be missing from the watch before a list settles it
 RETRY = 2.0  # the most between passes while the runtime is down
 # Without NRI, a new container runs on every CPU until a pass finds it.
@@ -80,9 +80,12 @@ class Agent:
         self._pods.refresh()
         self.watcher.start()
         self._notifier.start()
-        deadline = time.monotonic() + FIRST_LIST_WAIT
-        while not (self._stopping or self.watcher.version) and time.monotonic() < deadline:
-            self.watcher.wait_until(lambda: self.watcher.version, 0.2)
+        began = time.monotonic()
+        while not (self._stopping or self.watcher.wait_until(lambda: self.watcher.version, 0.2)):
+            # The agent can work from its ledger meanwhile, but `check` has only one answer to give.
+            patient = self._read_only and self.watcher.receiving
+            if time.monotonic() - began > (LONG_LIST_WAIT if patient else FIRST_LIST_WAIT):
+                break
 
     def close(self) -> None:
         self._mode.close()

@@ -78,6 +78,12 @@ class PodWatcher:
         with self._lock:
             return "" if self._catch_up_due or self._store.listing else str(self._cursor)
 
+    @property
+    def receiving(self) -> bool:
+        """Whether a list has begun to arrive and has not been taken in."""
+        with self._lock:
+            return self._store.listing and not self._expired
+
     def start(self) -> None:
         for thread in self._threads:
             thread.start()
