@@ -4,11 +4,13 @@ import json
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from base64 import b64encode
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+import urllib3
 
 from bench.process import MEMORY, MIB, AgentProcess, BenchError
 from bench.table import Row, ratio
@@ -82,25 +84,28 @@ class Stage:
             "PATCH", f"{PODS}/{pod['metadata']['name']}/status", {"status": pod["status"]}
         )
 
-    def reject(self, number: int, meanwhile: Callable[[str], object] = lambda _: None) -> int:
-        """Gives the stored pod's size."""
+    def reject(self, number: int, meanwhile: Callable[[str], object] = lambda _: None) -> Json:
         pod = rejected_pod(number, NODE_NAME, size=int(SENT * FAILED_SIZE))
         meanwhile(self.create(pod)["metadata"]["uid"])
-        return _size(self.set_status(pod))
+        return self.set_status(pod)
 
-    def create_large(self, number: int, node: str) -> int:
-        pod = rejected_pod(number, node, size=int(1.2 * SENT * MIB))
-        return _size(self.create({"metadata": {"name": f"large-{number}"}, "spec": pod["spec"]}))
+    def create_large(self, node: str) -> Json:
+        spec = rejected_pod(0, node, size=int(1.2 * SENT * MIB))["spec"]
+        return self.create({"metadata": {"name": "large"}, "spec": spec})
 
-
-def _size(pod: Json) -> int:
-    return len(json.dumps(pod, separators=(",", ":")))
-
-
-def _fill(make: Callable[[int], int], numbers: Sequence[int], size: int) -> None:
-    with ThreadPoolExecutor(4) as pool:
-        if (smallest := min(pool.map(make, numbers))) < size:
-            raise BenchError(f"a pod has {smallest} bytes, not {size}")
+    def copy(self, pod: Json, count: int, size: int) -> None:
+        """Straight into etcd: through the apiserver, so many would take minutes."""
+        for _ in range(count):
+            uid = str(uuid.uuid4())
+            meta = pod["metadata"] | {"name": f"{pod['metadata']['name']}-{uid[:13]}", "uid": uid}
+            del meta["resourceVersion"]
+            text = json.dumps(pod | {"metadata": meta}, separators=(",", ":"))
+            if len(text) < size:
+                raise BenchError(f"a pod has {len(text)} bytes, not {size}")
+            entry = {"key": f"/registry/pods/default/{meta['name']}", "value": text}
+            body = {name: b64encode(each.encode()).decode() for name, each in entry.items()}
+            if urllib3.request("POST", f"{self.api.etcd}/v3/kv/put", json=body, timeout=60).status != 200:
+                raise BenchError("etcd refused a pod")
 
 
 def _cpu(agents: dict[Mode, AgentProcess], step: Callable[[], object]) -> dict[Mode, float]:
@@ -160,7 +165,7 @@ def _starts_during_lists(stage: Stage, agent: AgentProcess) -> tuple[int, int]:
 
 def _await_rejected(agents: dict[Mode, AgentProcess], count: int) -> None:
     for agent in agents.values():
-        agent.until(f"{count} rejected pods", lambda scrape: scrape.total("ended_pods") >= count, 600)
+        agent.until(f"{count} rejected pods", lambda scrape: scrape.total("rejected_pods") >= count, 600)
 
 
 def rows() -> Iterator[Row]:
@@ -181,7 +186,8 @@ def rows() -> Iterator[Row]:
             time.sleep(ONSET)
             idle = _cpu(agents, lambda: time.sleep(1))
             settled = {mode: agent.resident() for mode, agent in agents.items()}
-            _fill(stage.reject, range(FAILED_BEFORE_STORM), FAILED_SIZE)
+            sample = stage.reject(0)
+            stage.copy(sample, FAILED_BEFORE_STORM - 1, FAILED_SIZE)
             _await_rejected(agents, FAILED_BEFORE_STORM)
             storm = Storm(stage, FAILED_BEFORE_STORM)
             for _ in range(ONSET * RATE):
@@ -191,7 +197,7 @@ def rows() -> Iterator[Row]:
                 raise BenchError(f"this machine made only {storm.rate:.1f} pods a second, not {RATE}")
             for mode in Mode:
                 yield ratio(f"CPU in the storm, {mode}", busy[mode], idle[mode], "% of a CPU", 5)
-            _fill(stage.reject, range(storm.next, FAILED), FAILED_SIZE)
+            stage.copy(sample, FAILED - storm.next, FAILED_SIZE)
             _await_rejected(agents, FAILED)
             peak = {mode: agent.peak() for mode, agent in agents.items()}
 
@@ -206,7 +212,7 @@ def rows() -> Iterator[Row]:
 
         stage.register("large")
         with stage.agents("large") as watching:
-            _fill(lambda number: stage.create_large(number, "large"), range(LARGE), MIB)
+            stage.copy(stage.create_large("large"), LARGE - 1, MIB)
             peak = {mode: _peak_with(agent, LARGE) for mode, agent in watching.items()}
         with stage.agents("large") as agents:
             for mode, agent in agents.items():

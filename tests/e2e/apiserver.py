@@ -36,8 +36,9 @@ class Reply:
 class ApiServer:
     """Reached as an administrator, unless a request's headers say otherwise."""
 
-    def __init__(self, programs: Path, folder: Path, port: int) -> None:
+    def __init__(self, programs: Path, folder: Path, port: int, etcd_port: int) -> None:
         self.url = f"https://127.0.0.1:{port}"
+        self.etcd = f"http://127.0.0.1:{etcd_port}"
         self.token = secrets.token_hex(16)
         self.certificate = folder / "tls.crt"
         self.kubeconfig = folder / "kubeconfig"
@@ -115,13 +116,13 @@ def apiserver(folder: Path, *flags: str) -> Iterator[ApiServer]:
     """Ready, with the namespace `default`. Its files and logs go in `folder`."""
     programs = Path(Node().lab("bin").strip())
     port, client, peer = _free_ports(3)
-    api, key, tokens = ApiServer(programs, folder, port), folder / "tls.key", folder / "tokens.csv"
+    api, key, tokens = ApiServer(programs, folder, port, client), folder / "tls.key", folder / "tokens.csv"
     tokens.write_text(f"{api.token},admin,admin,system:masters\n")
     signing = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     subprocess.run(
         [*signing.split(), "-keyout", key, "-out", api.certificate], check=True, capture_output=True
     )
-    store = f"http://127.0.0.1:{client}"
+    store = api.etcd
     etcd_flags = (
         f"--data-dir={folder / 'etcd'}",
         "--unsafe-no-fsync",

@@ -3,6 +3,7 @@
 import math
 import re
 from fractions import Fraction
+from functools import lru_cache
 
 from corewarden.model.errors import InputError, quoted
 
@@ -15,18 +16,26 @@ _SUFFIXES = {
 }
 
 
-def _parse(value: object) -> Fraction:
-    found = _FORM.fullmatch(str(value).strip()) if isinstance(value, str | int | float) else None
-    if not found:
-        raise InputError(f"{quoted(value)} is not a quantity such as 2, 500m or 256Mi")
-    number, exponent, suffix = found.groups()
-    return Fraction(number) * (Fraction(10) ** int(exponent) if exponent else _SUFFIXES[suffix or "_"])
-
-
 def parse_millis(value: object) -> int:
     """Thousandths, rounded up as Kubernetes does."""
-    return math.ceil(_parse(value) * 1000)
+    return _parse(value, 1000)
 
 
 def parse_bytes(value: object) -> int:
-    return math.ceil(_parse(value))
+    return _parse(value, 1)
+
+
+def _parse(value: object, scale: int) -> int:
+    scaled = _scaled(str(value).strip()[:100], scale) if isinstance(value, str | int | float) else None
+    if scaled is None:
+        raise InputError(f"{quoted(value)} is not a quantity such as 2, 500m or 256Mi")
+    return scaled
+
+
+@lru_cache(maxsize=256)  # fractions are slow, and a node's pods use few quantities
+def _scaled(text: str, scale: int) -> int | None:
+    if not (found := _FORM.fullmatch(text)):
+        return None
+    number, exponent, suffix = found.groups()
+    unit = Fraction(10) ** int(exponent) if exponent else _SUFFIXES[suffix or "_"]
+    return math.ceil(Fraction(number) * unit * scale)

@@ -1,13 +1,16 @@
 """The pods that kubelet has refused, counted by workload and reason."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import attrgetter
 
 from corewarden.model.pods import Pod
 from corewarden.model.workload import Workload
 
 MAX_GROUPS = 50  # every run of a Job can be a workload of its own, and each group is a finding and a series
+# Times are in whole seconds, and a controller makes several pods in one.
+_age = attrgetter("changed_at", "name", "uid")
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,14 +24,12 @@ class Rejected:
 
 def group_rejected(pods: Iterable[Pod]) -> tuple[Rejected, ...]:
     """The latest first. Pods that were not rejected are passed over."""
-    counts: Counter[tuple[str, Workload | None, str]] = Counter()
-    newest: dict[tuple[str, Workload | None, str], Pod] = {}
+    alike: defaultdict[tuple[str, Workload | None, str], list[Pod]] = defaultdict(list)
     for pod in pods:
         if pod.rejection:
-            key = pod.namespace, pod.workload, pod.rejection.reason
-            counts[key] += 1
-            if key not in newest or _age(pod) > _age(newest[key]):
-                newest[key] = pod
+            alike[pod.namespace, pod.workload, pod.rejection.reason].append(pod)
+    counts = Counter({key: len(group) for key, group in alike.items()})
+    newest = {key: max(group, key=_age) for key, group in alike.items()}
     latest = sorted(newest, key=lambda key: _age(newest[key]), reverse=True)
     for key in latest[MAX_GROUPS:]:
         others = "", None, key[2]
@@ -36,8 +37,3 @@ def group_rejected(pods: Iterable[Pod]) -> tuple[Rejected, ...]:
         newest.setdefault(others, newest.pop(key))
     groups = (Rejected(*key, counts[key], pod) for key, pod in newest.items())
     return tuple(sorted(groups, key=lambda group: _age(group.newest), reverse=True))
-
-
-def _age(pod: Pod) -> tuple[float, str, str]:
-    """Times are in whole seconds, and a controller makes several pods in one."""
-    return pod.changed_at, pod.name, pod.uid
