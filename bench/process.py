@@ -112,12 +112,14 @@ class AgentProcess:
         pairs = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
         return Scrape({series: float(value) for series, value in pairs})
 
-    def until(self, what: str, holds: Callable[[Scrape], object], timeout: float = 120) -> Scrape:
+    def until(
+        self, what: str, holds: Callable[[Scrape], object], timeout: float = 120, every: float = 0.02
+    ) -> Scrape:
         deadline = time.monotonic() + timeout
         while not holds(scrape := self.scrape()):
             if time.monotonic() > deadline:
                 raise BenchError(f"waited {timeout:g} s for {what}; the agent's maps are {scrape.maps}")
-            time.sleep(0.02)
+            time.sleep(every)
         return scrape
 
     def after_passes(self, count: int) -> Scrape:

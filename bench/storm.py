@@ -59,7 +59,7 @@ class Stage:
             }
             for agent in agents.values():
                 agent.until(
-                    "the first list", lambda scrape: scrape.total('source_up{source="apiserver"'), 600
+                    "the first list", lambda scrape: scrape.total('source_up{source="apiserver"'), 600, 1
                 )
             self.nodes[Mode.MANAGE].nri.wait_for_plugin(120)
             yield agents
@@ -84,28 +84,35 @@ class Stage:
             "PATCH", f"{PODS}/{pod['metadata']['name']}/status", {"status": pod["status"]}
         )
 
-    def reject(self, number: int, meanwhile: Callable[[str], object] = lambda _: None) -> Json:
-        pod = rejected_pod(number, NODE_NAME, size=int(SENT * FAILED_SIZE))
-        meanwhile(self.create(pod)["metadata"]["uid"])
+    def create_rejected(self) -> Json:
+        pod = rejected_pod(0, NODE_NAME, size=int(SENT * FAILED_SIZE))
+        self.create(pod)
         return self.set_status(pod)
 
     def create_large(self, node: str) -> Json:
         spec = rejected_pod(0, node, size=int(1.2 * SENT * MIB))["spec"]
         return self.create({"metadata": {"name": "large"}, "spec": spec})
 
+    def store(self, pod: Json, size: int) -> None:
+        """Straight into etcd, where the apiserver finds it: creating so many would take minutes."""
+        text = json.dumps(pod, separators=(",", ":"))
+        if len(text) < size:
+            raise BenchError(f"a pod has {len(text)} bytes, not {size}")
+        entry = {"key": f"/registry/pods/default/{pod['metadata']['name']}", "value": text}
+        body = {name: b64encode(each.encode()).decode() for name, each in entry.items()}
+        if urllib3.request("POST", f"{self.api.etcd}/v3/kv/put", json=body, timeout=60).status != 200:
+            raise BenchError("etcd refused a pod")
+
     def copy(self, pod: Json, count: int, size: int) -> None:
-        """Straight into etcd: through the apiserver, so many would take minutes."""
         for _ in range(count):
-            uid = str(uuid.uuid4())
-            meta = pod["metadata"] | {"name": f"{pod['metadata']['name']}-{uid[:13]}", "uid": uid}
-            del meta["resourceVersion"]
-            text = json.dumps(pod | {"metadata": meta}, separators=(",", ":"))
-            if len(text) < size:
-                raise BenchError(f"a pod has {len(text)} bytes, not {size}")
-            entry = {"key": f"/registry/pods/default/{meta['name']}", "value": text}
-            body = {name: b64encode(each.encode()).decode() for name, each in entry.items()}
-            if urllib3.request("POST", f"{self.api.etcd}/v3/kv/put", json=body, timeout=60).status != 200:
-                raise BenchError("etcd refused a pod")
+            self.store(_sibling(pod), size)
+
+
+def _sibling(pod: Json) -> Json:
+    uid = str(uuid.uuid4())
+    meta = pod["metadata"] | {"name": f"{pod['metadata']['name']}-{uid[:13]}", "uid": uid}
+    del meta["resourceVersion"]
+    return pod | {"metadata": meta}
 
 
 def _cpu(agents: dict[Mode, AgentProcess], step: Callable[[], object]) -> dict[Mode, float]:
@@ -123,21 +130,21 @@ def _cpu(agents: dict[Mode, AgentProcess], step: Callable[[], object]) -> dict[M
 class Storm:
     """Each pod is Pending until the next is due, so a pass nearly always finds one."""
 
-    def __init__(self, stage: Stage, first: int) -> None:
-        self._stage, self._first, self._began = stage, first, time.monotonic()
-        self.next = first
+    def __init__(self, stage: Stage, sample: Json) -> None:
+        self._stage, self._sample, self._began = stage, sample, time.monotonic()
+        self.count = 0
 
     def step(self) -> None:
-        self._stage.reject(self.next, self._admit)
-        self.next += 1
+        pod = _sibling(self._sample)
+        self._stage.store(pod | {"status": {"phase": "Pending", "qosClass": "Guaranteed"}}, 0)
+        self._stage.nodes[Mode.AUDIT].kubelet.cpu.admit(pod["metadata"]["uid"], DOOMED)
+        self.count += 1
+        time.sleep(max(0.0, self._began + self.count / RATE - time.monotonic()))
+        self._stage.store(pod, FAILED_SIZE)
 
     @property
     def rate(self) -> float:
-        return (self.next - self._first) / (time.monotonic() - self._began)
-
-    def _admit(self, uid: str) -> None:
-        self._stage.nodes[Mode.AUDIT].kubelet.cpu.admit(uid, DOOMED)
-        time.sleep(max(0.0, self._began + (self.next + 1 - self._first) / RATE - time.monotonic()))
+        return self.count / (time.monotonic() - self._began)
 
 
 def _starts_during_lists(stage: Stage, agent: AgentProcess) -> tuple[int, int]:
@@ -165,7 +172,7 @@ def _starts_during_lists(stage: Stage, agent: AgentProcess) -> tuple[int, int]:
 
 def _await_rejected(agents: dict[Mode, AgentProcess], count: int) -> None:
     for agent in agents.values():
-        agent.until(f"{count} rejected pods", lambda scrape: scrape.total("rejected_pods") >= count, 600)
+        agent.until(f"{count} rejected pods", lambda scrape: scrape.total("rejected_pods") >= count, 600, 1)
 
 
 def rows() -> Iterator[Row]:
@@ -186,18 +193,19 @@ def rows() -> Iterator[Row]:
             time.sleep(ONSET)
             idle = _cpu(agents, lambda: time.sleep(1))
             settled = {mode: agent.resident() for mode, agent in agents.items()}
-            sample = stage.reject(0)
+            sample = stage.create_rejected()
             stage.copy(sample, FAILED_BEFORE_STORM - 1, FAILED_SIZE)
             _await_rejected(agents, FAILED_BEFORE_STORM)
-            storm = Storm(stage, FAILED_BEFORE_STORM)
+            storm = Storm(stage, sample)
             for _ in range(ONSET * RATE):
                 storm.step()
             busy = _cpu(agents, storm.step)
             if storm.rate < 0.95 * RATE:
                 raise BenchError(f"this machine made only {storm.rate:.1f} pods a second, not {RATE}")
+            _await_rejected(agents, FAILED_BEFORE_STORM + storm.count)
             for mode in Mode:
                 yield ratio(f"CPU in the storm, {mode}", busy[mode], idle[mode], "% of a CPU", 5)
-            stage.copy(sample, FAILED - storm.next, FAILED_SIZE)
+            stage.copy(sample, FAILED - FAILED_BEFORE_STORM - storm.count, FAILED_SIZE)
             _await_rejected(agents, FAILED)
             peak = {mode: agent.peak() for mode, agent in agents.items()}
 
@@ -221,5 +229,5 @@ def rows() -> Iterator[Row]:
 
 
 def _peak_with(agent: AgentProcess, pods: int) -> int:
-    agent.until(f"{pods} pods", lambda scrape: scrape.maps.get("pods", 0) >= pods + RESIDENTS, 600)
+    agent.until(f"{pods} pods", lambda scrape: scrape.maps.get("pods", 0) >= pods + RESIDENTS, 600, 1)
     return agent.peak()

@@ -12,6 +12,7 @@ from corewarden.demo.sim.cgroups import Layout
 from corewarden.demo.sim.manifest import app, best_effort, guaranteed
 from corewarden.demo.sim.node import NODE_NAME
 from corewarden.demo.sim.storm import rejected_pod
+from corewarden.kube import podwatch
 from corewarden.manage import birth
 from corewarden.settings import Mode
 from tests.agent.harness import LEAKER, wait_for
@@ -86,6 +87,7 @@ def looping(node):
 @pytest.mark.parametrize("layout", [Layout(), Layout(1, "cgroupfs")])
 def test_a_storm_runs_no_passes_and_a_new_container_is_pinned_all_the_same(make_node, monkeypatch, layout):
     monkeypatch.setattr(pacing, "BURST", 0)
+    monkeypatch.setattr(podwatch, "DOZE", 3600)
     node = make_node(layout=layout)
     web = node.run(best_effort("web"))
     with looping(node) as agent:
@@ -93,8 +95,9 @@ def test_a_storm_runs_no_passes_and_a_new_container_is_pinned_all_the_same(make_
         for _ in range(20):
             reject(node, 5)
             node.kubelet.cpu.save()
-            wait_for(lambda: agent.watcher.resource_version == str(node.cluster.version))
+            agent.watcher.rouse(0.05)
             threading.Event().wait(pacing.PASS_GAP)
+        assert len(agent.watcher.view().dormant) > 0
         assert count() <= 2
         db = node.run(guaranteed("db", app("app", 2)))
         wait_for(lambda: len(db.cpus()) == 2 and db.cpus().isdisjoint(web.cpus()))

@@ -199,3 +199,14 @@ def test_a_pod_that_cannot_be_read_is_a_problem_while_it_may_hold_cpus(node, wat
     assert ("'many' is not a quantity" in (watcher.problem or "")) == matters
     node.cluster.delete_pod(odd["metadata"]["uid"])
     wait_for(lambda: watcher.problem is None)
+
+
+def test_a_dozing_watch_wakes_for_whoever_waits_for_a_pod(node, watch, monkeypatch):
+    monkeypatch.setattr(podwatch, "DOZE", 3600)
+    watcher = watch(lambda _: True)
+    wait_for(lambda: watcher.view() and node.api.requests["watch pods"])
+    wait_for(lambda: node.create(best_effort("noise")) and watcher.rouse(0))
+    pod = node.create(best_effort("new"))
+    time.sleep(0.1)
+    assert pod.uid not in watcher.view().pods
+    assert watcher.wait_until(lambda: pod.uid in watcher.view().pods, 60)

@@ -30,6 +30,7 @@ log = structlog.get_logger()
 
 FIRST_LIST_WAIT, LONG_LIST_WAIT = 10.0, 60.0  # the second, for a list that has begun to arrive
 WATCH_LAG = 1.0  # how long a pod on the node may be missing from the watch before a list settles it
+CATCH_UP = 0.02  # for a watch that was dozing
 RETRY = 2.0  # the most between passes while the runtime is down
 # Without NRI, a new container runs on every CPU until a pass finds it.
 POLL, POLL_WITHOUT_NRI = 1.0, 0.2
@@ -112,6 +113,8 @@ class Agent:
                 log.exception("pass_failed")
             time.sleep(PASS_GAP)
             self._pacer.wait(began + self._pause(), look, POLL_WITHOUT_NRI if self._mode.must_poll else POLL)
+            if self.watcher.rouse():
+                time.sleep(CATCH_UP)
 
     def run_pass(self) -> Report:
         began = time.monotonic()
@@ -159,13 +162,16 @@ class Agent:
 
     def _look(self, checkpoints: object, containers: object) -> None:
         now = self._observer.fingerprint()
+        if self._mode.must_poll and not containers:  # on cgroup v1, only the watch tells of a new container
+            self.watcher.rouse()
         if now[1] != containers:
             self._pacer.wake()
         elif now[0] != checkpoints:  # kubelet can write them for each pod that it rejects
             self._pacer.nudge()
 
-    def _pod_changed(self, pod: Pod | None) -> None:
+    def _pod_changed(self, pod: Pod | None) -> bool:
         if pod is None or is_urgent(pod, self._pods.records.get(pod.uid)):
             self._pacer.wake()
-        else:
-            self._pacer.nudge()
+            return False
+        self._pacer.nudge()
+        return self._pacer.flooded

@@ -29,6 +29,11 @@ class Pacer:
         self._urgent = self._nudged = False
         self._tokens, self._counted = float(BURST), clock()
 
+    @property
+    def flooded(self) -> bool:
+        """Whether changes that can wait have used up their passes."""
+        return self._tokens < 1
+
     def wake(self) -> None:
         """Ask for a pass now."""
         if not self._urgent:

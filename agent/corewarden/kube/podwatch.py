@@ -17,7 +17,7 @@ import urllib3
 from corewarden.kube.api import READ_TIMEOUT, Api, ApiError, Json, SilenceError, describe
 from corewarden.kube.node import read_node
 from corewarden.kube.podstore import Pods, PodStore, parse
-from corewarden.kube.streams import list_items, watch_events
+from corewarden.kube.streams import is_drained, list_items, watch_events
 from corewarden.kube.watchhealth import WatchHealth
 from corewarden.model.backoff import backoff
 from corewarden.model.pods import ApiView, NodeInfo, Pod, by_uid
@@ -26,6 +26,7 @@ WATCH_SECONDS = 300, 600  # spread, so that a fleet does not renew in step
 SILENCE = 90.0  # an apiserver that sends bookmarks sends one every minute
 FIRST_BACKOFF, MAX_BACKOFF = 0.25, 30.0
 LONGEST_RETRY_AFTER = 300.0
+DOZE, ALERT = 1.0, 0.5  # how long the watch dozes, and stays awake once it has been roused
 LIST_SHARE = 0.05  # of a CPU, for the lists that passes ask for
 _NOT_LISTED = "the first list of pods has not arrived yet"
 
@@ -36,10 +37,13 @@ class _Stream(Enum):
 
 
 class PodWatcher:
-    """`on_change` is given the pod that changed, or None for anything else. It must not wait."""
+    """`on_change` is given the pod that changed, or None for anything else, and must not wait.
+
+    It answers whether the watch may doze: events cost far less in batches than one at a time.
+    """
 
     def __init__(
-        self, api: Api, node_name: str, clock: Callable[[], float], on_change: Callable[[Pod | None], None]
+        self, api: Api, node_name: str, clock: Callable[[], float], on_change: Callable[[Pod | None], bool]
     ) -> None:
         self._api, self._node_name, self._clock, self._on_change = api, node_name, clock, on_change
         self._threads = [
@@ -59,6 +63,7 @@ class PodWatcher:
         self._cursor = 0  # how far the watch has got
         self._expired = True  # the watch cannot go on from the cursor
         self._overtaken = False  # a list has moved the cursor since the watch was opened
+        self._dozing, self._alert_until = False, 0.0
         self._bookmarks = True  # whether they can be expected
         self._list_problem: str | None = _NOT_LISTED
         self._outage: str | None = None
@@ -110,7 +115,16 @@ class PodWatcher:
 
     def wait_until(self, condition: Callable[[], object], timeout: float) -> bool:
         with self._changed:
+            if not condition():
+                self.rouse(timeout)
             return bool(self._changed.wait_for(condition, timeout))
+
+    def rouse(self, seconds: float = ALERT) -> bool:
+        """Keep the watch awake. True if it was dozing, and so needs a moment to catch up."""
+        with self._lock:
+            self._alert_until = max(self._alert_until, time.monotonic() + seconds)
+            self._due.notify_all()
+            return self._dozing
 
     def relist(self, since: float = math.inf) -> None:
         """Only a consistent list shows that a pod which the watch never mentioned is really gone.
@@ -165,6 +179,7 @@ class PodWatcher:
             if reached != self._cursor:  # the watch may be stuck
                 self._cursor, self._overtaken = reached, True
                 self._interrupt(_Stream.WATCH)
+                self.rouse()
             self._listed_at = self._proof_began
             self._node, self._list_problem, self._outage = node, None, None
             self._publish()
@@ -200,7 +215,8 @@ class PodWatcher:
                     self._publish()
             try:
                 for event in watch_events(response):
-                    self._apply(event["type"], event["object"])
+                    if self._apply(event["type"], event["object"]) and is_drained(response):
+                        self._doze()
                     if event["type"] == "BOOKMARK" and not self._bookmarks:
                         self._bookmarks = True
                         return  # to be less patient again
@@ -214,16 +230,23 @@ class PodWatcher:
         if not self._overtaken:
             self._health.worked()
 
-    def _apply(self, kind: str, item: Json) -> None:
+    def _apply(self, kind: str, item: Json) -> bool:
         if kind == "ERROR":
             raise ApiError(f"the watch on pods failed: {item.get('message')}", int(item.get("code", 0)))
         version = int(item["metadata"]["resourceVersion"])
         parsed = None if kind == "BOOKMARK" else parse(item)
         with self._lock:
             self._health.worked()
-            if parsed and self._store.apply(version, parsed, deleted=kind == "DELETED"):
-                self._publish(parsed.pod)
             self._cursor = max(self._cursor, version)
+            if parsed and self._store.apply(version, parsed, deleted=kind == "DELETED"):
+                return self._publish(parsed.pod)
+            return False
+
+    def _doze(self) -> None:
+        with self._lock:
+            self._dozing = True
+            self._await(lambda: time.monotonic() < self._alert_until, DOZE)
+            self._dozing = False
 
     def _watch_failed(self, error: Exception) -> None:
         expired = _is_expired(error)
@@ -289,12 +312,13 @@ class PodWatcher:
         wait = backoff(failures, FIRST_BACKOFF, MAX_BACKOFF) * random.uniform(0.5, 1)
         self._stopping.wait(max(min(asked, LONGEST_RETRY_AFTER), wait))
 
-    def _publish(self, pod: Pod | None = None) -> None:
+    def _publish(self, pod: Pod | None = None) -> bool:
         self._view = None
-        if self._list_problem is not _NOT_LISTED:
-            self.version += 1
-            self._changed.notify_all()
-            self._on_change(pod)
+        if self._list_problem is _NOT_LISTED:
+            return False
+        self.version += 1
+        self._changed.notify_all()
+        return self._on_change(pod)
 
 
 def _is_expired(error: Exception) -> bool:

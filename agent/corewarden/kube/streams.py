@@ -31,6 +31,12 @@ def watch_events(response: urllib3.HTTPResponse) -> Iterator[Json]:
             raise ApiError(_TOO_LARGE)
 
 
+def is_drained(response: urllib3.HTTPResponse) -> bool:
+    """Whether the kernel holds nothing more of it."""
+    sock = getattr(response.connection, "sock", None)
+    return sock is not None and not urllib3.util.wait_for_read(sock, 0)
+
+
 def list_items(response: urllib3.HTTPResponse, on_version: Callable[[str], None]) -> Iterator[Json]:
     """Tells the list's resourceVersion as soon as that is read. The apiserver sends it before the items."""
     items, tokens = ijson.sendable_list(), ijson.sendable_list()
