@@ -24,7 +24,9 @@ class Recorded(Api):
         if query and "watch" in query:
             self.watches += 1
         elif query:
-            self.lists.append(query.get("resourceVersionMatch", "consistent"))
+            self.lists.append(
+                query.get("resourceVersionMatch", "next page" if "continue" in query else "consistent")
+            )
         return super().open(method, path, query=query, **options)
 
 
@@ -83,6 +85,17 @@ def test_the_cache_answers_a_list_that_is_no_older_than_the_cursor(watched):
     catch_up(watcher)
     assert follows()
     assert api.lists == ["consistent", "NotOlderThan"]
+
+
+def test_a_list_in_pages_is_whole(server, watched):
+    watcher, api, _ = watched
+    for number in range(5):
+        server.request("POST", PODS, pod(f"paged-{number}", nodeName=watcher.view().node.name))
+    until("the pods", lambda: len(watcher.view().pods) == 5, 60)
+    watcher._limit = 2
+    catch_up(watcher)
+    assert len(watcher.view().pods) == 5
+    assert api.lists == ["consistent", "NotOlderThan", "next page", "next page"]
 
 
 def test_a_cursor_from_before_a_restore_is_given_up(watched):

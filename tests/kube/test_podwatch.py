@@ -210,3 +210,17 @@ def test_a_dozing_watch_wakes_for_whoever_waits_for_a_pod(node, watch, monkeypat
     time.sleep(0.1)
     assert pod.uid not in watcher.view().pods
     assert watcher.wait_until(lambda: pod.uid in watcher.view().pods, 60)
+
+
+def test_a_slow_list_that_is_cut_off_is_read_again_in_pages(node, watch, monkeypatch):
+    monkeypatch.setattr(podwatch, "SLOW_LIST", 0)
+    monkeypatch.setattr(podwatch, "LARGEST_PAGE", 20)
+    for number in range(50):
+        node.cluster.put_pod(rejected_pod(number, NODE_NAME))
+    node.api.hold_lists()
+    watcher = watch()
+    wait_for(lambda: watcher.receiving)
+    node.api.drop_connections()
+    node.api.hold_lists(False)
+    assert len(wait_for(watcher.view).dormant) == 50
+    assert node.api.requests["list pods"] == 1 + 3

@@ -11,7 +11,7 @@ from corewarden.kube.api import ApiError
 from corewarden.kube.streams import list_items, watch_events
 
 ITEMS = [{"metadata": {"name": "é☃", "resourceVersion": "1"}, "items": [{"a": '"]}'}]}, {"n": 2**63 - 1}]
-LIST = {"kind": "PodList", "metadata": {"resourceVersion": "7"}, "items": ITEMS}
+LIST = {"kind": "PodList", "metadata": {"resourceVersion": "7", "continue": "next"}, "items": ITEMS}
 
 
 def response(data):
@@ -24,13 +24,13 @@ def test_a_list_is_the_same_however_it_is_cut_and_ordered(monkeypatch, chunk, st
     monkeypatch.setattr(streams, "CHUNK", chunk)
     versions = []
     assert list(list_items(response(json.dumps(LIST, **style).encode()), versions.append)) == ITEMS
-    assert versions == ["7"]
+    assert versions == [LIST["metadata"]]
 
 
 def test_the_version_and_the_first_item_come_before_the_rest_is_read():
     body, versions = response(json.dumps(LIST | {"items": ITEMS * 20_000}).encode()), []
     assert next(list_items(body, versions.append)) == ITEMS[0]
-    assert versions == ["7"]
+    assert versions == [LIST["metadata"]]
     assert body.tell() <= streams.CHUNK
 
 

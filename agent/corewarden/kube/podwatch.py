@@ -27,6 +27,8 @@ SILENCE = 90.0  # an apiserver that sends bookmarks sends one every minute
 FIRST_BACKOFF, MAX_BACKOFF = 0.25, 30.0
 LONGEST_RETRY_AFTER = 300.0
 DOZE, ALERT = 1.0, 0.5  # how long the watch dozes, and stays awake once it has been roused
+SLOW_LIST = 20.0
+LARGEST_PAGE, SMALLEST_PAGE = 500, 10
 LIST_SHARE = 0.05  # of a CPU, for the lists that passes ask for
 _NOT_LISTED = "the first list of pods has not arrived yet"
 
@@ -60,6 +62,7 @@ class PodWatcher:
         self._proof_began = self._listed_at = 0.0  # the last consistent list, and the last that has ended
         self._proof_due = True  # a consistent list
         self._catch_up_due = False  # any list that is no older than the cursor
+        self._limit = 0  # pods on a page, once a slow list has been cut off
         self._cursor = 0  # how far the watch has got
         self._expired = True  # the watch cannot go on from the cursor
         self._overtaken = False  # a list has moved the cursor since the watch was opened
@@ -161,19 +164,11 @@ class PodWatcher:
     def _list(self, *, consistent: bool) -> None:
         # A cache will do for the pods that are known, but it could show a newer one as gone.
         cached = {"resourceVersion": str(self._cursor), "resourceVersionMatch": "NotOlderThan"}
-        node, pods, version = read_node(self._api, self._node_name), Pods(), 0
-
-        def watch_from(text: str) -> None:
-            nonlocal version
-            version = int(text)
-            with self._lock:
-                if self._expired and not self._catch_up_due:
-                    self._cursor, self._expired = version, False
-                    self._due.notify_all()
-
-        with self._stream(_Stream.LIST, {} if consistent else cached, READ_TIMEOUT) as response:
-            for parsed in map(parse, list_items(response, watch_from)):
-                pods.put(parsed.pod.api_uid, parsed)
+        node, pods = read_node(self._api, self._node_name), Pods()
+        first = page = self._read_page({} if consistent else cached, pods)
+        while page.get("continue"):
+            page = self._read_page({"continue": page["continue"]}, pods)
+        version = int(first["resourceVersion"])
         with self._lock:
             reached = self._store.finish_list(version, pods)
             if reached != self._cursor:  # the watch may be stuck
@@ -183,6 +178,29 @@ class PodWatcher:
             self._listed_at = self._proof_began
             self._node, self._list_problem, self._outage = node, None, None
             self._publish()
+
+    def _read_page(self, query: Mapping[str, str], pods: Pods) -> Json:
+        """Gives its metadata. A list is one page while that works: later pages can cost etcd a scan."""
+        began, metadata = time.monotonic(), {}
+
+        def watch_from(told: Json) -> None:
+            metadata.update(told)
+            with self._lock:
+                if self._expired and not self._catch_up_due:
+                    self._cursor, self._expired = int(told["resourceVersion"]), False
+                    self._due.notify_all()
+
+        limit = {"limit": str(self._limit)} if self._limit else {}
+        try:
+            with self._stream(_Stream.LIST, {**query, **limit}, READ_TIMEOUT) as response:
+                for parsed in map(parse, list_items(response, watch_from)):
+                    pods.put(parsed.pod.api_uid, parsed)
+        except ApiError:
+            # The apiserver ends a request after a minute, which an agent that is short of CPU can outlast.
+            if metadata and time.monotonic() - began >= SLOW_LIST:
+                self._limit = max(self._limit // 4, SMALLEST_PAGE) if self._limit else LARGEST_PAGE
+            raise
+        return metadata
 
     def _keep_watching(self) -> None:
         while self._await(lambda: not self._expired):

@@ -37,11 +37,12 @@ def is_drained(response: urllib3.HTTPResponse) -> bool:
     return sock is not None and not urllib3.util.wait_for_read(sock, 0)
 
 
-def list_items(response: urllib3.HTTPResponse, on_version: Callable[[str], None]) -> Iterator[Json]:
-    """Tells the list's resourceVersion as soon as that is read. The apiserver sends it before the items."""
+def list_items(response: urllib3.HTTPResponse, on_metadata: Callable[[Json], None]) -> Iterator[Json]:
+    """Tells the list's metadata as soon as that is read. The apiserver sends it before the items."""
     items, tokens = ijson.sendable_list(), ijson.sendable_list()
     body, head = ijson.items_coro(items, "items.item"), ijson.parse_coro(tokens)
-    awaited, unused = {"metadata.resourceVersion", "items"}, 0
+    metadata: Json = {}
+    awaited, unused = {"metadata", "items"}, 0
     try:
         while True:
             with transport_errors():
@@ -52,8 +53,10 @@ def list_items(response: urllib3.HTTPResponse, on_version: Callable[[str], None]
             if awaited:
                 head.send(chunk)
                 for path, kind, value in tokens:
-                    if path == "metadata.resourceVersion" and kind == "string":
-                        on_version(value)
+                    if path in ("metadata.resourceVersion", "metadata.continue") and kind == "string":
+                        metadata[path.removeprefix("metadata.")] = value
+                    elif (path, kind) == ("metadata", "end_map") and "resourceVersion" in metadata:
+                        on_metadata(metadata)
                         awaited.discard(path)
                     elif path == "items" and kind in ("start_array", "null"):
                         awaited.discard(path)

@@ -48,6 +48,7 @@ class ApiServer:
         self.bookmarks = True  # the API does not promise them
         self.token = ""
         self.held = self.lists_held = False
+        self.pages: dict[str, tuple[int, list[bytes]]] = {}  # what is left of a list, by its continue token
         self.consistent_lists = 0  # those of "list pods" that no cache could have answered
         self._token_file = folder / "token"
         self._files = files
@@ -223,19 +224,25 @@ class _Handler(BaseHTTPRequestHandler):
         self._reply(200, self.cluster.patch(target, _parse(body), strategic="strategic" in kind))
 
     def _list(self, node: str | None, query: dict[str, str]) -> None:
-        """In one piece: a server may ignore `limit`."""
         with self.cluster.changed:
-            version, items = self.cluster.version, b",".join(self.cluster.pods(node))
-            self.api.consistent_lists += "resourceVersion" not in query
+            rest = self.api.pages.pop(query.get("continue", ""), None)
+            version, pods = rest or (self.cluster.version, self.cluster.pods(node))
+            self.api.consistent_lists += not rest and "resourceVersion" not in query
+        if "continue" in query and not rest:
+            raise Refusal(410, "Expired", "The provided continue parameter is too old")
         if int(query.get("resourceVersion", 0)) > version:
             raise Refusal(504, "Timeout", "Timeout: Too large resource version")
+        meta, limit = {"resourceVersion": str(version)}, int(query.get("limit", 0)) or len(pods)
+        if pods[limit:]:
+            meta["continue"] = secrets.token_hex(8)
+            self.api.pages[meta["continue"]] = version, pods[limit:]
         self._head(200, {"Transfer-Encoding": "chunked"})
         self._chunk(
-            b'{"kind":"PodList","apiVersion":"v1","metadata":{"resourceVersion":"%d"},"items":[' % version
+            b'{"kind":"PodList","apiVersion":"v1","metadata":%s,"items":[' % json.dumps(meta).encode()
         )
         with self.cluster.changed:
             self.cluster.changed.wait_for(lambda: not self.api.lists_held or self._hung_up())
-        self._chunk(items + b"]}\n")
+        self._chunk(b",".join(pods[:limit]) + b"]}\n")
         self._chunk(b"")
 
     def _watch(self, node: str | None, query: dict[str, str]) -> None:
