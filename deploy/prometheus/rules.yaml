@@ -151,6 +151,15 @@ groups:
           runbook: docs/alerts.md#corewardenkubeletdown
           finding: docs/findings.md#{{ $labels.kind }}
 
+      - alert: CorewardenCPUContended
+        expr: corewarden:problem:held{kind="cpu_contended"}
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: *finding
+          runbook: docs/alerts.md#corewardencpucontended
+          finding: docs/findings.md#{{ $labels.kind }}
+
       - alert: CorewardenPodMisplaced
         expr: corewarden:problem:held{kind=~"unpinned_container|numa_misaligned"}
         for: 15m

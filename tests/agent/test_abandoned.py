@@ -37,7 +37,7 @@ def test_a_deleted_pods_cpus_come_back_before_garbage_collection(rig, retried):
     db.delete()
     while db.in_api:
         db.step()
-    assert not rig.outlast_grace().audit.findings
+    assert not rig.outlast_grace().audit.unusual
     assert web.cpus() == ALL_CPUS
 
 

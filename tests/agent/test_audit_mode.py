@@ -32,7 +32,7 @@ def leaked(rig):
 
 
 def kinds(report):
-    return {finding.kind for finding in report.audit.findings}
+    return {finding.kind for finding in report.audit.unusual}
 
 
 @pytest.mark.parametrize("policy", ["none", "static"])
@@ -44,10 +44,10 @@ def test_ordinary_churn_raises_nothing_and_the_maps_return(make_node, audit, pol
 
     def follow(pod):
         while pod.step():
-            assert not rig.look(1).audit.findings
+            assert not rig.look(1).audit.unusual
             assert leaked(rig) == CLEAN
         node.kubelet.tick()
-        assert not rig.outlast_grace().audit.findings
+        assert not rig.outlast_grace().audit.unusual
         return pod
 
     pods = [follow(node.create(manifest)) for manifest in ORDINARY]
@@ -67,7 +67,7 @@ def test_the_gauge_is_what_only_the_init_container_holds_in_kubelets_file(make_n
     rig = audit(node)
     pod = rig.run(LEAKER)
     assert leaked(rig) == CLEAN, "within the grace period"
-    (finding,) = rig.outlast_grace().audit.findings
+    (finding,) = rig.outlast_grace().audit.unusual
     held = json.loads(node.kubelet.cpu.checkpoint.read_text())["entries"][pod.uid]
     idle = CpuSet.parse(held["warm"]) - CpuSet.parse(held["app"])
     assert (finding.kind, finding.pod, finding.cpus) == ("init_container_leak", "db", idle)
@@ -111,7 +111,7 @@ def test_an_init_container_that_is_running_has_leaked_nothing(make_node, audit):
 def test_a_kubelet_without_f2_is_clean(make_node, audit):
     rig = audit(make_node("static", faults=()))
     rig.run(LEAKER)
-    assert not rig.outlast_grace().audit.findings
+    assert not rig.outlast_grace().audit.unusual
     assert leaked(rig) == CLEAN
 
 
@@ -122,7 +122,7 @@ def test_an_entry_that_kubelet_does_not_sweep_is_stale_and_keeps_its_pods_name(m
     assert kinds(rig.outlast_grace()) == {"stale_assignment"}
     assert rig.scrape().total("pod_leaked_exclusive_cpus", pod="cache", reason="stale_assignment") == 2
     node.kubelet.tick()
-    assert not rig.look().audit.findings
+    assert not rig.look().audit.unusual
 
 
 def test_cpus_in_no_pool_are_unowned(make_node, audit):
@@ -150,7 +150,7 @@ def test_kubelets_f5_shows_as_an_orphaned_cgroup_with_volumes(make_node, audit):
     assert "orphaned_pod_cgroup" in kinds(rig.outlast_grace())
     assert rig.scrape().total("orphaned_pod_cgroups", state="has_volumes") == 1
     rig.follow(pod)
-    assert not rig.look().audit.findings
+    assert not rig.look().audit.unusual
 
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids=str)
@@ -158,10 +158,10 @@ def test_drift_is_found_and_left_alone(make_node, audit, layout):
     node = make_node("static", layout=layout)
     pods = [node.run(manifest) for manifest in ORDINARY]
     rig = audit(node)
-    assert not rig.outlast_grace().audit.findings
+    assert not rig.outlast_grace().audit.unusual
     for pod in pods:
         (node.cgroups.folder(pod.containers["app"].id) / "cpuset.cpus").write_text("0")
-    findings = rig.outlast_grace().audit.findings
+    findings = rig.outlast_grace().audit.unusual
     assert {(f.kind, f.pod) for f in findings} == {("cpuset_drift", m.name) for m in ORDINARY}
     assert {pod.cpus() for pod in pods} == {CpuSet([0])}
 
@@ -170,7 +170,7 @@ def test_audit_writes_nothing_to_the_node(make_node, audit):
     node = make_node("static", nri=True)
     node.run(replace(LEAKER, volume=True))
     before = files(node)
-    assert audit(node).outlast_grace().audit.findings
+    assert audit(node).outlast_grace().audit.unusual
     assert files(node) == before
     assert not node.runtime.server.calls["UpdateContainerResources"]
     assert not node.nri.registrations
@@ -181,12 +181,12 @@ def test_a_stopped_runtime_is_a_source_down_and_no_false_leak(make_node, audit):
     rig = audit(node)
     rig.run(guaranteed("cache", app("app", 2)))
     node.runtime.stop()
-    assert not rig.outlast_grace().audit.findings
+    assert not rig.outlast_grace().audit.unusual
     assert rig.scrape().total("source_up", source="cri") == 0
     assert not rig.scrape().total("leaked_exclusive_cpus")
     assert rig.scrape().total("leaked_exclusive_cpus", reason="stale_assignment") is None
     node.runtime.start()
-    assert not rig.outlast_grace().audit.findings
+    assert not rig.outlast_grace().audit.unusual
     assert rig.scrape().total("source_up", source="cri") == 1
     assert leaked(rig) == CLEAN
 
@@ -235,7 +235,7 @@ def test_a_force_deleted_pod_that_still_runs_has_not_drifted(make_node, audit):
     home = db.delete(force=True).cpus()
     rig.node.kubelet.tick()
     assert db.cpus() == home
-    assert "cpuset_drift" not in {f.kind for f in rig.outlast_grace().audit.findings}
+    assert "cpuset_drift" not in {f.kind for f in rig.outlast_grace().audit.unusual}
 
 
 def test_an_invalid_checkpoint_stays_reported_once_kubelet_has_refused_it(make_node, audit):

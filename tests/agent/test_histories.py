@@ -190,7 +190,7 @@ class Managed(History):
         self.check_kernel(books)
         self.check_order(books)
         self.check_maps()
-        findings = self.rig.look(self.rig.settings.grace + 1).audit.findings
+        findings = self.rig.look(self.rig.settings.grace + 1).audit.unusual
         # kubelet is as slow as the history makes it, and the agent may say so.
         excused = {"stuck_teardown", "orphaned_pod_cgroup", "numa_misaligned"}
         assert {f.kind for f in findings} <= excused | ({"unpinned_container"} if self.short else set())

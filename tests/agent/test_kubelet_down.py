@@ -18,7 +18,7 @@ MODES = [("static", Mode.AUDIT), ("none", Mode.AUDIT), ("none", Mode.MANAGE)]
 
 
 def down(report):
-    return [f"{f.summary} {f.remedy}" for f in report.audit.findings if f.kind == "kubelet_down"]
+    return [f"{f.summary} {f.remedy}" for f in report.audit.unusual if f.kind == "kubelet_down"]
 
 
 def set_ready(node, status):
@@ -160,7 +160,7 @@ def test_check_waits_for_a_restart(make_node, monkeypatch):
 
     monkeypatch.setattr("corewarden.agent.once.time", type("Time", (), {"sleep": restart_at_the_third}))
     report = audit_once(node.settings(grace=600))
-    assert not report.audit.findings and not report.snapshot.health["pod_resources"]
+    assert not report.audit.unusual and not report.snapshot.health["pod_resources"]
 
 
 @pytest.mark.parametrize(

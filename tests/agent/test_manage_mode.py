@@ -32,7 +32,7 @@ def test_the_pods_that_kubelet_rejects_all_run(make_node, manage, layout):
     assert cache.cpus().isdisjoint(db.cpus())
     assert web.cpus() == ALL_CPUS - db.cpus() - cache.cpus()
     assert 0 in web.cpus()
-    assert not rig.outlast_grace().audit.findings
+    assert not rig.outlast_grace().audit.unusual
     assert rig.scrape().total("leaked_exclusive_cpus") == 0
 
 
@@ -132,7 +132,7 @@ def test_a_force_deleted_pod_keeps_its_cpus_while_it_runs(make_node, manage):
     old = rig.run(guaranteed("old", app("app", 6))).delete(force=True)
     new = rig.run(guaranteed("new", app("app", 6)))
     assert new.cpus() == ALL_CPUS - old.cpus()
-    assert ("unpinned_container", "new") in {(f.kind, f.pod) for f in rig.outlast_grace().audit.findings}
+    assert ("unpinned_container", "new") in {(f.kind, f.pod) for f in rig.outlast_grace().audit.unusual}
     rig.follow(old)
     assert len(new.cpus()) == 6
 
@@ -158,7 +158,7 @@ def test_a_container_that_is_still_listed_after_its_cgroup_went_raises_nothing(m
     web, db = rig.run(best_effort("web")), rig.run(LEAKER).delete()
     node.cgroups.remove_container(db.containers["app"].id)
     rig.look()
-    assert not rig.look(5).unconfirmed.findings
+    assert not rig.look(5).unconfirmed.unusual
     assert rig.scrape().total("source_up", source="cgroups") == 1
     rig.follow(db)
     assert web.cpus() == ALL_CPUS
@@ -215,7 +215,7 @@ def test_it_stops_writing_when_kubelet_turns_static_under_it(make_node, manage):
     db = rig.run(LEAKER)
     node.kubelet.set_policy("static")
     overwrite(node, db, "2-3")
-    assert "competing_writer" in {finding.kind for finding in rig.outlast_grace().audit.findings}
+    assert "competing_writer" in {finding.kind for finding in rig.outlast_grace().audit.unusual}
     assert db.cpus() == CpuSet([2, 3])
 
 
@@ -224,4 +224,4 @@ def test_memory_that_fits_no_numa_node_once_reserved_may_span_two(make_node, man
     rig = manage(node, memory_policy=MemoryPolicy.STATIC, topology_policy=TopologyPolicy.RESTRICTED)
     pod = rig.run(guaranteed("db", app("app", 0.5, node.machine.shape.memory - (1 << 20))))
     assert len(node.cgroups.read(pod.containers["app"].id).mems) == 2
-    assert "numa_misaligned" not in {f.kind for f in rig.outlast_grace().audit.findings}
+    assert "numa_misaligned" not in {f.kind for f in rig.outlast_grace().audit.unusual}

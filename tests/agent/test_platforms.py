@@ -28,7 +28,7 @@ def move(node, pod, cpus, name="app"):
 
 def found(rig):
     return {
-        (f.kind, f.pod, f.severity) for f in rig.outlast_grace().audit.findings if f.kind != "numa_misaligned"
+        (f.kind, f.pod, f.severity) for f in rig.outlast_grace().audit.unusual if f.kind != "numa_misaligned"
     }
 
 

@@ -67,7 +67,7 @@ def test_a_finished_pod_is_named_while_the_checkpoint_has_it(make_node, audit):
     job = node.run(guaranteed("job", app("app", 2), restart_policy="Never"))
     job.exit()
     job.settle()
-    findings = audit(node).outlast_grace().audit.findings
+    findings = audit(node).outlast_grace().audit.unusual
     assert [(f.kind, f.pod) for f in findings] == [("stale_assignment", "job")]
 
 

@@ -26,7 +26,7 @@ class Driver:
             assert self.agent.watcher.wait_until(self._caught_up, WAIT)
             self.now += seconds
             report = self.agent.run_pass()
-        return report.audit.findings
+        return report.audit.unusual
 
     def _caught_up(self):
         view = self.agent.watcher.view()

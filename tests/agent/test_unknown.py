@@ -27,7 +27,7 @@ def checked(capsys):
         given = replace(node.settings(grace=0.1, **settings), mode=settings.get("mode"))
         code = check(given, cpu_state=None, memory_state=None, pods=None, output="json")
         out, run.errors = capsys.readouterr()
-        return code, {f["kind"] for f in json.loads(out[out.index('{\n  "') :])["findings"]}
+        return code, {f["kind"] for f in json.loads(out[out.index('{\n  "') :])["findings"]} - {"cpu_exposed"}
 
     return run
 

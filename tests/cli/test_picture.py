@@ -10,7 +10,14 @@ from corewarden.demo.sim.machine import Shape
 from corewarden.demo.sim.manifest import app, best_effort, guaranteed, init
 
 PICTURE = Path(__file__).parents[2] / "docs/cpu-map.svg"
-COLOURS = {"34": "#6cb6ff", "2": "#768390", "32": "#57ab5a", "1;31": "#f47067", "1;33": "#daaa3f"}
+COLOURS = {
+    "34": "#6cb6ff",
+    "2": "#768390",
+    "32": "#57ab5a",
+    "1;31": "#f47067",
+    "1;33": "#daaa3f",
+    "36": "#39c5cf",
+}
 
 
 def svg(screen):

@@ -110,14 +110,14 @@ def test_check_waits_for_a_removed_static_pod_to_count_as_over(make_node):
     stale = node.kubelet.cpu.checkpoint.read_text()
     node.remove(pod)
     node.kubelet.cpu.checkpoint.write_text(stale)
-    assert [f.kind for f in audit_once(node.settings(grace=0.6)).audit.findings] == ["stale_assignment"]
+    assert [f.kind for f in audit_once(node.settings(grace=0.6)).audit.unusual] == ["stale_assignment"]
 
 
 def test_check_waits_for_a_deleted_pod_to_overstay(make_node, monkeypatch):
     monkeypatch.setattr("corewarden.pods.teardown._DEFAULT_GRACE", 0.6)
     node = make_node()
     node.run(best_effort("stuck")).delete(force=True)
-    assert [f.kind for f in audit_once(node.settings(grace=0)).audit.findings] == ["stuck_teardown"]
+    assert [f.kind for f in audit_once(node.settings(grace=0)).audit.unusual] == ["stuck_teardown"]
 
 
 def test_check_on_a_live_node_names_the_leak(make_node):

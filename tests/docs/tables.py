@@ -57,7 +57,12 @@ def command_flags() -> str:
 
 def rules() -> str:
     rows = (
-        (f"[`{kind}`](#{kind})", ", ".join(rule.severities), f"`{event_reason(kind)}`", rule.run.__doc__)
+        (
+            f"[`{kind}`](#{kind})",
+            ", ".join(rule.severities),
+            "" if kind == "cpu_exposed" else f"`{event_reason(kind)}`",
+            rule.run.__doc__,
+        )
         for kind, rule in sorted(RULES.items())
     )
     return table(("kind", "severity", "Event reason", "means"), rows)

@@ -26,6 +26,7 @@ NO_NRI = ("--nri-socket", "off")
 # The defaults, for where the agent must outwait, or is compared with, kubelet's own 10 s tick.
 USUAL_GRACE = ("--grace", "30s")
 USUAL_INTERVAL = ("--interval", "10s")
+USUAL = {"cpu_exposed", "cpu_throttled"}
 
 _TRACE = """set -e; cd /sys/kernel/tracing; : >trace; echo 1 >options/event-fork
 ls /proc/{pid}/task >set_event_pid; cd events/syscalls; echo 'flags & 3' >sys_enter_openat/filter
@@ -51,8 +52,8 @@ class Scrape:
 
     @property
     def findings(self) -> set[str]:
-        """The kinds that are open."""
-        return {s.labels["kind"] for s in self.select("findings") if s.value}
+        """The kinds that are open, but for those that are usual on a healthy node."""
+        return {s.labels["kind"] for s in self.select("findings") if s.value} - USUAL
 
     @property
     def warnings(self) -> set[str]:
@@ -128,10 +129,14 @@ class Agent:
         output, code, errors = self.node.sh(script).split("\0")
         return int(code), output, errors
 
+    def report(self) -> Manifest:
+        return json.loads(_fetch("/report"))
+
     def check(self, *flags: str) -> tuple[int, Manifest]:
         code, output, errors = self.command("check", "--output", "json", *flags)
         assert output, errors
-        return code, json.loads(output)
+        report = json.loads(output)
+        return code, report | {"findings": [f for f in report["findings"] if f["kind"] not in USUAL]}
 
     def scrape(self) -> Scrape:
         families = text_string_to_metric_families(_fetch("/metrics"))

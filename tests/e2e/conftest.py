@@ -15,6 +15,7 @@ ORDER = (
     "manage",
     "nri",
     "plugin",
+    "neighbours",
     "placement",
     "compare",
     "findings",

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
-from tests.e2e.agent import USUAL_GRACE, USUAL_INTERVAL, Scrape
+from tests.e2e.agent import USUAL, USUAL_GRACE, USUAL_INTERVAL, Scrape
 from tests.e2e.node import CPU_STATE, KUBELET_DIR, Cpus, parse_cpus
 from tests.e2e.pods import container, job, pinned, pod
 from tests.e2e.waiting import sampling, until
@@ -102,6 +102,7 @@ def test_a_hundred_lifecycles_raise_no_false_finding(node, agent, figure):
     raised = set()
     for now in looks:
         findings = {(s.labels["kind"], s.labels["pod"]) for s in now.scrape.select("pod_findings")}
+        findings = {each for each in findings if each[0] not in USUAL}
         assert {kind for kind, _ in findings} == now.scrape.findings, "a finding on no pod"
         recent = [seen for seen in looks if now.when - LAG <= seen.when <= now.when]
         for kind, name in findings:

@@ -92,7 +92,7 @@ class World:
         assert report.maps["pods"] == sum(map(is_live, self.node.pods.values()))
         assert report.audit.leaked_cpus == self._leaked()
         true = {"numa_misaligned"} | ({"init_container_leak"} if self._leaked() else set())
-        assert not (false := [f for f in report.audit.findings if f.kind not in true]), false
+        assert not (false := [f for f in report.audit.unusual if f.kind not in true]), false
         if self.managed:
             self._check_partition()
 

@@ -169,7 +169,7 @@ def test_case_rebuilt_from_a_bug_report(run_check, path):
 
 def test_policy_none_is_clean(run_check):
     code, out = run_check(cpu_state("", {}, "none"), pod_list(pod("p", init(), app())))
-    assert (code, out) == (0, {"leaked_cpus": "", "unaccounted_cpus": 0, "findings": []})
+    assert (code, out) == (0, {"leaked_cpus": "", "unaccounted_cpus": 0, "containers": [], "findings": []})
 
 
 def test_v1_entries_are_matched_by_container_id(run_check):

@@ -23,6 +23,7 @@ from corewarden.model.health import Need, outages
 from corewarden.model.pods import Pod
 from corewarden.model.report import Report
 from corewarden.pods.podmap import PodMap
+from corewarden.rules.grace import Grace
 from corewarden.settings import Mode, Settings
 from corewarden.sources.observer import Observer
 
@@ -56,7 +57,9 @@ class Agent:
             if settings.mode is Mode.MANAGE
             else Auditor(pods, settings.reserved_cpus)
         )
-        self._passes = Passes(self._observer, pods, self._mode, metrics, clock)
+        self._passes = Passes(
+            self._observer, pods, self._mode, metrics, clock, Grace(settings.grace, hurried=read_only)
+        )
         self._repairs = Repairs(clients.settings, clients.cgroups, writer, metrics.count_repair)
         self._notifier = Notifier(self._api, settings, clock)
         self._changes = ChangeLog()

@@ -8,6 +8,7 @@ from corewarden.manage.detect import with_mode
 from corewarden.model.kubelet import Liveness
 from corewarden.model.report import Report
 from corewarden.settings import Settings
+from corewarden.sources.cpu_counters import SHORTEST
 
 # A pod that may take longer than this to stop is in its rights, and is not waited for.
 LONGEST_STOP = 30.0
@@ -18,6 +19,9 @@ def audit_once(settings: Settings) -> Report:
     with Agent(settings if settings.mode else with_mode(settings), read_only=True) as agent:
         report = agent.run_pass()
         first, pause = _suspects(report, settings.grace), 0.2
+        if report.snapshot.harm:  # a rate takes two reads
+            time.sleep(SHORTEST)
+            first = _suspects(agent.run_pass(), settings.grace) | first
         while True:
             time.sleep(pause)
             report, pause = agent.run_pass(), 0.5

@@ -28,6 +28,7 @@ class Passes:
         mode: Auditor | Manager,
         metrics: Metrics,
         clock: Callable[[], float],
+        grace: Grace,
     ) -> None:
         self._observer, self._pods, self._mode, self._metrics, self._clock = (
             observer,
@@ -37,7 +38,7 @@ class Passes:
             clock,
         )
         self._steady = remember_last(audit_steady)
-        self._grace = Grace(observer.clients.settings.grace)
+        self._grace = grace
         self._teardowns: Mapping[str, Teardown] = {}
 
     def observe(self) -> Reading:

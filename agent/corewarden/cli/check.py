@@ -1,11 +1,10 @@
 """`corewarden check`: one audit, of this node or of saved files."""
 
-import json
 import os
 import sys
 
-from corewarden.export.jsonreport import finding_json
-from corewarden.export.terminal import cpu_map, findings_text, paragraph, totals
+from corewarden.export.jsonreport import report_json
+from corewarden.export.terminal import cpu_map, findings_text, owners_text, paragraph, totals
 from corewarden.model.errors import InputError
 from corewarden.model.findings import Audit, Severity
 from corewarden.model.health import Need, outages
@@ -16,6 +15,7 @@ from corewarden.rules.pools import pools
 from corewarden.settings import Settings
 
 CLEAN, FOUND, UNKNOWN = 0, 1, 2
+_NO_PRESSURE = "Contention cannot be told: this kernel gives cgroups no CPU pressure."
 _OFFLINE = "Saved files do not show drift, unowned CPUs, the reservation, NUMA or teardown."
 
 
@@ -46,19 +46,10 @@ def check(
         print(paragraph(f"Cannot read {source}: {why}", rest="  "), file=sys.stderr)
     for kind, trace in result.failed.items():
         print(paragraph(f"Rule {kind} failed: {trace.splitlines()[-1]}", rest="  "), file=sys.stderr)
-    write(_json(result) if output == "json" else _text(snapshot, result, complete))
+    write(report_json(result) if output == "json" else _text(snapshot, result, complete))
     if any(finding.severity is not Severity.INFO for finding in result.findings):
         return FOUND
     return CLEAN if complete else UNKNOWN
-
-
-def _json(result: Audit) -> str:
-    document = {
-        "leaked_cpus": None if result.leaks is None else str(result.leaked_cpus),
-        "unaccounted_cpus": None if result.unaccounted is None else result.unaccounted_cpus,
-        "findings": [finding_json(finding) for finding in result.findings],
-    }
-    return json.dumps(document, indent=2)
 
 
 def _text(snapshot: Snapshot, result: Audit, complete: bool) -> str:
@@ -68,9 +59,11 @@ def _text(snapshot: Snapshot, result: Audit, complete: bool) -> str:
     sections = (
         cpu_map(by_pool, snapshot.topology, colour=colour) if by_pool and any(by_pool.values()) else "",
         "kubelet's CPU manager policy is none: all CPUs are shared." if unpinned else "",
+        owners_text(result.containers or ()),
         findings_text(result.findings, colour=colour),
         totals(result, complete=complete),
         _OFFLINE if snapshot.offline else "",
+        _NO_PRESSURE if snapshot.harm is not None and "cpu_contended" not in result.judged else "",
     )
     return "\n\n".join(filter(None, sections))
 

@@ -10,6 +10,7 @@ from corewarden import __version__
 from corewarden.agent.loop import Agent
 from corewarden.export import logs
 from corewarden.export.http import Server
+from corewarden.export.jsonreport import report_json
 from corewarden.settings import Mode, Settings
 
 log = structlog.get_logger()
@@ -26,7 +27,13 @@ def run(settings: Settings) -> int:
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, lambda *_: agent.stop())
     probes = {"/healthz": agent.stalled, "/readyz": agent.unready}
-    with closing(Server(settings.listen, agent.metrics.registry, probes)) as server, agent:
+    server = Server(
+        settings.listen,
+        agent.metrics.registry,
+        probes,
+        lambda: report_json(last.audit) if (last := agent.report) else None,
+    )
+    with closing(server), agent:
         log.info(
             "started",
             version=__version__,

@@ -85,9 +85,9 @@ def _under_kubelet(on: Stage) -> tuple[Mapping[str, str], str]:
     _heading("2. Cause: audit mode names the pod at fault")
     report = on.outlast_grace()
     _map(report)
-    _show(findings_text(report.audit.findings, colour=_colour()))
+    _show(findings_text(report.audit.unusual, colour=_colour()))
     _say("Prometheus gets the same, and can alert on it:")
-    command = next(finding.command for finding in report.audit.findings if finding.kind == "pod_rejected")
+    command = next(finding.command for finding in report.audit.unusual if finding.kind == "pod_rejected")
     return _figures(on.scrape(), pods), command
 
 
@@ -124,8 +124,8 @@ def _under_corewarden(on: Stage) -> Mapping[str, str]:
 def _outcome(on: Stage, pods: list[SimPod]) -> Mapping[str, str]:
     report = on.outlast_grace()
     _map(report)
-    if report.audit.findings:
-        _show(findings_text(report.audit.findings, colour=_colour()))
+    if report.audit.unusual:
+        _show(findings_text(report.audit.unusual, colour=_colour()))
     return _figures(on.scrape(), pods)
 
 

@@ -28,7 +28,8 @@ def event_reason(kind: str) -> str:
 
 def _is_news(finding: Finding) -> bool:
     """Rejections that have aged to `info` get no second Event, and the next wave gets a new one."""
-    return not (finding.example and finding.severity is Severity.INFO)
+    aged = finding.example and finding.severity is Severity.INFO
+    return not (aged or (finding.usual and not finding.pod))  # a healthy node gets no Event
 
 
 class EventWriter:

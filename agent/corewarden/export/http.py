@@ -1,4 +1,4 @@
-"""/metrics, /healthz and /readyz."""
+"""/metrics, /report, /healthz and /readyz."""
 
 import socket
 import socketserver
@@ -18,7 +18,7 @@ TIMEOUT = 10
 
 
 class Server(socketserver.ThreadingTCPServer):
-    """Each of `probes` returns what is wrong, or an empty string."""
+    """Each of `probes` returns what is wrong, if anything is. `report` gives JSON, once there is any."""
 
     daemon_threads = True
     allow_reuse_address = True
@@ -29,9 +29,10 @@ class Server(socketserver.ThreadingTCPServer):
         listen: tuple[str, int],
         registry: CollectorRegistry,
         probes: Mapping[str, Callable[[], str | None]],
+        report: Callable[[], str | None] = lambda: None,
     ) -> None:
         host, port = listen
-        self.registry, self.probes = registry, probes
+        self.registry, self.probes, self.report = registry, probes, report
         self._open: dict[Any, None] = {}  # oldest first
         self._lock = threading.Lock()
         self._dual_stack = not host and socket.has_dualstack_ipv6()
@@ -86,16 +87,20 @@ class _Handler(MetricsHandler):
         if path == "/metrics":
             self.registry = self.server.registry
             super().do_GET()
+        elif path == "/report" and (report := self.server.report()):
+            self._text(200, report, "application/json")
+        elif path == "/report":
+            self._text(503, "the first pass has not ended")
         elif probe := self.server.probes.get(path):
             problem = probe()
             self._text(503 if problem else 200, problem or "ok")
         else:
-            self._text(404, "corewarden serves /metrics, /healthz and /readyz")
+            self._text(404, "corewarden serves /metrics, /report, /healthz and /readyz")
 
-    def _text(self, status: int, text: str) -> None:
+    def _text(self, status: int, text: str, kind: str = "text/plain; charset=utf-8") -> None:
         body = f"{text}\n".encode(errors="replace")
         self.send_response(status)
-        self.send_header("Content-Type", "text/plain; charset=utf-8")
+        self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)

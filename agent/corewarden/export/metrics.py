@@ -17,6 +17,7 @@ from prometheus_client.registry import Collector
 
 from corewarden import __version__
 from corewarden.export import logs
+from corewarden.export.containers import container_families
 from corewarden.model.findings import Audit, Reason
 from corewarden.model.leftovers import OrphanState, Phase
 from corewarden.model.report import Report
@@ -107,6 +108,7 @@ class Metrics(Collector):
                 *_findings(report.audit),
                 *_node(report.snapshot, report.audit),
                 *_agent(report),
+                *container_families(report),
             )
             yield from (family for family in families if family.samples)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from corewarden.model.cpuset import CpuSet, union
 from corewarden.model.findings import Audit, Finding, Severity
+from corewarden.model.neighbours import Pinned
 from corewarden.model.topology import Topology
 
 WIDTH = 80
@@ -62,6 +63,15 @@ def _legend(pools: Mapping[str, CpuSet], colour: bool) -> Iterator[str]:
             # Spaces let a long list break after a comma.
             text = paragraph(str(cpus).replace(",", ", "), letter + label).replace(", ", ",")
             yield _paint(letter, style, colour) + text[1:]
+
+
+def owners_text(containers: Iterable[Pinned]) -> str:
+    lines = []
+    for each in containers:
+        where = "" if each.numa_nodes is None else f", NUMA {each.numa_nodes}"
+        name = f"{each.namespace}/{each.pod} {each.container}".strip("/ ")
+        lines.append(paragraph(f"{name}: {str(each.cpus).replace(',', ', ')}{where}", "E ", "    "))
+    return "\n".join(lines)
 
 
 def findings_text(findings: Iterable[Finding], *, colour: bool) -> str:

@@ -13,7 +13,7 @@ from corewarden.model.errors import CorewardenError, SourceError
 from corewarden.model.runtime import Container, Pin
 
 # The systemd driver, then cgroupfs; each also with the `kubelet` cgroup root that kind sets.
-_TOPS = "kubepods.slice", "kubelet.slice/kubelet-kubepods.slice", "kubepods", "kubelet/kubepods"
+TOPS = "kubepods.slice", "kubelet.slice/kubelet-kubepods.slice", "kubepods", "kubelet/kubepods"
 _POD = re.compile(r".*-pod([^-]+)\.slice|pod(.+)")
 _EFFECTIVE = {
     1: ("cpuset.effective_cpus", "cpuset.effective_mems"),
@@ -32,7 +32,7 @@ class Cgroups:
         """By pod UID."""
         known, seen = self._pods.get(controller, {}), {}
         for parent, _ in self._parents(controller):
-            for entry in _subfolders(parent):
+            for entry in subfolders(parent):
                 if entry.path in known:
                     seen[entry.path] = known[entry.path]
                 elif found := _POD.fullmatch(entry.name):
@@ -41,7 +41,12 @@ class Cgroups:
         return {uid: folder for folder, uid in seen.items()}
 
     def has(self, controller: str) -> bool:
-        return any((self.root / controller / top).exists() for top in _TOPS)
+        return any((self.root / controller / top).exists() for top in TOPS)
+
+    def beside(self, folder: str, controller: str) -> str:
+        """The same cgroup in another controller's hierarchy."""
+        below = folder.removeprefix(f"{self.root}/cpuset/")
+        return f"{self.root}/{controller}/{below}" if self.version == 1 else folder
 
     def read_all(self, containers: Iterable[Container], *, mems: bool) -> tuple[dict[str, Pin], list[str]]:
         """The effective cpusets, and why some cannot be read. Forgets every other container."""
@@ -58,7 +63,7 @@ class Cgroups:
 
     def read(self, container: Container, *, mems: bool = True) -> Pin | None:
         """None if the container runs in no cgroup of its own, as before its start and after its end."""
-        folder = self._find(container)
+        folder = self.folder(container)
         if folder is None:
             return None
         cpus_file, mems_file = _EFFECTIVE[self.version]
@@ -73,7 +78,7 @@ class Cgroups:
             raise SourceError(f"the cpuset of container {container.id[:13]} is unknown: {error}") from None
 
     def write(self, container: Container, pin: Pin) -> None:
-        folder = self._find(container)
+        folder = self.folder(container)
         if folder is None:
             raise SourceError(f"container {container.id[:13]} has no cgroup under {self.root}")
         path = Path(folder)
@@ -96,7 +101,7 @@ class Cgroups:
 
     def _tops(self, controller: str) -> list[Path]:
         base = self.root / controller if self.version == 1 else self.root
-        tops = [base / top for top in _TOPS if os.access(f"{base}/{top}", os.R_OK)]
+        tops = [base / top for top in TOPS if os.access(f"{base}/{top}", os.R_OK)]
         if not tops:
             raise SourceError(f"there is no readable kubepods cgroup under {base}. Check --cgroup-root.")
         return tops
@@ -109,13 +114,13 @@ class Cgroups:
             for qos in "burstable", "besteffort":
                 yield (f"{top}/{unit}-{qos}.slice", f"{unit}-{qos}") if unit else (f"{top}/{qos}", "")
 
-    def _find(self, container: Container) -> str | None:
+    def folder(self, container: Container) -> str | None:
         if known := self._found.get(container.id):
             return known
         uid = container.pod_uid
         for parent, unit in self._parents("cpuset"):
             pod = f"{parent}/{unit}-pod{uid.replace('-', '_')}.slice" if unit else f"{parent}/pod{uid}"
-            for entry in _subfolders(pod):
+            for entry in subfolders(pod):
                 owner, _, cid = entry.name.removesuffix(".scope").rpartition("-")
                 if container.id in (cid, entry.name) and not owner.endswith("conmon"):
                     child = f"{entry.path}/container"
@@ -129,7 +134,7 @@ class Cgroups:
     def _hollow(self, folder: str) -> bool:
         """Under gVisor and Kata the workload runs in the sandbox's cgroup, and this one confines nothing."""
         # `cgroup.procs` lacks the processes of child cgroups and, on v1, of other PID namespaces.
-        pids = f"{self.root}/pids{folder.removeprefix(f'{self.root}/cpuset')}/pids.current"
+        pids = f"{self.beside(folder, 'pids')}/pids.current"
         file, none = (pids, "0") if self.version == 1 else (f"{folder}/cgroup.events", "populated 0")
         return not (_populated(folder) or _populated(f"{folder}/container") or _has_other(file, none))
 
@@ -155,7 +160,7 @@ def _pin(cpus: str, mems: str) -> Pin | None:
     return pin if pin.cpus else None
 
 
-def _subfolders(folder: str) -> list[os.DirEntry[str]]:
+def subfolders(folder: str) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
             return [entry for entry in entries if entry.is_dir()]

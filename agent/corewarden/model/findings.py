@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.leftovers import OrphanState
+from corewarden.model.neighbours import Outsider, Pinned
 from corewarden.model.pods import Pod
 from corewarden.model.rejections import Rejected
 from corewarden.model.workload import Workload
@@ -39,6 +40,7 @@ class Finding:
     # that follow one another then do not add up to a finding.
     symptoms: tuple[Hashable, ...] = (None,)
     workload: Workload | None = None  # of the pod
+    usual: bool = False  # on a healthy node
     command: str = ""  # carries out the remedy, in a POSIX shell
     example: Pod | None = None  # the newest, where the finding is about all of a workload's pods
 
@@ -85,7 +87,13 @@ class Audit:
     unaccounted: tuple[Unaccounted, ...] | None = None
     orphans: Mapping[str, OrphanState] | None = None  # pod cgroups without a pod, by UID
     rejected: tuple[Rejected, ...] | None = None
+    containers: tuple[Pinned, ...] | None = None
+    exposed: Mapping[Outsider, CpuSet] | None = None
     last_admission: float | None = None  # when the newest pod that has been admitted was first seen
+
+    @property
+    def unusual(self) -> tuple[Finding, ...]:
+        return tuple(each for each in self.findings if not each.usual)
 
     @property
     def leaked_cpus(self) -> CpuSet:

@@ -8,6 +8,7 @@ from corewarden.model.health import Health
 from corewarden.model.kubelet import KubeletStatus
 from corewarden.model.ledger import Ledger
 from corewarden.model.leftovers import ByPod, PodVeth, Teardown
+from corewarden.model.neighbours import Harm, Reach
 from corewarden.model.pods import NodeInfo, Pod
 from corewarden.model.policy import Policy
 from corewarden.model.records import Records
@@ -80,6 +81,8 @@ class Reading:
     processes: ByPod | None = None  # in the cgroups of ending pods
     orphaned_volumes: ByPod | None = None  # in the folders of pods that are gone, mounted or not
     orphaned_veths: tuple[PodVeth, ...] | None = None
+    outsiders: tuple[Reach, ...] | None = None  # read only while a container runs on exclusive CPUs
+    harm: Mapping[str, Harm] | None = field(default=None, compare=False)  # by exclusive container's ID
     # For each interface that a pod names: its NUMA node, -1 if the device has none, or why it is unknown.
     interfaces: Mapping[str, int | str] | None = None
 

@@ -22,21 +22,23 @@ class Rule:
     needs: tuple[str, ...]
     severities: tuple[Severity, ...] = ()
     per_cpu: bool = False
+    usual: bool = False
 
 
 RULES: dict[str, Rule] = {}
 TOTALS: dict[str, Rule] = {}
 
 
-def rule(*severities: Severity, per_cpu: bool = False) -> Callable[[Test], Test]:
+def rule(*severities: Severity, per_cpu: bool = False, usual: bool = False) -> Callable[[Test], Test]:
     """The function's name is the kind, and its docstring the line in the docs.
 
     Its parameters after the first name the Snapshot's fields that it needs: it is skipped while one is None.
     With `per_cpu`, a finding shows only those of its CPUs that have outlasted the grace period.
+    One that is `usual` on a healthy node does not keep `check` waiting for that period.
     """
 
     def declare(test: Test) -> Test:
-        RULES[test.__name__] = Rule(test.__name__, test, _needs(test), severities, per_cpu)
+        RULES[test.__name__] = Rule(test.__name__, test, _needs(test), severities, per_cpu, usual)
         return test
 
     return declare

@@ -16,8 +16,9 @@ class Grace:
     While its source is down a group is left as it is, so it neither grows nor forgets.
     """
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, *, hurried: bool = False) -> None:
         self._seconds = seconds
+        self._at_once = {kind for kind, rule in RULES.items() if hurried and rule.usual}
         self._since: dict[str, dict[Hashable, float]] = {}
         self._last_admission = float("-inf")
 
@@ -46,7 +47,8 @@ class Grace:
     def _ripe(self, group: str, seen: Iterable[Hashable], now: float) -> set[Hashable]:
         before = self._since.get(group, {})
         self._since[group] = timers = {item: before.get(item, now) for item in seen}
-        return {item for item, since in timers.items() if item in before and now - since >= self._seconds}
+        seconds = 0 if group in self._at_once else self._seconds
+        return {item for item, since in timers.items() if item in before and now - since >= seconds}
 
     def _findings(self, kind: str, found: list[Finding], now: float) -> Iterator[Finding]:
         ripe = self._ripe(kind, ((f.key, symptom) for f in found for symptom in f.symptoms), now)

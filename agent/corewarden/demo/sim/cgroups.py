@@ -192,4 +192,6 @@ class CgroupTree:
             files = {"cgroup.procs": procs} if procs else {"cgroup.procs": "", **own}
             if pin and hierarchy is self._cpuset:
                 files |= {"cpuset.cpus": f"{pin.cpus}\n", "cpuset.mems": f"{pin.mems}\n"}
+            if procs and self.layout.version == 2:
+                files |= {"cpu.stat": "usage_usec 0\nthrottled_usec 0\n", "cpu.pressure": "full total=0\n"}
             self._files.make_dir(hierarchy / path, files, self._links if "cpuset.cpus" in files else None)

@@ -1,0 +1,73 @@
+"""The kernel's CPU counters of a cgroup, and the host's own cgroups."""
+
+import errno
+import re
+from collections.abc import Iterator
+
+from corewarden.linux.cgroups import TOPS, Cgroups, subfolders, vanished
+from corewarden.linux.files import read_text
+from corewarden.model.cpuset import CpuSet
+from corewarden.model.errors import SourceError
+from corewarden.model.neighbours import Counters
+
+
+def counters(cgroups: Cgroups, folder: str) -> Counters | None:
+    """`folder` is a container's, in the cpuset hierarchy. None if the kernel counts nothing there."""
+    pod = folder.removesuffix("/container").rpartition("/")[0]
+    own, pods = (_stat(cgroups.beside(each, "cpu")) for each in (folder, pod))
+    full = re.search(r"^full .*total=([0-9]+)", _text(f"{folder}/cpu.pressure"), re.MULTILINE)
+    if not (own or full):
+        return None
+    return Counters(
+        ran=own.get("usage_usec", 0) / 1e6,
+        stalled=int(full[1]) / 1e6 if full else None,
+        throttled=_throttled(own),
+        pod_throttled=_throttled(pods) or 0.0,
+        periods=own.get("nr_periods", 0),
+        throttled_periods=own.get("nr_throttled", 0),
+    )
+
+
+def host_cgroups(cgroups: Cgroups, depth: int) -> Iterator[tuple[str, str, CpuSet]]:
+    """Name, folder and CPUs of those outside the pods' tree that have processes, at most `depth` down."""
+    if cgroups.version == 1:  # systemd puts nothing in the cpuset hierarchy: the host is in its root
+        root = f"{cgroups.root}/cpuset"
+        yield "the root cpuset", root, CpuSet.parse(_text(f"{root}/cpuset.effective_cpus"))
+        return
+    todo = [("", CpuSet.parse(_text(f"{cgroups.root}/cpuset.cpus.effective")))]
+    while todo:
+        parent, inherited = todo.pop()
+        for entry in subfolders(f"{cgroups.root}/{parent}"):
+            name = parent + entry.name
+            if name in TOPS or "populated 0" in _text(f"{entry.path}/cgroup.events"):
+                continue
+            cpus = CpuSet.parse(_text(f"{entry.path}/cpuset.cpus.effective")) or inherited
+            above_pods = any(top.startswith(f"{name}/") for top in TOPS)
+            if above_pods or (name.count("/") + 1 < depth and subfolders(entry.path)):
+                todo.append((f"{name}/", cpus))
+            else:
+                yield name, entry.path, cpus
+
+
+def ran(folder: str) -> float:
+    return _stat(folder).get("usage_usec", 0) / 1e6
+
+
+def _throttled(stat: dict[str, int]) -> float | None:
+    if "throttled_time" in stat:  # v1
+        return stat["throttled_time"] / 1e9
+    return stat["throttled_usec"] / 1e6 if "throttled_usec" in stat else None
+
+
+def _stat(folder: str) -> dict[str, int]:
+    return {key: int(n) for key, n in re.findall(r"^(\S+) ([0-9]+)$", _text(f"{folder}/cpu.stat"), re.M)}
+
+
+def _text(file: str) -> str:
+    """Empty if the kernel lacks it, has it switched off (`psi=0`), or the cgroup has gone."""
+    try:
+        return read_text(file)
+    except SourceError as error:
+        if vanished(error.__cause__) or getattr(error.__cause__, "errno", 0) == errno.EOPNOTSUPP:
+            return ""
+        raise

@@ -1,0 +1,75 @@
+"""Who has exclusive CPUs, who else may run on them, and what that has cost."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from corewarden.model.cpuset import CpuSet
+
+CONTENDED = 0.05  # of one CPU
+
+
+@dataclass(frozen=True, slots=True)
+class Pinned:
+    """An exclusive container that holds its CPUs."""
+
+    pod_uid: str
+    namespace: str
+    pod: str
+    container: str
+    cpus: CpuSet
+    numa_nodes: CpuSet | None
+
+
+class Outsider(StrEnum):
+    HOST = "host"
+    PAUSE = "pause"
+    IRQ = "irq"
+
+
+@dataclass(frozen=True, slots=True)
+class Reach:
+    """Something that is not an application's container, and the CPUs that it may run on."""
+
+    kind: Outsider
+    name: str  # a cgroup, an interrupt, or for a pause container its pod's UID
+    cpus: CpuSet
+
+
+@dataclass(frozen=True, slots=True)
+class Counters:
+    """A cgroup's, in seconds since it was made. None where the kernel has no such figure."""
+
+    ran: float
+    stalled: float | None  # `full` pressure
+    throttled: float | None
+    pod_throttled: float
+    periods: int
+    throttled_periods: int
+
+
+@dataclass(frozen=True, slots=True)
+class Harm:
+    """What an exclusive container has lost: in all, and over the last seconds."""
+
+    waited: float | None  # CPU-seconds, to outsiders
+    throttled: float | None
+    losing: float | None = None  # CPUs
+    throttled_share: float | None = None  # of its CFS periods
+    candidates: Mapping[str, float] = field(default_factory=dict)  # cgroup -> CPUs in use, on any CPU
+    interrupts: Mapping[str, float] = field(default_factory=dict)  # a second, on its CPUs
+
+
+def waited(before: Counters, after: Counters, seconds: float, cpus: int) -> float | None:
+    """CPU-seconds in which the container could have run and an outsider did, or somewhat fewer.
+
+    Pressure is a mean over the CPUs, weighted by how busy each is, so one stolen CPU of 32 shows as a 32nd.
+    Scaling it by the number of CPUs that the use implies can fall short of the sum but never exceed it.
+    Throttling counts as pressure too, its pod's as well as its own.
+    """
+    if before.stalled is None or after.stalled is None:
+        return None
+    stalled, ran = after.stalled - before.stalled, after.ran - before.ran
+    busy = min(max(1.0, ran / (seconds - stalled) if stalled < seconds else 1.0), cpus)
+    held = (after.throttled or 0) - (before.throttled or 0) + after.pod_throttled - before.pod_throttled
+    return max(0.0, stalled * busy - held)

@@ -1,0 +1,48 @@
+from collections.abc import Iterator, Mapping
+
+from corewarden.model.findings import Finding, Severity
+from corewarden.model.neighbours import CONTENDED, Harm
+from corewarden.model.records import Records
+from corewarden.model.snapshot import Snapshot
+from corewarden.model.state import CpuState
+from corewarden.rules.declare import CannotTellError, rule
+from corewarden.rules.phrases import cpu_list, finding, pod_name
+from corewarden.rules.pinned import running_pinned
+
+_NAMED = 3
+_BUSY_CGROUP, _BUSY_INTERRUPT = 0.01, 100  # CPUs; a second
+
+
+@rule(Severity.WARNING)
+def cpu_contended(
+    snapshot: Snapshot, cpu_state: CpuState, pods: Records, harm: Mapping[str, Harm]
+) -> Iterator[Finding]:
+    """An exclusive container is losing over 5% of one CPU to others."""
+    running = running_pinned(snapshot)
+    for container, cpus in running:
+        if (own := harm.get(container.id)) is None or own.losing is None or own.losing <= CONTENDED:
+            continue
+        pod, pins = pods[container.pod_uid], snapshot.pins or {}
+        candidates = [
+            f"container {c.name} of pod {pod_name(other)}"
+            for other in pods.values()
+            for c in other.active
+            if c.id != container.id and c.id in pins and not pins[c.id].cpus.isdisjoint(cpus)
+        ][:_NAMED]
+        candidates += (f"{name} ({use:.2f} CPUs in all)" for name, use in _top(own.candidates, _BUSY_CGROUP))
+        candidates += (f"interrupt {name} ({n:.0f}/s)" for name, n in _top(own.interrupts, _BUSY_INTERRUPT))
+        yield finding(
+            f"Container {container.name} of pod {pod_name(pod)} is losing {own.losing:.0%} of one CPU to "
+            f"others on its {cpu_list(cpus)}. Candidates: {', '.join(candidates) or 'kernel threads'}.",
+            "The kernel does not say who it was: confirm with `ps -eLo psr,pcpu,cgroup,comm` on the node, "
+            "then keep that process on the reserved CPUs, as with AllowedCPUs on its systemd unit.",
+            pod,
+            container=container.name,
+            cpus=cpus,
+        )
+    if running and all(c.id not in harm or harm[c.id].waited is None for c, _ in running):
+        raise CannotTellError
+
+
+def _top(rates: Mapping[str, float], least: float) -> list[tuple[str, float]]:
+    return sorted((each for each in rates.items() if each[1] >= least), key=lambda each: -each[1])[:_NAMED]

@@ -1,0 +1,57 @@
+from collections.abc import Iterator, Mapping, Sequence
+
+from corewarden.model.cpuset import CpuSet, union
+from corewarden.model.errors import some
+from corewarden.model.findings import Finding, Severity
+from corewarden.model.neighbours import Outsider, Reach
+from corewarden.model.records import Records
+from corewarden.model.snapshot import Snapshot
+from corewarden.model.state import CpuState
+from corewarden.rules.declare import rule, total
+from corewarden.rules.phrases import cpu_list, finding
+from corewarden.rules.pinned import running_pinned
+
+_WORDS = {
+    Outsider.HOST: ("the host ({})", "AllowedCPUs on systemd's slices"),
+    Outsider.PAUSE: ("other pods' pause containers", ""),
+    Outsider.IRQ: ("interrupt {}", "IRQBALANCE_BANNED_CPULIST"),
+}
+
+
+@total("cpu_exposed")
+def exposed(
+    snapshot: Snapshot, cpu_state: CpuState, pods: Records, outsiders: Sequence[Reach]
+) -> Mapping[Outsider, CpuSet]:
+    return {kind: union(each.cpus for each in found) for kind, found in _within(snapshot, outsiders).items()}
+
+
+@rule(Severity.INFO, usual=True)
+def cpu_exposed(
+    snapshot: Snapshot, cpu_state: CpuState, pods: Records, outsiders: Sequence[Reach]
+) -> Iterator[Finding]:
+    """Host processes, pause containers or interrupts may run on exclusive CPUs."""
+    within = {kind: found for kind, found in _within(snapshot, outsiders).items() if found}
+    if cpus := union(each.cpus for found in within.values() for each in found):
+        who = "; ".join(
+            _WORDS[kind][0].format(some([each.name for each in found])) for kind, found in within.items()
+        )
+        cures = " and ".join(filter(None, (_WORDS[kind][1] for kind in within)))
+        advice = f" If it does, keep them on the reserved CPUs with {cures}." if cures else ""
+        yield finding(
+            f"Others may run on exclusive {cpu_list(cpus)}: {who}.",
+            f"This is usual, and cpu_contended tells whether it does harm.{advice}",
+            cpus=cpus,
+        )
+
+
+def _within(snapshot: Snapshot, outsiders: Sequence[Reach]) -> dict[Outsider, list[Reach]]:
+    """Each outsider, cut down to the exclusive CPUs that it reaches. A pod's own pause container is none."""
+    by_pod: dict[str, CpuSet] = {}
+    for container, own in running_pinned(snapshot):
+        by_pod[container.pod_uid] = by_pod.get(container.pod_uid, own) | own
+    exclusive = union(by_pod.values())
+    found: dict[Outsider, list[Reach]] = {kind: [] for kind in Outsider}
+    for each in outsiders:
+        if cpus := (each.cpus & exclusive) - by_pod.get(each.name, CpuSet()):
+            found[each.kind].append(Reach(each.kind, each.name, cpus))
+    return found

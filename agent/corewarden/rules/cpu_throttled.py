@@ -1,0 +1,32 @@
+from collections.abc import Iterator, Mapping
+
+from corewarden.model.findings import Finding, Severity
+from corewarden.model.neighbours import Harm
+from corewarden.model.records import Records
+from corewarden.model.snapshot import Snapshot
+from corewarden.model.state import CpuState
+from corewarden.rules.declare import CannotTellError, rule
+from corewarden.rules.phrases import finding, pod_name
+from corewarden.rules.pinned import running_pinned
+
+
+@rule(Severity.INFO, usual=True)
+def cpu_throttled(
+    snapshot: Snapshot, cpu_state: CpuState, pods: Records, harm: Mapping[str, Harm]
+) -> Iterator[Finding]:
+    """An exclusive container is held back by its CFS quota in over 1% of periods."""
+    running = running_pinned(snapshot)
+    for container, cpus in running:
+        if (own := harm.get(container.id)) and (share := own.throttled_share or 0) > 0.01:
+            pod = pods[container.pod_uid]
+            yield finding(
+                f"Container {container.name} of pod {pod_name(pod)} has CPUs of its own, yet its CFS quota "
+                f"holds it back in {share:.0%} of periods.",
+                "kubelet's static policy lifts that quota from 1.33. Otherwise set cpuCFSQuota: false, which "
+                "lifts every container's on the node.",
+                pod,
+                container=container.name,
+                cpus=cpus,
+            )
+    if running and not harm:
+        raise CannotTellError

@@ -1,0 +1,43 @@
+"""Who has which exclusive CPUs."""
+
+from corewarden.model.cpuset import CpuSet
+from corewarden.model.memo import remember_last
+from corewarden.model.neighbours import Pinned
+from corewarden.model.records import Records
+from corewarden.model.runtime import Container, State
+from corewarden.model.snapshot import Reading, Snapshot
+from corewarden.model.state import CpuState
+from corewarden.rules.assignments import assignments
+from corewarden.rules.declare import total
+from corewarden.rules.phrases import identity
+
+
+@total("cpu_exposed")
+def containers(snapshot: Snapshot, cpu_state: CpuState, pods: Records) -> tuple[Pinned, ...]:
+    """A finished init container's CPUs are leaked, not in use."""
+    topology = snapshot.topology
+    found = (
+        Pinned(*identity(held.pod), name, cpus, topology.nodes_of(cpus) if topology else None)
+        for held in assignments(cpu_state, pods).values()
+        if held.pod.live
+        for name, cpus in (held.containers or {"": held.whole_pod}).items()
+        if not (held.pod.init_finished and held.pod.spec and any(c.name == name for c in held.pod.spec.inits))
+    )
+    return tuple(sorted(found, key=lambda each: (each.namespace, each.pod, each.container)))
+
+
+def running_pinned(seen: Reading) -> list[tuple[Container, CpuSet]]:
+    """For a source that is read after the pods, and so is given the Snapshot."""
+    if isinstance(seen, Snapshot) and seen.cpu_state and seen.pods:
+        return _running(seen.cpu_state, seen.pods)
+    return []
+
+
+@remember_last
+def _running(state: CpuState, pods: Records) -> list[tuple[Container, CpuSet]]:
+    return [
+        (c, held.containers[c.name])
+        for held in assignments(state, pods).values()
+        for c in held.pod.containers
+        if c.state is State.RUNNING and c.name in held.containers
+    ]

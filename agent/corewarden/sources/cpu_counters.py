@@ -1,0 +1,86 @@
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from corewarden.linux import cpustat, interrupts
+from corewarden.model.cpuset import CpuSet
+from corewarden.model.health import Need, Source
+from corewarden.model.neighbours import CONTENDED, Counters, Harm, waited
+from corewarden.model.snapshot import Reading
+from corewarden.rules.pinned import running_pinned
+from corewarden.sources.reader import Clients, Reader
+
+SHORTEST, LONGEST = 1.0, 10.0  # seconds that a rate is taken over
+
+
+@dataclass(slots=True)
+class _History:
+    samples: deque[tuple[float, Counters]]
+    harm: Harm
+    around: tuple[float, Mapping[str, float], Mapping[str, int]] | None = None  # kept only while it is losing
+
+
+class CpuCounters(Reader):
+    source = Source("cpu_counters", Need.NOTHING, "Exclusive containers' `cpu.stat` and `cpu.pressure`")
+    gives, after = "harm", ("pods",)
+
+    def __init__(self, clients: Clients) -> None:
+        super().__init__(clients)
+        # Well within the grace period, so that one burst cannot outlast it.
+        self._window = min(max(clients.settings.grace / 3, SHORTEST), LONGEST)
+        self._known: dict[str, _History] = {}
+
+    def read(self, seen: Reading) -> Mapping[str, Harm] | None:
+        if seen.pods is None or seen.pins is None:
+            return None
+        known = {}
+        for container, cpus in running_pinned(seen):
+            history, folder = self._known.get(container.id), self.clients.cgroups.folder(container)
+            if history and seen.now - history.samples[-1][0] < SHORTEST:
+                known[container.id] = history
+            elif folder and (now := cpustat.counters(self.clients.cgroups, folder)):
+                known[container.id] = self._advance(history, seen.now, now, cpus)
+        self._known = known
+        return {container_id: history.harm for container_id, history in known.items()}
+
+    def _advance(self, history: _History | None, at: float, now: Counters, cpus: CpuSet) -> _History:
+        if history is None:
+            so_far = waited(Counters(0, 0, 0, 0, 0, 0), now, 0, 1)
+            return _History(deque([(at, now)]), Harm(so_far, now.throttled))
+        samples = history.samples
+        step = waited(samples[-1][1], now, at - samples[-1][0], len(cpus))
+        while len(samples) > 1 and at - samples[1][0] >= self._window:
+            samples.popleft()
+        began, then = samples[0]
+        samples.append((at, now))
+        lost, periods = waited(then, now, at - began, len(cpus)), max(1, now.periods - then.periods)
+        history.harm = Harm(
+            waited=None if step is None else (history.harm.waited or 0) + step,
+            throttled=now.throttled,
+            losing=None if lost is None else lost / (at - began),
+            throttled_share=(now.throttled_periods - then.throttled_periods) / periods,
+        )
+        if (history.harm.losing or 0) > CONTENDED:
+            self._look_around(history, at, cpus)
+        else:
+            history.around = None
+        return history
+
+    def _look_around(self, history: _History, at: float, cpus: CpuSet) -> None:
+        settings, hosts = self.clients.settings, cpustat.host_cgroups(self.clients.cgroups, depth=2)
+        ran = {name: cpustat.ran(folder) for name, folder, reach in hosts if not reach.isdisjoint(cpus)}
+        fired = {
+            each.name: sum(
+                n for cpu, n in enumerate(interrupts.counts(settings.sysfs_root, each)) if cpu in cpus
+            )
+            for each in interrupts.interrupts(settings.proc_root)
+            if not each.cpus.isdisjoint(cpus)
+        }
+        if history.around:
+            began, had_run, had_fired = history.around
+            history.harm = replace(
+                history.harm,
+                candidates={name: (s - had_run.get(name, 0)) / (at - began) for name, s in ran.items()},
+                interrupts={name: (n - had_fired.get(name, n)) / (at - began) for name, n in fired.items()},
+            )
+        history.around = at, ran, fired
