@@ -243,3 +243,45 @@ def test_running_out_of_memory_is_one_line_and_exit_2(monkeypatch, capsys):
     monkeypatch.setattr("corewarden.cli.check.read_saved", exhausted)
     assert main(["check", "--cpu-state", "a", "--pods", "b"]) == 2
     assert [line[:25] for line in capsys.readouterr().err.splitlines()] == ["corewarden: out of memory"]
+
+
+STYLES = {
+    "canonical": {"canonical": True},
+    "canonical with a version": {"canonical": True, "version": (1, 1), "explicit_end": True},
+    "flow": {"default_flow_style": True},
+    "double quotes": {"default_style": '"'},
+    "single quotes": {"default_style": "'"},
+    "quoted flow": {"explicit_start": True, "default_style": '"', "default_flow_style": True},
+    "explicit keys": {"default_style": "|"},
+}
+
+
+@pytest.mark.parametrize("style", STYLES.values(), ids=STYLES)
+@pytest.mark.parametrize(
+    "documents", [[DUMP], [OTHER, LEAKER], [[OTHER, LEAKER]]], ids=["list", "pods", "array"]
+)
+def test_every_style_of_yaml_is_read(style, documents):
+    text = yaml.safe_dump_all(documents, **style)
+    assert names(text) == names(f"$ cat pods\n{text}$ ") == ["dns", "p"]
+
+
+@pytest.mark.parametrize(
+    "extra",
+    ["Note: x\n", "Saved:\n  by: ops\n", "Tags:\n- a\n", "_a: 1\nSaved by: ops\n\n", "a.io/B: 'x: y'\n"],
+)
+@pytest.mark.parametrize("value", [DUMP, LEAKER], ids=["list", "pod"])
+def test_a_key_that_kubectl_does_not_write_does_not_end_the_document(extra, value):
+    parts = [yaml.safe_dump({key: value[key]}) for key in sorted(value)]
+    for at in range(len(parts) + 1):
+        assert names("".join([*parts[:at], extra, *parts[at:]])) == names("".join(parts)), at
+
+
+def test_a_warning_still_parts_two_yaml_dumps():
+    assert names(f"{YAML}Warning: old\n{YAML}Note: `done`\n") == ["dns", "p"] * 2
+
+
+def test_a_document_on_the_line_of_its_separator_is_never_skipped():
+    first, second = json.dumps(OTHER), json.dumps(LEAKER)
+    assert names(f"{first}\n--- {second[:-1]}, note: x}}\n") == ["dns", "p"]
+    with pytest.raises(InputError):
+        names(f"{first}\n--- {second[:200]}\n$ ")

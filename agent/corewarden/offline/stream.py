@@ -17,6 +17,9 @@ _YAML_START = (
     rf'|^(?:-[ ])?"{_KEY}":\s'
     r"|^[\w.-]{1,99}:[ ]&"  # an anchor, for the objects below it
     rf'|^---[ ][{{\[&!]{_GAP}[^"\s]'
+    rf'|^---[ ]{_FLOW}"{_KEY}"'
+    r"|^!!(?:map|seq)\s"  # the canonical form
+    rf"""|^(?:-[ ])?\?[ ](?:[|>]-?\s{_GAP})?["']?{_KEY}\b"""
 )
 _JSON_START = rf'\{{{_GAP}(?:"|\Z)|\[{_GAP}[\[{{]|^\[{_GAP}(?:\][ ]*$|\Z)'
 _START = re.compile(rf"(?m)(?P<yaml>{_YAML_START})|(?:^[ \t]{{1,200}})?(?:{_JSON_START})")
@@ -25,8 +28,12 @@ _LAID_OUT = re.compile(r"[{\[][ \t]{0,200}\n")
 _OF_KUBERNETES = re.compile(rf'{_FLOW}"{_KEY}"')
 _NEXT = re.compile(_GAP + _OF_KUBERNETES.pattern)
 _INSIDE = re.compile(rf"{_GAP}[,\]}}]")
+_NOT_FIRST = r"""["']?(?!apiVersion)\w"""  # the key that would begin the next dump
+_OTHER_KEY = _NOT_FIRST + r"""[\w./ -]{0,99}["']?:(?:[ ](?![^\n"'{]{0,200}:[ ])[^\n]{0,200})?\n{1,9}"""
 _YAML_LINE = (
-    r"[\s#]|-\s|(?:---|\.\.\.)\s|<<:|\Z"
+    r"[\s#]|[-?:]\s|(?:---|\.\.\.)\s|<<:|!!(?:map|seq)\s|%(?:YAML|TAG)[ ]|\Z"
+    # Any other key looks like "Warning: x", and is one only if the same document goes on below it.
+    rf"""|(?:{_OTHER_KEY}){{1,5}}(?:[ ]{{1,200}}\S|-[ ]|(?=["']?[a-z]){_NOT_FIRST}[\w.-]{{0,99}}["']?:\s)"""
     r"""|["']?[a-z][\w.-]{0,99}["']?:(?:$|[ ](?![^\n"'{]{0,200}:[ ]))"""  # a key, unlike "bash: warning: x"
     rf"|{_FLOW}\w{{1,99}}:|[\]}}],?(?:\s|\Z)"
 )
