@@ -12,7 +12,9 @@ from corewarden.demo.sim.machine import Shape
 from corewarden.demo.sim.manifest import app, best_effort, guaranteed
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.neighbours import Counters, waited
+from corewarden.model.runtime import Pin
 from tests.agent.harness import ALL_CPUS, LEAKER, wait_for
+from tests.rules.fixtures import cpu_state
 from tests.sources.scratch import put
 
 DB = guaranteed("db", app("app", 2))
@@ -197,3 +199,39 @@ def test_the_last_pass_is_served_as_json_and_as_series(make_node, spawn):
     assert "init_container_leak" in {finding["kind"] for finding in report["findings"]}
     [series] = agent.scrape().series("container_exclusive_cpus")
     assert (series.labels["cpus"], series.value) == (str(db.cpus()), 1)
+
+
+def test_throttling_of_the_scope_above_cruns_child_cgroup_is_no_contention(make_node, audit):
+    rig = audit(make_node("static"))
+    db = rig.node.run(DB)
+    scope = rig.node.cgroups.folder(db.containers["app"].id)
+    for name in "cpuset.cpus.effective", "cpuset.mems.effective", "cgroup.procs":
+        put(scope / "container" / name, (scope / name).read_text())
+    for at in range(0, 60, 5):
+        used = f"usage_usec {at * 1_400_000}\n"
+        put(scope / "cpu.stat", f"{used}throttled_usec {at * 600_000}\n")
+        put(scope / "container/cpu.stat", f"{used}throttled_usec 0\n")
+        put(scope / "container/cpu.pressure", f"full total={at * 300_000}\n")
+        report = rig.look(5)
+    assert "cpu_contended" in report.audit.judged and not of_kind(report, "cpu_contended")
+
+
+def test_waiting_on_cpus_that_crio_shares_is_no_contention(make_node, audit):
+    rig = audit(node := make_node("static", layout=Layout(runtime="cri-o"), reserved="0-1"))
+    dpdk = rig.run(guaranteed("dpdk", app("app", 2), annotations={"cpu-shared.crio.io/app": "enable"}))
+    node.cgroups.write(dpdk.containers["app"].id, Pin(dpdk.cpus() | CpuSet([1])), "create")
+    assert not of_kind(live_through(rig, dpdk, [(1, 0, 0)] * 2 + [(0.5, 0.5, 0)]), "cpu_contended")
+
+
+def test_containers_that_share_their_pods_cpus_are_no_outsiders_to_each_other(make_node, audit):
+    rig = audit(node := make_node("static"))
+    pod = rig.run(guaranteed("pod", app("app", 1), app("helper", 1)))
+    both = pod.cpus("app") | pod.cpus("helper")
+    for container in pod.containers.values():
+        node.cgroups.write(container.id, Pin(both), "create")
+    entries = {pod.uid: dict.fromkeys(pod.containers, str(both))}
+    state = json.loads(cpu_state(str(ALL_CPUS - both), entries))
+    state |= {"podEntries": {pod.uid: {"cpuSet": str(both)}}, "checksum": 0}
+    (node.kubelet.root / "cpu_manager_state").write_text(json.dumps(state))
+    report = live_through(rig, pod, [(0.5, 0.5, 0)] * 2)
+    assert report.snapshot.cpu_state.pod_entries and not of_kind(report, "cpu_contended")

@@ -13,8 +13,9 @@ from corewarden.model.neighbours import Counters
 
 def counters(cgroups: Cgroups, folder: str) -> Counters | None:
     """`folder` is a container's, in the cpuset hierarchy. None if the kernel counts nothing there."""
-    pod = folder.removesuffix("/container").rpartition("/")[0]
-    own, pods = (_stat(cgroups.beside(each, "cpu")) for each in (folder, pod))
+    scope = folder.removesuffix("/container")  # crun's child cgroup lies under a quota of its parent's too
+    own = _stat(cgroups.beside(folder, "cpu"))
+    above = (_stat(cgroups.beside(each, "cpu")) for each in {scope, scope.rpartition("/")[0]} - {folder})
     full = re.search(r"^full .*total=([0-9]+)", _text(f"{folder}/cpu.pressure"), re.MULTILINE)
     if not (own or full):
         return None
@@ -22,7 +23,7 @@ def counters(cgroups: Cgroups, folder: str) -> Counters | None:
         ran=own.get("usage_usec", 0) / 1e6,
         stalled=int(full[1]) / 1e6 if full else None,
         throttled=_throttled(own),
-        pod_throttled=_throttled(pods) or 0.0,
+        pod_throttled=sum(_throttled(each) or 0.0 for each in above),
         periods=own.get("nr_periods", 0),
         throttled_periods=own.get("nr_throttled", 0),
     )

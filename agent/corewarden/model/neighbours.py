@@ -43,7 +43,7 @@ class Counters:
     ran: float
     stalled: float | None  # `full` pressure
     throttled: float | None
-    pod_throttled: float
+    pod_throttled: float  # the cgroups above it, up to its pod's
     periods: int
     throttled_periods: int
 

@@ -1,13 +1,16 @@
 from collections.abc import Iterator, Mapping
 
+from corewarden.model.cpuset import CpuSet
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.neighbours import CONTENDED, Harm
-from corewarden.model.records import Records
+from corewarden.model.records import PodRecord, Records
+from corewarden.model.runtime import Container, Pin
 from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
 from corewarden.rules.declare import CannotTellError, rule
 from corewarden.rules.phrases import cpu_list, finding, pod_name
 from corewarden.rules.pinned import running_pinned
+from corewarden.rules.platforms import placed_by_runtime
 
 _NAMED = 3
 _BUSY_CGROUP, _BUSY_INTERRUPT = 0.01, 100  # CPUs; a second
@@ -23,6 +26,8 @@ def cpu_contended(
         if (own := harm.get(container.id)) is None or own.losing is None or own.losing <= CONTENDED:
             continue
         pod, pins = pods[container.pod_uid], snapshot.pins or {}
+        if _shares_by_design(cpu_state, pod, container, cpus, pins):
+            continue
         candidates = [
             f"container {c.name} of pod {pod_name(other)}"
             for other in pods.values()
@@ -42,6 +47,16 @@ def cpu_contended(
         )
     if running and all(c.id not in harm or harm[c.id].waited is None for c, _ in running):
         raise CannotTellError
+
+
+def _shares_by_design(
+    state: CpuState, pod: PodRecord, container: Container, cpus: CpuSet, pins: Mapping[str, Pin]
+) -> bool:
+    """Pressure is the cgroup's, so it cannot tell a wait on exclusive CPUs from one on those it shares."""
+    if placed_by_runtime(pod, container.name) and container.id in pins and pins[container.id].cpus != cpus:
+        return True
+    siblings = state.entries.get(pod.uid, {}) if pod.uid in state.pod_entries else {}
+    return any(c.name != container.name and siblings.get(c.name) == cpus for c in pod.active)
 
 
 def _top(rates: Mapping[str, float], least: float) -> list[tuple[str, float]]:
