@@ -175,3 +175,19 @@ def test_what_another_plugin_pins_is_left_alone_by_replies_passes_restarts_and_r
     rig.start()
     assert found(rig) == set()
     assert not list((rig.settings.state_dir / "foreign").iterdir())
+
+
+def test_release_leaves_what_another_plugin_pinned_after_the_agent_stopped(make_node, manage, capsys):
+    node = make_node(nri=True)
+    node.nri.timeout = 60
+    rig = manage(node, reserved_cpus=CpuSet([0]))
+    rig.look()
+    node.nri.wait_for_plugin()
+    web, db = rig.run(best_effort("web")), rig.run(DB)
+    node.runtime.other_plugin = THEIRS
+    rig.run(best_effort("theirs"))
+    rig.stop()
+    unseen = node.run(best_effort("unseen"))
+    release(rig.settings)
+    assert (unseen.cpus(), web.cpus(), db.cpus()) == (THEIRS, ALL_CPUS, ALL_CPUS)
+    assert "Leaving 2 container(s)" in capsys.readouterr().out

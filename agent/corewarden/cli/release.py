@@ -1,5 +1,6 @@
 """`corewarden release`: the way out of manage mode."""
 
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 
 from corewarden.enforce.cpusets import CpusetWriter
@@ -9,7 +10,9 @@ from corewarden.manage.rival import possible_rival
 from corewarden.model.cpuset import EMPTY
 from corewarden.model.errors import InputError, RefusedError, SourceError
 from corewarden.model.health import Need, outages
-from corewarden.model.runtime import Pin
+from corewarden.model.ledger import Ledger
+from corewarden.model.runtime import Container, Pin
+from corewarden.model.topology import Topology
 from corewarden.settings import Settings
 from corewarden.sources.observer import Observer
 
@@ -46,6 +49,8 @@ def release(settings: Settings, *, skip_if_static: bool = False) -> int:
                 print(f"There is no ledger at {file.path}, so there is nothing to release.")
                 return 0
             sets_mems = ledger.sets_mems
+            if len(ours) < len(seen.pins):  # the other writer has gone on since the agent stopped
+                foreign |= _not_given(ledger, seen.topology, seen.runtime.containers, ours)
         except InputError:
             sets_mems = True  # the ledger cannot say
         if why := possible_rival(seen, memory=sets_mems):
@@ -59,6 +64,8 @@ def release(settings: Settings, *, skip_if_static: bool = False) -> int:
             for c in seen.runtime.containers
             if c.active and c.id not in foreign and not everything.met_by(ours.get(c.id))
         ]
+        if left := [c for c in seen.runtime.containers if c.active and c.id in foreign]:
+            print(f"Leaving {len(left)} container(s) on CPUs that corewarden did not give: {_names(left)}.")
         writer = CpusetWriter(observer.clients.cri, cgroups, lambda *_: None, dry_run=settings.dry_run)
         stuck = [c for c in confined if not writer.write(c, everything) and cgroups.read(c)]
         if settings.dry_run:
@@ -67,8 +74,28 @@ def release(settings: Settings, *, skip_if_static: bool = False) -> int:
             )
             return 0
         if stuck:
-            names = ", ".join(f"{c.name!r} ({c.id[:13]})" for c in stuck)
-            raise SourceError(f"could not unpin {names}. The ledger is kept: run `corewarden release` again.")
+            raise SourceError(
+                f"could not unpin {_names(stuck)}. The ledger is kept: run `corewarden release` again."
+            )
         file.remove()
         print(f"Returned {len(confined)} container(s) to CPUs {everything.cpus} and removed {file.path}.")
         return 0
+
+
+def _not_given(
+    ledger: Ledger, topology: Topology, containers: Iterable[Container], pins: Mapping[str, Pin]
+) -> set[str]:
+    """Those that are confined in a way that the ledger does not explain."""
+    pool = topology.online - ledger.exclusive
+    shared = topology.online, pool, pool - ledger.reserved
+    return {
+        c.id
+        for c in containers
+        if (pin := pins.get(c.id))
+        and pin.cpus not in shared
+        and not (c.pod_uid in ledger.pods and pin.cpus <= ledger.pods[c.pod_uid].held)
+    }
+
+
+def _names(containers: Iterable[Container]) -> str:
+    return ", ".join(f"{c.name!r} ({c.id[:13]})" for c in containers)
