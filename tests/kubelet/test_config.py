@@ -74,7 +74,7 @@ def test_a_kubeadm_flag_overrides_the_file(tmp_path):
     flags = "--cpu-manager-policy=none --reserved-cpus 1 --cpu-manager-policy-options=full-pcpus-only=true"
     text = f'# --memory-manager-policy=Static\nARGS="--v=2 {flags} --reserved-memory 0:memory=2Gi"'
     write(tmp_path / "kubeadm-flags.env", text)
-    assert stated(tmp_path) == KubeletConfig("none", "None", cpus("1"), False, "restricted")
+    assert stated(tmp_path) == KubeletConfig("none", "None", cpus("1"), False, "restricted", None, True)
 
 
 def test_drop_ins_are_merged_in_kubelets_order(tmp_path):
@@ -86,7 +86,9 @@ def test_drop_ins_are_merged_in_kubelets_order(tmp_path):
         "30-c.conf.bak": "cpuManagerPolicy: [",
     }.items():
         write(tmp_path / "etc/config.json.d" / name, text)
-    assert stated(tmp_path, config) == KubeletConfig("static", None, cpus("2"), True, "best-effort")
+    assert stated(tmp_path, config) == KubeletConfig(
+        "static", None, cpus("2"), True, "best-effort", None, True
+    )
 
 
 def test_a_bad_drop_in_is_the_one_named(tmp_path):
@@ -195,3 +197,13 @@ def test_a_file_that_cannot_be_read_is_not_absent(tmp_path, name):
         (tmp_path / "config.yaml").write_text(CONFIG)
     with pytest.raises(SourceError, match=f"cannot read .*{name}"):
         read_kubelet_config(tmp_path)
+
+
+def test_what_explains_a_rejection_is_known_while_kubelet_runs(tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_text('topologyManagerScope: pod\ncpuManagerPolicyOptions: {full-pcpus-only: "true"}\n')
+    for path in config, tmp_path:
+        os.utime(path, (1, 1))
+    (tmp_path / "device-plugins").mkdir()
+    (tmp_path / "device-plugins/kubelet.sock").touch()
+    assert read_kubelet_config(tmp_path) == KubeletConfig(topology_scope="pod", full_pcpus_only=True)

@@ -37,6 +37,7 @@ _TEXT_FLAGS = {
     "memory-manager-policy": "memoryManagerPolicy",
     "reserved-cpus": "reservedSystemCPUs",
     "topology-manager-policy": "topologyManagerPolicy",
+    "topology-manager-scope": "topologyManagerScope",
 }
 _MAP_FLAGS = {
     "cpu-manager-policy-options": "cpuManagerPolicyOptions",
@@ -67,7 +68,13 @@ def read_kubelet_config(kubelet_dir: Path, given: Path | None = None) -> Kubelet
         presumed = values.presumed
         if accepted:
             presumed = KubeletConfig(strict_reservation=False) if values.strict_reservation is False else None
-        return KubeletConfig(topology_policy=values.topology_policy, presumed=presumed, path=values.path)
+        return KubeletConfig(
+            topology_policy=values.topology_policy,
+            topology_scope=values.topology_scope,
+            full_pcpus_only=values.full_pcpus_only,
+            presumed=presumed,
+            path=values.path,
+        )
     return values
 
 
@@ -156,6 +163,8 @@ def _values(raw: Json, path: str) -> KubeletConfig:
         strict_reservation=option(strict) if policy or option(strict) else None,
         # Under this option kubelet is content with one socket, so no policy asks for one NUMA node.
         topology_policy=None if option(CpuOption.ALIGN_BY_SOCKET) else text("topologyManagerPolicy"),
+        topology_scope=text("topologyManagerScope"),
+        full_pcpus_only=option(CpuOption.FULL_PCPUS_ONLY),
         reserved_memory=_reserved_memory(_field(raw, "reservedMemory", list)) or None,
         path=path,
     )

@@ -26,6 +26,8 @@ class KubeletConfig:
     reserved: CpuSet | None = None
     strict_reservation: bool | None = None
     topology_policy: str | None = None
+    topology_scope: str | None = None
+    full_pcpus_only: bool = False
     reserved_memory: Mapping[int, Mapping[str, int]] | None = None  # NUMA node id -> resource -> bytes
     reserved_count: int = 0  # CPUs reserved by quantity
     path: str = field(default="its configuration", compare=False)
@@ -105,6 +107,12 @@ class Snapshot(Reading):
     teardowns: Mapping[str, Teardown] | None = field(default=None, compare=False)
     offline: bool = False
     doubt: str | None = None  # why pods that look deleted may not be, as in a dump of one namespace
+
+    @property
+    def cpu_multiple(self) -> int:
+        """What kubelet wants each exclusive container's CPUs to be a multiple of, as far as is known."""
+        whole = self.kubelet_config and self.kubelet_config.full_pcpus_only
+        return self.topology.threads_per_core if whole and self.topology else 1
 
     @classmethod
     def of(cls, seen: Reading) -> "Snapshot":
