@@ -31,6 +31,13 @@ def test_each_pinned_init_container_loses_one_thousandth():
     ]
 
 
+@pytest.mark.parametrize("owner", [("apps/v1", "ReplicaSet"), ("v1", "ReplicationController")])
+def test_a_controller_without_rollouts_is_patched_and_its_pods_recreated(owner):
+    found = leak(*owner)
+    assert found.command.startswith(f"kubectl patch {owner[1].lower()} db ")
+    assert "recreate the pod" in found.remedy
+
+
 def test_a_cron_job_is_a_guess_and_its_template_lies_deeper():
     found = leak("batch/v1", "Job", "backup-29460240")
     assert "CronJob prod/backup (a guess" in found.remedy

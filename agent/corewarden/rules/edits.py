@@ -9,8 +9,11 @@ from dataclasses import dataclass
 from corewarden.model.pods import ContainerSpec, Pod, Role
 
 _TEMPLATE = ("spec", "template", "spec")
+# A change to their template leaves the pods as they are.
+_NO_ROLLOUT = (("apps", "ReplicaSet"), ("", "ReplicationController"))
 # Where kubectl can change the pod template. A Job's is immutable.
 _PATCHABLE = {
+    **dict.fromkeys(_NO_ROLLOUT, _TEMPLATE),
     ("apps", "Deployment"): _TEMPLATE,
     ("apps", "StatefulSet"): _TEMPLATE,
     ("apps", "DaemonSet"): _TEMPLATE,
@@ -87,7 +90,8 @@ def rollout(pod: Pod) -> str:
         return " Its manifest is a file on the node."
     if (group, kind) == ("batch", "Job"):
         return " A Job's template cannot be changed, so create the Job anew."
-    return "" if (group, kind) in _PATCHABLE else " Then recreate the pod."
+    rolls = (group, kind) in _PATCHABLE and (group, kind) not in _NO_ROLLOUT
+    return "" if rolls else " Then recreate the pod."
 
 
 def patch_command(pod: Pod, edits: Sequence[Edit]) -> str:
