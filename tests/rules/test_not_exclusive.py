@@ -1,8 +1,9 @@
 import pytest
 
+from corewarden.model.snapshot import KubeletConfig
 from corewarden.model.state import CpuState
 from corewarden.rules.engine import audit
-from tests.rules.fixtures import app, init, kinds, live, only, pod
+from tests.rules.fixtures import app, init, kinds, live, machine, only, pod
 
 OWNER = {
     "ownerReferences": [{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "feed", "controller": True}]
@@ -31,6 +32,27 @@ def test_a_memory_request_below_its_limit_is_raised():
     found = only(audit(live("0-7", {}, burstable(app(), app=low))), "not_exclusive")
     assert "requests.memory 1Gi against a limit of 2Gi" in found.summary
     assert '"requests":{"memory":"2Gi"},"limits":{"memory":"2Gi"}' in found.command
+
+
+def test_no_command_makes_a_limit_of_a_request():
+    unlimited = {"limits": {"cpu": "4"}, "requests": {"memory": "64Mi"}}
+    found = only(audit(live("0-7", {}, burstable(app(), app=unlimited))), "not_exclusive")
+    assert "In place of 64Mi, use what it needs" in found.remedy
+    assert not found.command
+
+
+def test_the_cure_does_not_pin_a_helper():
+    proxy = {"limits": {"cpu": "1", "memory": "1Gi"}, "requests": {"cpu": "100m"}}
+    made = burstable(app(cpu="4"), app("proxy"), proxy=proxy)
+    assert '"limits":{"cpu":"999m"}' in only(audit(live("0-7", {}, made)), "not_exclusive").command
+
+
+def test_the_cure_does_not_get_the_pod_rejected():
+    low = {"limits": {"cpu": "3", "memory": "2Gi"}, "requests": {"memory": "1Gi"}}
+    node = {"topology": machine(1, 4, 2), "kubelet_config": KubeletConfig(full_pcpus_only=True)}
+    found = only(audit(live("0-7", {}, burstable(app(), app=low), **node)), "not_exclusive")
+    assert '"limits":{"memory":"2Gi","cpu":"4"}' in found.command
+    assert "full-pcpus-only" in found.remedy
 
 
 def test_the_cure_does_not_start_a_leak():

@@ -72,10 +72,9 @@ def explained(*args, **changes):
     return only(result, "pod_rejected")
 
 
-def on_two_nodes(*args, policy="single-numa-node", **changes):
-    return explained(
-        *args, topology=machine(2, 4), kubelet_config=KubeletConfig(topology_policy=policy), **changes
-    )
+def on_two_nodes(*args, policy="single-numa-node", scope=None, **changes):
+    config = KubeletConfig(topology_policy=policy, topology_scope=scope)
+    return explained(*args, topology=machine(2, 4), kubelet_config=config, **changes)
 
 
 def memory(*free, blocks=()):
@@ -240,9 +239,55 @@ def test_a_leak_that_fills_a_numa_node_is_the_cause():
     assert "pod prod/db keeps CPUs 4-7 idle" in found.summary
 
 
-def test_containers_that_fit_only_apart():
-    found = on_two_nodes("0-7", {}, refused(TOPOLOGY, app(cpu="3"), app("b", "3")))
-    assert "topologyManagerScope pod, its containers together need 6 CPUs from one NUMA node" in found.summary
+@pytest.mark.parametrize(
+    ("config", "says"),
+    [
+        ({"scope": "pod"}, "Under topologyManagerScope pod, its containers together need 6 CPUs from one"),
+        ({"policy": None}, "If topologyManagerScope is pod, its containers together need 6 CPUs from one"),
+        ({"scope": "container"}, "cannot be told"),
+        ({}, "cannot be told"),
+    ],
+)
+def test_containers_that_fit_only_apart(config, says):
+    assert says in on_two_nodes("0-7", {}, refused(TOPOLOGY, app(cpu="3"), app("b", "3")), **config).summary
+
+
+def test_a_container_can_take_the_room_that_the_next_one_needs():
+    two = refused(TOPOLOGY, app(cpu="3"), app("b", "3"))
+    found = on_two_nodes("0,2-7", {"a": {"app": "1"}}, pod("a", app()), two)
+    assert "container b needs 3 CPUs from one NUMA node, and none has that much left" in found.summary
+    assert "Scope" not in found.summary
+    held = {"db": {"warm": "1", "app": "4"}}
+    found = on_two_nodes("0,2-3,5-7", held, pod("db", init(cpu="1"), app()), two)
+    assert "pod prod/db keeps CPU 1 idle" in found.summary
+
+
+def test_the_most_that_fits_is_whole_cores_under_full_pcpus_only():
+    config = KubeletConfig(topology_policy="single-numa-node", full_pcpus_only=True)
+    node = {"topology": machine(2, 2, 2), "kubelet_config": config, "reserved": cpus("0,2")}
+    assert "at most 2 CPUs" in explained("0-7", {}, refused(TOPOLOGY, app(cpu="4")), **node).remedy
+
+
+def test_a_pod_that_still_ran_at_the_time_had_leaked_nothing():
+    job = pod("job", app(cpu="5", state="done"), phase="Succeeded")
+    job["status"]["containerStatuses"][0]["state"]["terminated"]["finishedAt"] = "2026-01-05T12:00:30Z"
+    assert "cannot be told" in explained("0,2-3", {"job": {"app": "1,4-7"}}, job, refused(SHORT)).summary
+
+
+def test_a_leak_that_the_scheduler_counts_did_not_mislead_it():
+    found = explained("0,5-7", {"db": {"warm": "1-4", "app": "1"}}, leaker(), refused(SHORT))
+    assert "cannot be told" in found.summary
+    assert "prod/db" in found.summary
+    assert not found.command
+
+
+def test_fractions_that_the_scheduler_does_not_count_add_up():
+    held = {"a": {"warm": "1", "app": "2-3"}, "b": {"warm": "4", "app": "5-6"}}
+    pods = [pod(name, init(cpu="1"), app(cpu="2"), app("log", "100m")) for name in held]
+    why = SHORT[0], SHORT[1].replace("requested=3, available=2", "requested=2, available=1")
+    found = {f.kind: f.summary for f in judge("0,7", held, *pods, refused(why, app(cpu="2"))).findings}
+    assert "The CPUs that it lacked are leaked" in found["pod_rejected"]
+    assert "several such pods" in found["init_container_leak"]
 
 
 def test_restricted_lets_a_large_pod_span_numa_nodes():

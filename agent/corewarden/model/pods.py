@@ -115,8 +115,12 @@ class Pod:
     @property
     def effective_request(self) -> int:
         """The CPUs that the scheduler counts for the pod's whole life, rounded up."""
+        return -(-self.effective_millis // 1000)
+
+    @property
+    def effective_millis(self) -> int:
         millis = self.pod_milli_cpu or self.peak({c.name: c.milli_cpu for c in self.containers})
-        return -(-(millis + self.overhead_milli_cpu) // 1000)
+        return millis + self.overhead_milli_cpu
 
     def peak(self, amounts: Mapping[str, int]) -> int:
         """The most that the containers use at one time, given what each of them uses."""

@@ -16,6 +16,10 @@ from corewarden.rules.edits import (
 from corewarden.rules.phrases import cpu_count
 
 _EXAMPLES = {"cpu": "100m", "memory": "128Mi"}
+ALMOST_COUNTED = (
+    "The scheduler counts all but a fraction of a CPU, so it takes several such pods on a node to get "
+    "another rejected."
+)
 
 
 def leak_cure(pod: Pod, inits: Iterable[ContainerSpec]) -> tuple[str, str]:
@@ -53,8 +57,7 @@ def whole_cores(pod: Pod, threads: int) -> Advice:
     odd = partial_cores(pod, threads)
     asks = listed(f"{container_name(c)} asks for {cpu_count(c.exclusive_cpus)}" for c in odd)
     edits = [
-        unpin(c) if c.role is Role.INIT else Edit(c, "cpu", str(-(-c.exclusive_cpus // threads) * threads))
-        for c in odd
+        unpin(c) if c.role is Role.INIT else Edit(c, "cpu", _rounded_up(c.milli_cpu, threads)) for c in odd
     ]
     other = ""
     if any(c.role is not Role.INIT for c in odd):
@@ -67,14 +70,21 @@ def whole_cores(pod: Pod, threads: int) -> Advice:
     )
 
 
-def lost_class(pod: Pod, demotion: Demotion, subject: str = "The pod") -> Advice:
+def _rounded_up(millis: int, multiple: int) -> str:
+    return str(-(-millis // (1000 * multiple)) * multiple)
+
+
+def lost_class(pod: Pod, demotion: Demotion, multiple: int, subject: str = "The pod") -> Advice:
+    """`multiple` is the threads in a core under `full-pcpus-only`, and otherwise 1."""
     by_name = {c.name: c for c in pod.containers}
     whole = [by_name[name] for name in demotion.containers]
     unpinned = [c for c in whole if c.role is not Role.INIT]
     faults: dict[str, list[str]] = {}
     for gap in demotion.gaps:
         faults.setdefault(gap.container, []).append(_fault(gap))
-    edits = [_close(gap, by_name[gap.container]) for gap in demotion.gaps]
+    edits = [_close(gap, by_name[gap.container], multiple) for gap in demotion.gaps]
+    odd = [c for c in unpinned if c.milli_cpu % (1000 * multiple)]
+    edits += (Edit(c, "cpu", _rounded_up(c.milli_cpu, multiple)) for c in odd)
     if not pod.pin_init:
         edits += (unpin(c) for c in whole if c.role is Role.INIT)
     order = {name: index for index, name in enumerate(by_name)}
@@ -86,6 +96,10 @@ def lost_class(pod: Pod, demotion: Demotion, subject: str = "The pod") -> Advice
         remedy += f" In place of {listed(examples)}, use what it needs."
     if any(edit.container.role is Role.INIT and edit.value.endswith("999m") for edit in edits):
         remedy += " An init container with whole CPUs would leak them."
+    if any(edit.container.role is not Role.INIT and edit.value.endswith("999m") for edit in edits):
+        remedy += " A fractional value keeps a container in the shared pool."
+    if odd:
+        remedy += f" full-pcpus-only admits only multiples of {multiple} CPUs."
     return Advice(
         f"{subject} is not Guaranteed, so its {listed(asks)} in the shared pool: {why}.",
         remedy,
@@ -106,11 +120,18 @@ def _fault(gap: QosGap) -> str:
     return f"requests.{gap.resource} {gap.request or 0} against a limit of {gap.limit}"
 
 
-def _close(gap: QosGap, container: ContainerSpec) -> Edit:
-    """The request rises to the limit, so that nothing is throttled or killed that was not before."""
+def _close(gap: QosGap, container: ContainerSpec, multiple: int) -> Edit:
+    """The request rises to the limit, so that nothing is throttled or killed that was not before.
+
+    Where there is no limit, the request is only an example of one.
+    """
     value = gap.limit or gap.request
     if not value:
         return Edit(container, gap.resource, _EXAMPLES[gap.resource], example=True)
-    if gap.resource == "cpu" and container.role is Role.INIT and not parse_millis(value) % 1000:
-        value = f"{parse_millis(value) - 1}m"
-    return Edit(container, gap.resource, value)
+    if gap.resource == "cpu" and not (millis := parse_millis(value)) % 1000:
+        # Whole CPUs would now be pinned, which a container with a fractional request never asked for.
+        if container.role is Role.INIT or container.milli_cpu % 1000 or not container.milli_cpu:
+            value = f"{millis - 1}m"
+        else:
+            value = _rounded_up(millis, multiple)
+    return Edit(container, gap.resource, value, example=not gap.limit)

@@ -6,17 +6,18 @@ from dataclasses import dataclass, replace
 
 from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.pods import Pod, Role
-from corewarden.model.policy import TopologyPolicy
-from corewarden.model.snapshot import Snapshot
+from corewarden.model.policy import Scope, TopologyPolicy
+from corewarden.model.snapshot import KubeletConfig, Snapshot
 from corewarden.rules.advice import leak_cure, partial_cores, whole_cores
 from corewarden.rules.assignments import Assignment, Assignments
 from corewarden.rules.edits import Advice, container_name, listed, rollout, workload_name
-from corewarden.rules.leaks import excess, pod_leaks
+from corewarden.rules.leaks import excess, misleads, pod_leaks
 from corewarden.rules.phrases import cpu_count, cpu_list, pod_name, utc
 from corewarden.rules.room import (
     CPU,
     Amounts,
     Room,
+    crowded_out,
     demand,
     fits,
     free_in_words,
@@ -58,6 +59,16 @@ class _Case:
     def leaked(self) -> CpuSet:
         return union(each.cpus for each in self.leakers)
 
+    def mended(self, free: Room) -> Room:
+        """The room that there would be without the leaks."""
+        if not self.snapshot.topology or self.free is None:
+            return free
+        return room(self.snapshot.topology, self.free | self.leaked, _without_cpus(free))
+
+
+def _without_cpus(within: Room) -> Room:
+    return {node: {r: n for r, n in has.items() if r != CPU} for node, has in within.items()}
+
 
 def cause(pod: Pod, snapshot: Snapshot, assignments: Assignments) -> Advice:
     """`assignments` are kubelet's. The summary goes on from a sentence that names the pod's workload."""
@@ -90,11 +101,12 @@ def cause(pod: Pod, snapshot: Snapshot, assignments: Assignments) -> Advice:
 
 
 def _was_there(held: Assignment, rejected: Pod) -> bool:
-    """A refused pod can itself hold CPUs for a moment."""
-    spec = held.pod.spec
-    return not (
-        spec and (spec.rejection or (rejected.changed_at and spec.created > utc(rejected.changed_at)))
-    )
+    """As it is now: one that has ended since had not leaked its CPUs. A refused pod can hold some briefly."""
+    spec, then = held.pod.spec, rejected.changed_at
+    if spec is None:
+        return True
+    later = then and (spec.created > utc(then) or (spec.finished and spec.changed_at > then))
+    return not (spec.rejection or later)
 
 
 def _leakers(assignments: Assignments) -> list[_Leaker]:
@@ -134,7 +146,14 @@ def _too_few(case: _Case, said: str, short: int | None) -> Advice:
     # Where the reserved CPUs are not known this is too low, and so blames no more than is sure.
     least = _exclusive(case.pod) - len(case.pool if case.free is None else case.free)
     if case.leakers and len(case.leaked) >= max(least, short or 0):
-        return _blame(said, case.leakers)
+        if any(misleads(each.held) for each in case.leakers):
+            return _blame(said, case.leakers)
+        names = listed(f"pod {pod_name(each.held.pod)}" for each in case.leakers)
+        return _unknown(
+            case,
+            f"The scheduler counts the CPUs leaked by {names}, so either this pod bypassed it, as with "
+            "nodeName, or the pod at fault has gone.",
+        )
     if least > len(case.leaked):
         return _full(case, said)
     return _unknown(case, "No leak from that time remains that would account for it.")
@@ -219,10 +238,31 @@ def _misfits(case: _Case, free: Room, capacity: Room, *, cpus: bool) -> Iterator
             remedy, command = leak_cure(pod, pod.inits)
             advice = Advice(advice.summary, remedy + rollout(pod), command)
         yield advice
-    if cpus:
+    if not cpus:
+        return
+    config = case.snapshot.kubelet_config or KubeletConfig()
+    if not (as_one := config.topology_scope == Scope.POD):
+        yield _crowded(case, free)
+    # Where the file has neither setting, both are flags.
+    if as_one or not (config.topology_scope or config.topology_policy):
         asked = pod_demand(pod, free)
-        needs = f"Under topologyManagerScope pod, its containers together need {in_words(asked)}"
+        scope = "Under topologyManagerScope pod" if as_one else "If topologyManagerScope is pod"
+        needs = f"{scope}, its containers together need {in_words(asked)}"
         yield _numa_misfit(case, needs, asked, free, capacity)
+
+
+def _crowded(case: _Case, free: Room) -> Advice | None:
+    """Each container would fit in one NUMA node by itself, but not after those before it."""
+    pod = case.pod
+    if not all(fits(demand(c, free), free) for c in pod.lasting) or not (last := crowded_out(pod, free)):
+        return None
+    said = (
+        f"Its {container_name(last)} needs {in_words(demand(last, free))} from one NUMA node, and none has "
+        "that much left once the containers before it have theirs."
+    )
+    if not crowded_out(pod, case.mended(free)):
+        return _blame(said, case.leakers)
+    return Advice(said, f"Ask for less in {workload_name(pod)}, make room, or {_ELSEWHERE}.")
 
 
 def _numa_misfit(case: _Case, needs: str, asked: Amounts, free: Room, capacity: Room) -> Advice | None:
@@ -248,7 +288,7 @@ def _numa_misfit(case: _Case, needs: str, asked: Amounts, free: Room, capacity: 
     assuming = "" if known else " (if the topology policy is single-numa-node)"
     said = f"{needs} from {'one NUMA node' if width == 1 else f'{width} NUMA nodes'}{assuming}"
     if not fits(asked, capacity, width):
-        most = lacking(asked, capacity, width)
+        most = _most(case, asked, capacity, width)
         less = f"at most {in_words(most)}" if most else "no more than one NUMA node has"
         return Advice(
             f"{said}, which is more than this machine has there even when it is empty.",
@@ -256,20 +296,24 @@ def _numa_misfit(case: _Case, needs: str, asked: Amounts, free: Room, capacity: 
             "with topologyManagerPolicy best-effort.",
         )
     if topology and case.free is not None:
-        mended = {
-            n: {**has, CPU: len(topology.cpus_of(CpuSet([n])) & (case.free | case.leaked))}
-            for n, has in free.items()
-        }
+        mended = case.mended(free)
         if fits(asked, mended, width):
             useful = CpuSet(n for n, has in mended.items() if width > 1 or fits(asked, {n: has}))
             at_fault = [each for each in case.leakers if not each.cpus.isdisjoint(topology.cpus_of(useful))]
             return _blame(f"{said}.", at_fault)
-    most = {r: n for r, n in lacking(asked, free, width).items() if n}
+    most = _most(case, asked, free, width)
     return Advice(
         f"{said}, and none has that much free. The scheduler counts only the machine's total.",
         f"Move a pinned pod away, {f'ask for at most {in_words(most)} in ' if most else 'ask for less in '}"
         f"{workload_name(case.pod)}, or {_ELSEWHERE}. A NUMA-aware scheduler would not send it here.",
     )
+
+
+def _most(case: _Case, asked: Amounts, within: Room, width: int) -> Amounts:
+    """What to ask for instead, in amounts that kubelet would admit."""
+    multiple = case.snapshot.cpu_multiple
+    most = {r: n - n % multiple if r == CPU else n for r, n in lacking(asked, within, width).items()}
+    return {resource: amount for resource, amount in most.items() if amount}
 
 
 def _fewest(asked: Amounts, capacity: Room) -> int:

@@ -4,11 +4,11 @@ from corewarden.model.findings import Finding, Reason, Severity
 from corewarden.model.records import Records
 from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
-from corewarden.rules.advice import leak_cure
+from corewarden.rules.advice import ALMOST_COUNTED, leak_cure
 from corewarden.rules.assignments import assignments
 from corewarden.rules.declare import rule
 from corewarden.rules.edits import rollout
-from corewarden.rules.leaks import excess, pod_leaks
+from corewarden.rules.leaks import excess, misleads, pod_leaks
 from corewarden.rules.phrases import cpu_count, cpu_list, finding, pod_name
 
 
@@ -22,12 +22,14 @@ def init_container_leak(snapshot: Snapshot, cpu_state: CpuState, pods: Records) 
         held, cpus = assigned[leak.pod_uid], leak.cpus
         names = sorted(name for name, own in held.containers.items() if not own.isdisjoint(cpus))
         hidden = excess(held)
-        effect = (
-            f"The pod holds {cpu_count(hidden)} more than the scheduler counts, so a pod that seems to fit "
-            "here can be rejected."
-            if hidden
-            else "The scheduler counts them, so no pod is rejected for it."
-        )
+        effect = "The scheduler counts them, so no pod is rejected for it."
+        if hidden:
+            effect = (
+                f"The pod holds {cpu_count(hidden)} more than the scheduler counts, so a pod that seems to "
+                "fit here can be rejected."
+            )
+        elif misleads(held):
+            effect = ALMOST_COUNTED
         remedy, command = snapshot.pinner.remedy or "", ""
         if not remedy and (spec := held.pod.spec):
             remedy, command = leak_cure(spec, spec.inits)

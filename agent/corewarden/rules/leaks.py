@@ -26,6 +26,12 @@ def excess(held: Assignment) -> int:
     return max(0, len(held.cpus) - held.pod.spec.effective_request) if held.pod.spec else 0
 
 
+def misleads(held: Assignment) -> bool:
+    """Whether the pod holds more than the scheduler counts, if only by what `excess` rounds off."""
+    spec = held.pod.spec
+    return bool(excess(held) or (spec and len(held.cpus) * 1000 > spec.effective_millis))
+
+
 def pod_leaks(assignments: Assignments) -> Iterator[Leak]:
     """Each CPU counts once, under the first reason that fits."""
     counted = EMPTY

@@ -16,7 +16,7 @@ def not_exclusive(snapshot: Snapshot, cpu_state: CpuState, pods: Records) -> Ite
     for pod in pods.values() if cpu_state.pins else ():
         # A dump can hold pods that are on no node yet.
         if (spec := pod.spec) and spec.demotion and spec.node_name and not pod.ending:
-            advice = lost_class(spec, spec.demotion, f"Pod {pod_name(pod)}")
+            advice = lost_class(spec, spec.demotion, snapshot.cpu_multiple, f"Pod {pod_name(pod)}")
             at_fault = spec.demotion.gaps[0].container
             remedy = advice.remedy + rollout(spec)
             yield finding(advice.summary, remedy, pod, container=at_fault, command=advice.command)

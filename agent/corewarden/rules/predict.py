@@ -5,7 +5,14 @@ from dataclasses import replace
 
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.pods import Pod
-from corewarden.rules.advice import leak_cure, lost_class, most_held, partial_cores, whole_cores
+from corewarden.rules.advice import (
+    ALMOST_COUNTED,
+    leak_cure,
+    lost_class,
+    most_held,
+    partial_cores,
+    whole_cores,
+)
 from corewarden.rules.edits import Advice
 from corewarden.rules.phrases import cpu_count
 
@@ -22,7 +29,8 @@ def predict(pod: Pod, multiple: int) -> Iterator[tuple[Finding, Field]]:
     if pod.demotion:
         gap = pod.demotion.gaps[0]
         field = ("resources", "requests" if gap.limit else "limits", gap.resource)
-        yield _finding("not_exclusive", pod, gap.container, lost_class(pod, pod.demotion), warn=False), field
+        advice = lost_class(pod, pod.demotion, multiple)
+        yield _finding("not_exclusive", pod, gap.container, advice, warn=False), field
     if not pod.pin_init:
         yield from ((leak, _CPU) for leak in _leaks(pod))
 
@@ -36,6 +44,8 @@ def _leaks(pod: Pod) -> Iterator[Finding]:
         )
     elif most_held(pod) == sum(c.exclusive_cpus for c in pod.lasting):
         effect = "A later container asks for as many, so it usually gets the same ones and none stay idle."
+    elif most_held(pod) * 1000 > pod.effective_millis:
+        effect = ALMOST_COUNTED
     else:
         effect = "They stay idle, but the scheduler counts them, so no pod is rejected for it."
     for container in pod.inits:

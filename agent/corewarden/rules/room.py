@@ -47,6 +47,17 @@ def fits(asked: Amounts, within: Room, width: int = 1) -> bool:
     return not lacking(asked, within, width)
 
 
+def crowded_out(pod: Pod, within: Room) -> ContainerSpec | None:
+    """The first container to find no NUMA node, when each takes the lowest with room, as under kubelet."""
+    left = {node: dict(has) for node, has in within.items()}
+    for container in pod.lasting:
+        asked = demand(container, within)
+        if (node := next((n for n, has in left.items() if fits(asked, {n: has})), None)) is None:
+            return container
+        left[node] |= {resource: left[node][resource] - amount for resource, amount in asked.items()}
+    return None
+
+
 def lacking(asked: Amounts, within: Room, width: int = 1) -> Amounts:
     """The most that can be had of each resource that falls short by itself."""
     most = {r: sum(sorted(has.get(r, 0) for has in within.values())[-width:]) for r in asked}
