@@ -71,6 +71,7 @@ def lint(tmp_path, capsys, monkeypatch):
         ("PyTorchJob", "kubeflow.org/v1", "spec.pytorchReplicaSpecs.Worker.template.spec"),
         ("Fleet", "agones.dev/v1", "spec.template.spec.template.spec"),
         ("Thing", "example.com/v1", "spec.podSpec"),
+        ("Thing", "example.com/v1", "template.spec"),
     ],
 )
 def test_every_kind_of_workload_is_read(lint, kind, version, path):
@@ -115,6 +116,11 @@ def test_lines_in_json_lists_one_after_another(lint, indent):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_files_as_windows_saves_them(lint, encoding):
     assert lint(manifest().replace("\n", "\r\n").encode(encoding)) == lint(manifest())
+
+
+def test_yaml_in_braces(lint):
+    text = yaml.safe_dump(yaml.safe_load(manifest()), default_flow_style=True, width=20)
+    assert [f["line"] for f in lint(text)[1]] == [line_of(text, "cpu: 4")]
 
 
 def test_a_markdown_fence_and_an_empty_value(lint):
@@ -203,6 +209,27 @@ def test_a_dump_names_the_deployment_and_not_its_replica_set_too(lint):
     assert [f["workload"]["kind"] for f in found] == ["Deployment"]
 
 
+def test_an_owner_without_a_template_hides_nothing(lint):
+    owned = "name: db, ownerReferences: [{kind: Redis, name: db, controller: true}]"
+    operator = manifest("Redis", "example.com/v1", "spec", "size: 3\n")
+    code, found, _ = lint(f"{operator}---\n{manifest('StatefulSet', meta=owned)}")
+    assert (code, [f["workload"]["kind"] for f in found]) == (1, ["StatefulSet"])
+
+
+def test_a_saved_pod_names_its_workload(lint):
+    meta = (
+        "name: db-5d8f7c9b6-x, labels: {pod-template-hash: 5d8f7c9b6}, "
+        "ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: db-5d8f7c9b6, controller: true}]"
+    )
+    _, (found,), _ = lint(manifest("Pod", "v1", "spec", meta=meta))
+    assert found["workload"] == {"kind": "Deployment", "name": "db", "guessed": False}
+    assert "In Deployment db," in found["remedy"]
+
+
+def test_a_chart_s_folder_stays_one_word_in_the_command(lint):
+    assert "helm template 'my chart; x' |" in lint({"my chart; x/Chart.yaml": "name: c"}, "my chart; x")[2]
+
+
 def test_a_folder_s_other_files_patches_and_policies_are_passed_over(lint):
     files = {
         "app/base/db.yml": manifest(),
@@ -229,6 +256,7 @@ def test_a_folder_s_other_files_patches_and_policies_are_passed_over(lint):
         ("{{- if .Values.db }}\n" + manifest() + "{{- end }}\n", "Render it first"),
         (manifest().replace("cpu: 4", 'cpu: "{{ .Values.cpu }}"'), "Render it first"),
         (manifest().replace("cpu: 4", "cpu: ${CPU}"), "Render it first"),
+        (manifest().replace("cpu: 4", "cpu: #@ data.values.cpu"), "Render it first"),
         (manifest().replace("cpu: 4", "cpu: four"), "m.yaml:6: 'Deployment/db': 'four' is not a quantity"),
         (manifest().partition("      containers:")[0], "has no containers"),
         (manifest(spec="containers: app\n"), "containers must be a list"),

@@ -100,7 +100,7 @@ def _pod(meta: Json, spec: Json, status: Json) -> Pod:
         overhead_milli_cpu=parse_millis(_get(spec, "overhead", dict).get("cpu", 0)),
         near_interface=str(notes.get(NEAR_INTERFACE) or ""),
         pin_init=notes.get(PIN_INIT) == "true",
-        workload=_shared(_workload(meta, static=bool(mirror))),
+        workload=_shared(pod_workload(meta, static=bool(mirror))),
         demotion=None if pod_level else _shared(_demotion(containers, gaps)),
         rejection=_shared(rejection),
         changed_at=max(_times(meta, status), default=0.0),
@@ -117,7 +117,7 @@ def _first_equal(value: Hashable) -> Hashable:
     return value
 
 
-def _workload(meta: Json, *, static: bool) -> Workload:
+def pod_workload(meta: Json, *, static: bool) -> Workload:
     owners = _each(meta, "ownerReferences")
     owner = next((each for each in owners if each.get("controller")), None)
     if owner and not static:

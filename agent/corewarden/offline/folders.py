@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -45,7 +46,7 @@ def _folder(top: str) -> Iterator[Input]:
         folders[:] = sorted(name for name in folders if name[0] != "." and name not in _VENDORED)
         if "Chart.yaml" in files:
             folders.clear()
-            render = f"helm template {folder} | corewarden lint -"
+            render = f"helm template {shlex.quote(folder)} | corewarden lint -"
             yield Input(folder, False, f"it is a Helm chart. Render it first: {render}")
             continue
         paths = (Path(folder, name) for name in sorted(files) if name.lower().endswith(_SUFFIXES))

@@ -12,6 +12,7 @@ import yaml
 Place = tuple[str | int, ...]
 
 _JSON_TOKEN = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[][{}\n]|[^][{}\s",:]+')
+FLOW_YAML = re.compile(r"\s*\{\s*[A-Za-z]")  # a key without quotes
 _NULL = ("", "~", "null")
 
 
@@ -34,7 +35,8 @@ class _Level:
 def find_lines(text: str, places: Collection[Place]) -> dict[Place, int]:
     """A value that is absent, or that comes from an alias, gets the line of the nearest one above it."""
     wanted = {place[:length] for place in places for length in range(1, len(place) + 1)}
-    is_json = text.lstrip()[:1] in ("{", "[") and not re.search(r"^---", text, re.MULTILINE)
+    bracketed = text.lstrip()[:1] in ("{", "[") and not FLOW_YAML.match(text)
+    is_json = bracketed and not re.search(r"^---", text, re.MULTILINE)
     found = {place: line for place, line in _walk((_json if is_json else _yaml)(text)) if place in wanted}
     return {
         place: next((found[place[:n]] for n in range(len(place), 0, -1) if place[:n] in found), 1)

@@ -5,11 +5,11 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from corewarden.model.documents import load_documents
+from corewarden.model.documents import load_documents, yaml_values
 from corewarden.model.errors import InputError, quoted
 from corewarden.model.findings import Finding
 from corewarden.offline.folders import Input, Patches, inputs, read_manifest
-from corewarden.offline.lines import Place, find_lines
+from corewarden.offline.lines import FLOW_YAML, Place, find_lines
 from corewarden.offline.manifests import Contents, Json, Template, container_places, contents, pod_of
 from corewarden.rules.predict import predict
 
@@ -19,6 +19,8 @@ _RENDER = (
 )
 _ACTION = re.compile(r"\{\{|\{%")
 _PLACEHOLDER = re.compile(r"\{\{|\{%|\$[({A-Za-z_]")
+# ytt writes its actions as comments, so the values that they stand for would look absent.
+_YTT = re.compile(r"\b(?:cpu|memory|limits|requests|resources|[cC]ontainers|initContainers): +#@ ")
 # Without these words, a file that cannot be parsed hides nothing.
 _ABOUT_PODS = re.compile(r"""\bkind\b"""), re.compile(r"""\b(?:[cC]ontainers|template|LimitRange)\b""")
 _HELM_SOURCE = "# Source: "
@@ -57,9 +59,10 @@ def lint_files(paths: Iterable[str], *, multiple: int, skip_others: bool) -> Lin
         everything.defaults |= held.defaults
         if held.templates:
             files.append((each.path, text, held.templates))
+    judged = {template.identity for _, _, templates in files for template in templates}
     for path, text, templates in files:
         # What is saved from a cluster repeats a Deployment in its ReplicaSets and pods.
-        own = [template for template in templates if template.owner not in everything.objects]
+        own = [template for template in templates if template.owner not in judged]
         _judge(result, path, text, own, everything.defaults, multiple)
     if not (everything.objects or result.problems or skip_others):
         why = "only kustomize patches: lint the output of `kustomize build`" if result.patches else "none"
@@ -72,11 +75,13 @@ def _read(file: Input, *, strict: bool) -> tuple[str, Contents]:
         raise InputError(file.problem)
     text = read_manifest(file.path)
     try:
-        held = contents(load_documents(text))
+        held = contents(list(yaml_values([text])) if FLOW_YAML.match(text) else load_documents(text))
     except InputError as error:
         if not strict and not all(word.search(text) for word in _ABOUT_PODS):
             return text, Contents()
         raise InputError(_RENDER if _ACTION.search(text) else str(error)) from None
+    if held.templates and _YTT.search(text):
+        raise InputError(_RENDER)
     if strict and not held.objects:
         what = "holds no Kubernetes objects, which have a `kind`" if text.strip() else "is empty"
         raise InputError(f"it {what}")

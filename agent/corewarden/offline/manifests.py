@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from corewarden.model.errors import InputError, quoted
-from corewarden.model.podjson import parse_template
+from corewarden.model.podjson import parse_template, pod_workload
 from corewarden.model.pods import Pod
 from corewarden.model.workload import Workload, api_group
 from corewarden.offline.lines import Place
@@ -33,13 +33,17 @@ _LISTS = ("initContainers", "containers")
 
 @dataclass(frozen=True, slots=True)
 class Template:
-    namespace: str
-    workload: Workload
+    identity: Identity
+    workload: Workload  # the object itself, or what a saved pod came from
     owner: Identity | None  # its controller, in what was saved from a cluster
     place: Place  # of the pod's spec
     metadata: object
     spec: object
     custom: bool  # an operator makes the pod, and may add to it
+
+    @property
+    def namespace(self) -> str:
+        return self.identity[0]
 
 
 @dataclass(slots=True)
@@ -75,10 +79,12 @@ def _collect(found: Contents, value: object, place: Place, implied: Json) -> Non
             raise InputError(f"its object {quoted(_text(meta, 'name'))} has no `kind`. Is it cut short?")
         return
     namespace, name = _text(meta, "namespace"), _text(meta, "name") or f"{_text(meta, 'generateName')}*"
-    found.objects.add((namespace, kind, name))
+    found.objects.add(identity := (namespace, kind, name))
     # Long ago the workloads were in `extensions`.
     group = _GROUPS.get(kind, "") if api_group(version) in ("", "extensions") else api_group(version)
     workload, owner = Workload(kind, name, group), _controller(meta, namespace)
+    if (group, kind) == ("", "Pod") and owner and owner[1] != "Node":  # a Node owns its mirror pods
+        workload = pod_workload(meta, static=False)
     if kind.endswith("List") and "items" in value:
         # The apiserver leaves `kind` out of a list's items.
         _collect(found, value["items"], (*place, "items"), {"kind": kind[:-4], "apiVersion": version})
@@ -90,12 +96,16 @@ def _collect(found: Contents, value: object, place: Place, implied: Json) -> Non
         holder = _part(value, *path)
         where = (*place, *path, "spec")
         template = Template(
-            namespace, workload, owner, where, holder.get("metadata"), holder.get("spec"), False
+            identity, workload, owner, where, holder.get("metadata"), holder.get("spec"), False
         )
         found.templates.append(template)
     elif not _QUOTING.search(group):
-        for where, metadata, spec in _pod_specs(_part(value, "spec"), (*place, "spec")):
-            found.templates.append(Template(namespace, workload, owner, where, metadata, spec, True))
+        # A custom resource, whose group has a dot, need not keep its template under `spec`.
+        body = {
+            key: part for key, part in value.items() if key == "spec" or ("." in group and key != "status")
+        }
+        for where, metadata, spec in _pod_specs(body, place):
+            found.templates.append(Template(identity, workload, owner, where, metadata, spec, True))
 
 
 def _pod_specs(value: object, place: Place) -> Iterator[tuple[Place, object, Json]]:
