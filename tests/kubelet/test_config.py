@@ -89,6 +89,7 @@ def test_drop_ins_are_merged_in_kubelets_order(tmp_path):
     assert stated(tmp_path, config) == KubeletConfig(
         "static", None, cpus("2"), True, "best-effort", None, True
     )
+    assert stated(tmp_path, config).path == f"{config} or a drop-in"
 
 
 def test_a_bad_drop_in_is_the_one_named(tmp_path):

@@ -106,7 +106,12 @@ def _parse(
                 raw[_MAP_FLAGS[flag]] = dict(pair.partition("=")[::2] for pair in value.split(","))
             elif flag == "reserved-memory":
                 raw["reservedMemory"] = None
-        values, where = _values(raw, str(config)), config
+        parts = [str(config)]
+        if len(texts) > 1:
+            parts.append("a drop-in")
+        if any(flag in _TEXT_FLAGS for flag, _ in arguments):
+            parts.append("kubeadm-flags.env")
+        values = _values(raw, where := " or ".join(parts))
         for key, known in _POLICIES.items():
             if raw.get(key) not in (None, "", *known):
                 raise InputError(f"{key} is {quoted(raw[key])}, which is none of {', '.join(known)}")
