@@ -15,13 +15,13 @@ def read_chunks(source: Path | str | int, limit: int) -> Iterator[bytes]:
         size, total = os.fstat(source).st_size if isinstance(source, int) else 0, 0
         descriptor = source if isinstance(source, int) else os.open(source, os.O_RDONLY | os.O_NONBLOCK)
         try:
-            while max(size, total) <= limit and (chunk := os.read(descriptor, 65536)):
+            while size <= limit and total <= limit and (chunk := os.read(descriptor, 65536)):
                 total += len(chunk)
                 yield chunk
         finally:
             if descriptor != source:
                 os.close(descriptor)
-        if max(size, total) > limit:
+        if size > limit or total > limit:
             raise OSError(errno.EFBIG, f"it is larger than {limit} bytes")
     except OSError as error:
         raise SourceError(f"cannot read {source}: {error.strerror}") from error
@@ -32,7 +32,7 @@ def read_bytes(path: Path | str, limit: int) -> bytes:
 
 
 def read_text(path: Path | str, limit: int = 16 << 20) -> str:
-    return read_bytes(path, limit).decode(errors="replace")
+    return b"".join(read_chunks(path, limit)).decode(errors="replace")
 
 
 def read_if_present(path: Path, limit: int) -> str | None:

@@ -43,6 +43,8 @@ class Foreign:
 
     def review(self, seen: Reading, records: Records, plan: Plan) -> None:
         """Judge, at first sight, the containers whose creation the plugin missed."""
+        if (seen.pins or {}).keys() <= self._judged:
+            return
         active = [(pod, c) for pod in records.values() for c in pod.active]
         rival = any(c.id in self.ids and not placed_by_runtime(pod, c.name) for pod, c in active)
         for pod, c in active:

@@ -1,15 +1,18 @@
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
+from corewarden.linux.cgroups import Cgroups
 from corewarden.linux.cpustat import host_cgroups
 from corewarden.linux.interrupts import interrupts
 from corewarden.model.cpuset import CpuSet
+from corewarden.model.errors import SourceError, some
 from corewarden.model.health import Need, Source
+from corewarden.model.memo import remember_last
 from corewarden.model.neighbours import Outsider, Reach
-from corewarden.model.runtime import Container
+from corewarden.model.runtime import Container, Pin, Sandbox
 from corewarden.model.snapshot import Reading
 from corewarden.rules.pinned import running_pinned
-from corewarden.sources.reader import Reader
+from corewarden.sources.reader import Clients, Reader
 
 REREAD = 30.0  # it costs a read for every pod and interrupt, and seldom changes
 
@@ -17,25 +20,41 @@ REREAD = 30.0  # it costs a read for every pod and interrupt, and seldom changes
 class Outsiders(Reader):
     source = Source("outsiders", Need.NOTHING, "Where the host, pause containers and interrupts may run")
     gives, after = "outsiders", ("pods",)
-    _last: tuple[float, tuple[Reach, ...]] = float("-inf"), ()
+
+    def __init__(self, clients: Clients) -> None:
+        super().__init__(clients)
+        self._cgroups = Cgroups(clients.settings.cgroup_root)  # its own, to remember the sandboxes' folders
+        self._pauses, self._reaches = remember_last(_pauses), remember_last(_reaches)
+        self._last: tuple[float, tuple[Reach, ...]] = float("-inf"), ()
 
     def read(self, seen: Reading) -> tuple[Reach, ...] | None:
-        if seen.pods is None or seen.pins is None:
+        if seen.pods is None or seen.pins is None or seen.runtime is None:
             return None
         if not running_pinned(seen):
             self._last = float("-inf"), ()
         elif seen.now - self._last[0] >= min(REREAD, self.clients.settings.grace):
-            self._last = seen.now, tuple(sorted(self._all(seen), key=lambda each: each.name))
+            pauses = self._pauses(seen.runtime.sandboxes)
+            pins, errors = self._cgroups.read_all(pauses, mems=False)
+            if errors:
+                raise SourceError(some(errors))
+            self._last = seen.now, self._reaches(list(self._host()), pauses, pins)
         return self._last[1]
 
-    def _all(self, seen: Reading) -> Iterator[Reach]:
-        cgroups, settings = self.clients.cgroups, self.clients.settings
-        yield from (Reach(Outsider.HOST, name, cpus) for name, _, cpus in host_cgroups(cgroups, depth=1))
+    def _host(self) -> Iterator[Reach]:
+        settings = self.clients.settings
+        yield from (
+            Reach(Outsider.HOST, name, cpus) for name, _, cpus in host_cgroups(self._cgroups, depth=1)
+        )
         with suppress(FileNotFoundError):
             mask = (settings.sysfs_root / "devices/virtual/workqueue/cpumask").read_text().replace(",", "")
             yield Reach(Outsider.HOST, "unbound kernel workers", CpuSet.from_bits(int(mask, 16)))
-        for sandbox in seen.runtime.sandboxes if seen.runtime else ():
-            pause = Container(sandbox.id, sandbox.id, sandbox.pod_uid, "pause")
-            if sandbox.ready and (pin := cgroups.read(pause, mems=False)):
-                yield Reach(Outsider.PAUSE, sandbox.pod_uid, pin.cpus)
         yield from interrupts(settings.proc_root)
+
+
+def _pauses(sandboxes: Iterable[Sandbox]) -> list[Container]:
+    return [Container(each.id, each.id, each.pod_uid, "pause") for each in sandboxes if each.ready]
+
+
+def _reaches(host: list[Reach], pauses: list[Container], pins: Mapping[str, Pin]) -> tuple[Reach, ...]:
+    paused = (Reach(Outsider.PAUSE, each.pod_uid, pins[each.id].cpus) for each in pauses if each.id in pins)
+    return tuple(sorted((*host, *paused), key=lambda each: each.name))
