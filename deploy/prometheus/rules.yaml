@@ -217,7 +217,7 @@ groups:
           runbook: docs/alerts.md#corewardenpinninglate
 
       - alert: CorewardenAgentBlind
-        expr: max by (node, source) (max_over_time(corewarden_source_up[5m])) == 0
+        expr: max by (node, source) (max_over_time(corewarden_source_up{source!="outsiders"}[5m])) == 0
         for: 10m
         labels: {severity: warning}
         annotations:

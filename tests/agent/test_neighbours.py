@@ -235,3 +235,14 @@ def test_containers_that_share_their_pods_cpus_are_no_outsiders_to_each_other(ma
     (node.kubelet.root / "cpu_manager_state").write_text(json.dumps(state))
     report = live_through(rig, pod, [(0.5, 0.5, 0)] * 2)
     assert report.snapshot.cpu_state.pod_entries and not of_kind(report, "cpu_contended")
+
+
+@pytest.mark.parametrize(("idle", "contended"), [(70, False), (50, True)])
+def test_waiting_for_an_idle_cpu_to_wake_is_no_contention(make_node, audit, idle, contended):
+    rig = audit(make_node("static"))
+    one = rig.run(guaranteed("one", app("app", 1)))
+
+    def tick(at):
+        put(rig.settings.proc_root / "stat", "".join(f"cpu{n} 1 2 3 {at * idle} 0 0\n" for n in ALL_CPUS))
+
+    assert bool(of_kind(live_through(rig, one, [(0.3, 0.2, 0)], each=tick), "cpu_contended")) == contended

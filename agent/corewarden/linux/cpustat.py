@@ -1,8 +1,10 @@
 """The kernel's CPU counters of a cgroup, and the host's own cgroups."""
 
 import errno
+import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from corewarden.linux.cgroups import TOPS, Cgroups, subfolders, vanished
 from corewarden.linux.files import read_text
@@ -27,6 +29,12 @@ def counters(cgroups: Cgroups, folder: str) -> Counters | None:
         periods=own.get("nr_periods", 0),
         throttled_periods=own.get("nr_throttled", 0),
     )
+
+
+def idle_seconds(proc_root: Path) -> dict[int, float]:
+    """By CPU, with the time that it spent waiting for I/O."""
+    rows = re.findall(r"^cpu([0-9]+)(?: [0-9]+){3} ([0-9]+) ([0-9]+)", _text(f"{proc_root}/stat"), re.M)
+    return {int(cpu): (int(idle) + int(io)) / os.sysconf("SC_CLK_TCK") for cpu, idle, io in rows}
 
 
 def host_cgroups(cgroups: Cgroups, depth: int) -> Iterator[tuple[str, str, CpuSet]]:

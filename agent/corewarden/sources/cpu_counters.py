@@ -17,6 +17,7 @@ SHORTEST, LONGEST = 1.0, 10.0  # seconds that a rate is taken over
 class _History:
     samples: deque[tuple[float, Counters]]
     harm: Harm
+    cpus: CpuSet
     around: tuple[float, Mapping[str, float], Mapping[str, int]] | None = None  # kept only while it is losing
 
 
@@ -33,12 +34,15 @@ class CpuCounters(Reader):
     def read(self, seen: Reading) -> Mapping[str, Harm] | None:
         if seen.pods is None or seen.pins is None:
             return None
-        known = {}
+        known, idle = {}, None
         for container, cpus in running_pinned(seen):
             history, folder = self._known.get(container.id), self.clients.cgroups.folder(container)
             if history and seen.now - history.samples[-1][0] < SHORTEST:
                 known[container.id] = history
             elif folder and (now := cpustat.counters(self.clients.cgroups, folder)):
+                idle = cpustat.idle_seconds(self.clients.settings.proc_root) if idle is None else idle
+                if all(cpu in idle for cpu in cpus):
+                    now = replace(now, idle=sum(idle[cpu] for cpu in cpus))
                 known[container.id] = self._advance(history, seen.now, now, cpus)
         self._known = known
         return {container_id: history.harm for container_id, history in known.items()}
@@ -46,7 +50,9 @@ class CpuCounters(Reader):
     def _advance(self, history: _History | None, at: float, now: Counters, cpus: CpuSet) -> _History:
         if history is None:
             so_far = waited(Counters(0, 0, 0, 0, 0, 0), now, 0, 1)
-            return _History(deque([(at, now)]), Harm(so_far, now.throttled))
+            return _History(deque([(at, now)]), Harm(so_far, now.throttled), cpus)
+        if cpus != history.cpus:  # a resize
+            return _History(deque([(at, now)]), history.harm, cpus)
         samples = history.samples
         step = waited(samples[-1][1], now, at - samples[-1][0], len(cpus))
         while len(samples) > 1 and at - samples[1][0] >= self._window:
