@@ -8,7 +8,7 @@ import pytest
 from corewarden.kube import podwatch
 from corewarden.kube.api import Api
 from tests.e2e.apiserver import apiserver
-from tests.e2e.pods import pod
+from tests.e2e.pods import container, pod
 from tests.e2e.waiting import until
 
 PODS = "/api/v1/namespaces/default/pods"
@@ -96,6 +96,15 @@ def test_a_list_in_pages_is_whole(server, watched):
     catch_up(watcher)
     assert len(watcher.view().pods) == 5
     assert api.lists == ["consistent", "NotOlderThan", "next page", "next page"]
+
+
+def test_the_watch_can_doze_between_events(server, watched, monkeypatch):
+    monkeypatch.setattr(podwatch, "DOZE", 3600)
+    watcher, _, _ = watched
+    watcher._on_change = lambda _: True
+    large = container(run="true " * 2000)  # over the apiserver's write buffer
+    server.request("POST", PODS, pod("large", large, nodeName=watcher.view().node.name))
+    until("a doze", lambda: watcher.rouse(0), 60)
 
 
 def test_a_cursor_from_before_a_restore_is_given_up(watched):

@@ -8,7 +8,7 @@ import urllib3
 
 from corewarden.kube import streams
 from corewarden.kube.api import ApiError
-from corewarden.kube.streams import list_items, watch_events
+from corewarden.kube.streams import list_items, watch_events, without_superseded
 
 ITEMS = [{"metadata": {"name": "é☃", "resourceVersion": "1"}, "items": [{"a": '"]}'}]}, {"n": 2**63 - 1}]
 LIST = {"kind": "PodList", "metadata": {"resourceVersion": "7", "continue": "next"}, "items": ITEMS}
@@ -76,3 +76,13 @@ def test_an_endless_object_is_refused(monkeypatch, read):
 def test_events_are_the_same_however_they_are_cut(monkeypatch, chunk):
     monkeypatch.setattr(streams, "CHUNK", chunk)
     assert list(watch_events(response("\n\n".join(map(json.dumps, ITEMS)).encode()))) == ITEMS
+
+
+@pytest.mark.parametrize(("more", "kept"), [(True, [1, 2, 4, 5, 6, 7]), (False, list(range(8)))])
+def test_only_an_addition_that_the_next_event_replaces_is_left_out(more, kept):
+    told = "ADDED a", "MODIFIED a", "ADDED b", "ADDED c", "DELETED c", "ADDED d", "ERROR ", "ADDED e"
+    events = [
+        {"type": kind, "object": {"metadata": {"uid": uid}} if uid else {"code": 410}}
+        for kind, uid in (each.split(" ") for each in told)
+    ]
+    assert list(without_superseded(iter(events), lambda: more)) == [events[n] for n in kept]

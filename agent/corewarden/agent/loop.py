@@ -31,7 +31,7 @@ log = structlog.get_logger()
 
 FIRST_LIST_WAIT, LONG_LIST_WAIT = 10.0, 60.0  # the second, for a list that has begun to arrive
 WATCH_LAG = 1.0  # how long a pod on the node may be missing from the watch before a list settles it
-CATCH_UP = 0.02  # for a watch that was dozing
+CATCH_UP = 0.03  # for a watch that was dozing
 RETRY = 2.0  # the most between passes while the runtime is down
 # Without NRI, a new container runs on every CPU until a pass finds it.
 POLL, POLL_WITHOUT_NRI = 1.0, 0.2

@@ -17,7 +17,7 @@ import urllib3
 from corewarden.kube.api import READ_TIMEOUT, Api, ApiError, Json, SilenceError, describe
 from corewarden.kube.node import read_node
 from corewarden.kube.podstore import Pods, PodStore, parse
-from corewarden.kube.streams import is_drained, list_items, watch_events
+from corewarden.kube.streams import is_drained, list_items, watch_events, without_superseded
 from corewarden.kube.watchhealth import WatchHealth
 from corewarden.model.backoff import backoff
 from corewarden.model.pods import ApiView, NodeInfo, Pod, by_uid
@@ -26,7 +26,7 @@ WATCH_SECONDS = 300, 600  # spread, so that a fleet does not renew in step
 SILENCE = 90.0  # an apiserver that sends bookmarks sends one every minute
 FIRST_BACKOFF, MAX_BACKOFF = 0.25, 30.0
 LONGEST_RETRY_AFTER = 300.0
-DOZE, ALERT = 1.0, 0.5  # how long the watch dozes, and stays awake once it has been roused
+DOZE, ALERT = 3.0, 0.5  # how long the watch dozes, and stays awake once it has been roused
 SLOW_LIST = 20.0
 LARGEST_PAGE, SMALLEST_PAGE = 500, 10
 LIST_SHARE = 0.05  # of a CPU, for the lists that passes ask for
@@ -66,7 +66,8 @@ class PodWatcher:
         self._cursor = 0  # how far the watch has got
         self._expired = True  # the watch cannot go on from the cursor
         self._overtaken = False  # a list has moved the cursor since the watch was opened
-        self._dozing, self._alert_until = False, 0.0
+        self._dozing = self._dozed = False
+        self._alert_until = 0.0
         self._bookmarks = True  # whether they can be expected
         self._list_problem: str | None = _NOT_LISTED
         self._outage: str | None = None
@@ -232,7 +233,7 @@ class PodWatcher:
                     self._outage = None
                     self._publish()
             try:
-                for event in watch_events(response):
+                for event in without_superseded(watch_events(response), lambda: self._behind(response)):
                     if self._apply(event["type"], event["object"]) and is_drained(response):
                         self._doze()
                     if event["type"] == "BOOKMARK" and not self._bookmarks:
@@ -260,9 +261,14 @@ class PodWatcher:
                 return self._publish(parsed.pod)
             return False
 
+    def _behind(self, response: urllib3.HTTPResponse) -> bool:
+        """Whether it is still reading what came while it dozed."""
+        self._dozed = self._dozed and not is_drained(response)
+        return self._dozed
+
     def _doze(self) -> None:
         with self._lock:
-            self._dozing = True
+            self._dozing = self._dozed = True
             self._await(lambda: time.monotonic() < self._alert_until, DOZE)
             self._dozing = False
 

@@ -1,5 +1,8 @@
 """Lists and watches, decoded as they arrive: one object is in memory at a time."""
 
+import fcntl
+import sys
+import termios
 from collections.abc import Callable, Iterator
 
 import ijson
@@ -10,6 +13,7 @@ from corewarden.kube.api import ApiError, Json, decode, transport_errors
 MAX_OBJECT = 16 << 20  # etcd refuses objects long before this size
 CHUNK = 1 << 16
 
+_SMALLEST_EVENT = 100  # bytes
 _TOO_LARGE = f"the apiserver sent an object of more than {MAX_OBJECT >> 20} MiB"
 _NO_LIST = "the apiserver's answer is not a whole list in JSON: is a proxy in the way?"
 
@@ -31,10 +35,22 @@ def watch_events(response: urllib3.HTTPResponse) -> Iterator[Json]:
             raise ApiError(_TOO_LARGE)
 
 
+def without_superseded(events: Iterator[Json], more: Callable[[], bool]) -> Iterator[Json]:
+    """Leaves out a new object's event if `more` have come, and the next is about the same object."""
+    for event in events:
+        while event["type"] == "ADDED" and more() and (later := next(events, None)):
+            if later["object"].get("metadata", {}).get("uid") != event["object"]["metadata"]["uid"]:
+                yield event
+            event = later
+        yield event
+
+
 def is_drained(response: urllib3.HTTPResponse) -> bool:
-    """Whether the kernel holds nothing more of it."""
-    sock = getattr(response.connection, "sock", None)
-    return sock is not None and not urllib3.util.wait_for_read(sock, 0)
+    """Whether the kernel holds no further event. The end of a chunk comes as a TLS record by itself."""
+    if (sock := getattr(response.connection, "sock", None)) is None:
+        return False
+    waiting = fcntl.ioctl(sock.fileno(), termios.FIONREAD, bytes(4))
+    return int.from_bytes(waiting, sys.byteorder) < _SMALLEST_EVENT
 
 
 def list_items(response: urllib3.HTTPResponse, on_metadata: Callable[[Json], None]) -> Iterator[Json]:
