@@ -85,7 +85,7 @@ class Recorder:
         self.on_create = lambda: (None, {})
         self.on_update = lambda: None
 
-    def create(self, sandbox, container, may_be_exclusive, given):
+    def create(self, sandbox, container, may_be_exclusive, given, run):
         self.calls.append(("create", sandbox, container, may_be_exclusive))
         return self.on_create()
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from corewarden.allocate.cpus import select_cpus
 from corewarden.allocate.hints import best_hint
 from corewarden.allocate.pod import Machine, Placement, granted, wanted_memory
-from corewarden.model.cpuset import CpuSet
+from corewarden.model.cpuset import CpuSet, union
 from corewarden.model.ledger import Entry, Hint, Ledger
 from corewarden.model.pods import ContainerSpec, Pod, Role
 from corewarden.model.policy import Scope
@@ -58,12 +58,22 @@ def _trim(entry: Entry, spec: Pod | None, usable: CpuSet, machine: Machine) -> E
             own, hints[name] = _shrink(entry, spec, name, own, count, machine)
         if own:
             cpus[name] = own
+    if spec and spec.static:
+        cpus = _apart(cpus, spec)
     trimmed = Entry(cpus, entry.memory if machine.policy.pin_memory else {}, hints)
     if trimmed == entry:
         return entry
     if spec and len(trimmed.held) > spec.peak({c.name: c.exclusive_cpus for c in spec.containers}):
         return trimmed.without({c.name for c in spec.inits})  # they will be placed on what is left
     return trimmed
+
+
+def _apart(cpus: dict[str, CpuSet], spec: Pod) -> dict[str, CpuSet]:
+    """In a pod without a mirror, what was taken for an init container can turn out to run beside others."""
+    kept: dict[str, CpuSet] = {}
+    for name in (c.name for c in reversed(spec.containers) if c.name in cpus):
+        kept[name] = cpus[name] - union(own for other, own in kept.items() if spec.concurrent(name, other))
+    return {name: own for name, own in (cpus | kept).items() if own}
 
 
 def _shrink(

@@ -15,6 +15,7 @@ from corewarden.export.metrics import Metrics
 from corewarden.manage.birth import Births
 from corewarden.manage.keeper import Access, Keeper
 from corewarden.manage.rival import possible_rival, rival
+from corewarden.manage.unmirrored import Unmirrored
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import InputError, RefusedError
 from corewarden.model.health import Need, Source
@@ -59,6 +60,7 @@ class Manager:
             dry_run=settings.dry_run,
         )
         self._births = Births(keeper, self._enforcer, pods, self._watcher, metrics, wake)
+        self._unmirrored = Unmirrored(clients.cri)
         self._nri: NriPlugin | None = None
         self._reserved: tuple[NodeInfo | None, CpuSet] | None = None
 
@@ -89,6 +91,7 @@ class Manager:
     def step(self, seen: Reading, go_on: Callable[[], bool]) -> Snapshot:
         keeper, settings = self._keeper, self._settings
         other, doubt = rival(seen, memory=self._sets_mems()), possible_rival(seen, memory=self._sets_mems())
+        self._pods.describe(self._unmirrored.runs(seen, self._watcher.view()))
         if other or doubt or self._read_only:
             keeper.pause()
             records, synced = self._pods.refresh()

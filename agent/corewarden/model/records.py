@@ -12,7 +12,7 @@ class PodRecord:
     uid: str
     namespace: str = ""  # both empty when only an assignment tells of the pod
     name: str = ""
-    spec: Pod | None = None  # the last that the apiserver showed
+    spec: Pod | None = None  # the last that the apiserver showed, or else an inferred one
     sandboxes: tuple[Sandbox, ...] = ()
     containers: tuple[Container, ...] = ()  # an ended pod keeps none
     static: bool = False

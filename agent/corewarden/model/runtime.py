@@ -1,9 +1,20 @@
 """Sandboxes and containers as the runtime lists them, and the cpusets that they run on."""
 
-from dataclasses import dataclass
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from corewarden.model.cpuset import EMPTY, CpuSet
+
+SHARES_PER_CPU = 1024
+_MOST_SHARES = 262_144  # kubelet gives no more, however many CPUs are requested
+LESSER_QOS = re.compile(r"kubepods[-/](burstable|besteffort)\b")
+
+
+def is_guaranteed(pod_cgroup: str) -> bool:
+    return "kubepods" in pod_cgroup and not LESSER_QOS.search(pod_cgroup)
 
 
 class State(StrEnum):
@@ -36,6 +47,36 @@ class Container:
     def active(self) -> bool:
         """Created or running. One whose state the runtime has lost may be running too."""
         return self.state is not State.EXITED
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """What kubelet asked of the runtime for one container of a Guaranteed pod, and when it ran.
+
+    Not its quota, which can be turned off or lifted. The shares tell the request as exactly.
+    """
+
+    shares: int
+    memory: Mapping[str, int] = field(default_factory=dict, hash=False)  # as in ContainerSpec
+    # Nanoseconds. Infinite while the runtime's status has not told of it: then it is only just past.
+    created: float = math.inf
+    ended: float = math.inf
+    failed: bool = False
+
+    @classmethod
+    def of(cls, shares: int, memory_limit: int, hugepages: Mapping[str, int]) -> "Run":
+        """The runtime's page size "2MB" is the resource `hugepages-2Mi`."""
+        sizes = {f"hugepages-{page.removesuffix('B')}i": size for page, size in hugepages.items()}
+        return cls(shares, {kind: n for kind, n in {"memory": memory_limit, **sizes}.items() if n > 0})
+
+    @property
+    def milli_cpu(self) -> int:
+        return -(-self.shares * 1000 // SHARES_PER_CPU)
+
+    @property
+    def whole_cpus(self) -> int:
+        count, rest = divmod(self.shares, SHARES_PER_CPU)
+        return count if not rest and 0 < self.shares < _MOST_SHARES else 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,12 +1,12 @@
 """The owner of the pod records, which the pass and the NRI plugin both feed."""
 
 import threading
-from collections.abc import Callable, Set
+from collections.abc import Callable, Mapping, Set
 from dataclasses import replace
 
 from corewarden.model.pods import ApiView
 from corewarden.model.records import Records
-from corewarden.model.runtime import Container, RuntimeView, Sandbox, State
+from corewarden.model.runtime import Container, Run, RuntimeView, Sandbox, State
 from corewarden.pods.records import sweep, track
 
 # A container that NRI announced and the runtime still does not list after this long was never created.
@@ -24,6 +24,7 @@ class PodMap:
         self._traces: Set[str] = frozenset()
         self._newborn: dict[str, tuple[Sandbox, Container, float]] = {}
         self._stopped: set[str] = set()  # container IDs that NRI reported before CRI did
+        self._runs: Mapping[str, Run] = {}  # by container ID; replaced whole
         self._told: object = None  # what the records were last made from
         self.records: Records = {}
 
@@ -41,10 +42,19 @@ class PodMap:
                     cid: born for cid, born in self._newborn.items() if cid not in listed and born[2] > oldest
                 }
 
-    def announce(self, sandbox: Sandbox, container: Container) -> None:
+    def describe(self, runs: Mapping[str, Run]) -> None:
+        """Take in the runtime's word on the containers of static pods that have no mirror."""
+        with self._lock:
+            if runs or self._runs:
+                present = {c.id for c in self._current().containers}
+                self._runs = {cid: run for cid, run in {**self._runs, **runs}.items() if cid in present}
+
+    def announce(self, sandbox: Sandbox, container: Container, run: Run | None = None) -> None:
         """A list that was taken before this container existed must not make its pod look idle."""
         with self._lock:
             self._newborn[container.id] = sandbox, container, self._clock()
+            if run:
+                self._runs = {**self._runs, container.id: run}
 
     def withdraw(self, container_id: str) -> None:
         """containerd tells NRI of an exit at once, and CRI only after its own clean-up."""
@@ -56,10 +66,11 @@ class PodMap:
         """The swept records, and whether the apiserver and the runtime are both in sync."""
         with self._lock:
             api = self._api_view()
-            told = api, self._current(), self._traces
+            told = api, runtime, traces, runs = api, self._current(), self._traces, self._runs
             # Only a static pod without a sandbox can end by time alone.
             if told != self._told or any(r.static and not r.sandboxes for r in self.records.values()):
-                self.records = sweep(track(self.records, *told, self._clock(), self._grace), self._traces)
+                tracked = track(self.records, api, runtime, traces, self._clock(), self._grace, runs)
+                self.records = sweep(tracked, traces)
             self._told = told
             return self.records, api is not None and self._runtime_up
 

@@ -2,12 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from corewarden.model.pods import ApiView, Pod, Role, Status, by_uid
 from corewarden.model.records import PodRecord, Records
-from corewarden.model.runtime import Container, RuntimeView, Sandbox, State
+from corewarden.model.runtime import Container, Run, RuntimeView, Sandbox, State
+from corewarden.pods.unmirrored import infer
 
 _CONFIG_HASH = re.compile(r"[0-9a-f]{32}")
 
@@ -19,10 +20,12 @@ def track(
     traces: Collection[str],
     now: float,
     grace: float,
+    runs: Mapping[str, Run] | None = None,
 ) -> Records:
     """Bring the records up to date. `traces` are the pod UIDs that checkpoints or cgroups mention.
 
-    Without `api`, the containers are followed but no pod is declared terminated.
+    Without `api`, the containers are followed but no pod is declared terminated. `runs` give a spec to
+    static pods that have no mirror.
     """
     sandboxes: defaultdict[str, list[Sandbox]] = defaultdict(list)
     containers: defaultdict[str, list[Container]] = defaultdict(list)
@@ -34,7 +37,7 @@ def track(
     for uid in {*records, *(api.pods if api else ()), *sandboxes, *containers, *traces}:
         old = records.get(uid) or PodRecord(uid, first_seen=now, sandbox_lost=now)
         own = tuple(sandboxes.get(uid, ())), tuple(containers.get(uid, ()))
-        tracked[uid] = _follow(old, api, *own, now, grace)
+        tracked[uid] = _follow(old, api, *own, now, grace, runs)
     return tracked
 
 
@@ -45,6 +48,7 @@ def _follow(
     containers: tuple[Container, ...],
     now: float,
     grace: float,
+    runs: Mapping[str, Run] | None,
 ) -> PodRecord:
     listed = api.get(old.uid) if api else None
     spec = listed or old.spec
@@ -52,6 +56,8 @@ def _follow(
     settled = spec is old.spec and (sandboxes, containers, gone) == (old.sandboxes, old.containers, old.gone)
     if settled and old.live and spec and not old.static and not old.ending:
         return old
+    if runs and (spec is None or spec.inferred):
+        spec = infer(spec, sandboxes, containers, runs)
     named: Pod | Sandbox | PodRecord = spec or next(iter(sandboxes), old)
     static = named.static or (not named.name and _CONFIG_HASH.fullmatch(old.uid) is not None)
     record = PodRecord(

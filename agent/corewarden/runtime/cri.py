@@ -1,9 +1,11 @@
 """The container runtime, over CRI."""
 
+import math
 from collections.abc import Sequence, Set
+from dataclasses import replace
 from pathlib import Path
 
-from corewarden.model.runtime import Container, Pin, RuntimeView, Sandbox, State
+from corewarden.model.runtime import Container, Pin, Run, RuntimeView, Sandbox, State
 from corewarden.runtime.rpc import Channel
 from corewarden.runtime.stubs import cri_pb2 as pb
 
@@ -21,6 +23,22 @@ class Cri:
         advice = "Is it running, and is --cri-socket right?"
         self._channel = Channel(socket, "runtime.v1.RuntimeService", "the container runtime", advice)
         self._last: tuple[object, RuntimeView] = None, RuntimeView()
+
+    def run(self, container_id: str) -> Run | None:
+        """None from a runtime that is too old to report resources."""
+        request = pb.ContainerStatusRequest(container_id=container_id)
+        status = self._channel.call(
+            "ContainerStatus", request, pb.ContainerStatusResponse, LIST_TIMEOUT
+        ).status
+        if not (asked := status.resources.linux).cpu_shares:
+            return None
+        pages = {each.page_size: each.limit for each in asked.hugepage_limits}
+        return replace(
+            Run.of(asked.cpu_shares, asked.memory_limit_in_bytes, pages),
+            created=status.created_at,
+            ended=status.finished_at if status.finished_at > 0 else math.inf,
+            failed=status.exit_code != 0,
+        )
 
     def list(self) -> RuntimeView:
         """The same object for as long as nothing changes."""

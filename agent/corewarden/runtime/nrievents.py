@@ -1,13 +1,21 @@
 """What each NRI event asks of the agent, and how the agent's answer is put on the wire."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
 from corewarden.model.cpuset import CpuSet
-from corewarden.model.runtime import Container, Pin, Sandbox, State
+from corewarden.model.runtime import (
+    LESSER_QOS,
+    SHARES_PER_CPU,
+    Container,
+    Pin,
+    Run,
+    Sandbox,
+    State,
+    is_guaranteed,
+)
 from corewarden.runtime.stubs import nri_pb2 as pb
 from corewarden.runtime.ttrpc import LinkError, decode
 
@@ -19,8 +27,6 @@ _CHANGES = (pb.RUN_POD_SANDBOX, pb.STOP_POD_SANDBOX, pb.REMOVE_POD_SANDBOX, pb.P
 # A runtime refuses a plugin that asks for an event it does not know. containerd 1.7 knows all of these.
 SUBSCRIPTION = sum(1 << (e - 1) for e in (pb.CREATE_CONTAINER, pb.UPDATE_CONTAINER, *_STOPS, *_CHANGES))
 
-_SHARES_PER_CPU = 1024
-_LESSER_QOS = re.compile(r"kubepods[-/](burstable|besteffort)\b")
 _STATES = {
     pb.CONTAINER_CREATED: State.CREATED,
     pb.CONTAINER_PAUSED: State.RUNNING,
@@ -33,11 +39,12 @@ class Handler(Protocol):
     """The agent's side. The runtime holds up every pod on the node during a call, so each must be short."""
 
     def create(
-        self, sandbox: Sandbox, container: Container, may_be_exclusive: bool, given: Pin
+        self, sandbox: Sandbox, container: Container, may_be_exclusive: bool, given: Pin, run: Run | None
     ) -> tuple[Pin | None, Mapping[str, Pin]]:
         """The new container's pin, and new pins for its neighbours by container ID.
 
-        `given` is the cpuset that kubelet, the runtime or an earlier plugin has set.
+        `given` is the cpuset that kubelet, the runtime or an earlier plugin has set. `run` is there
+        only in a Guaranteed static pod, whose spec may never come.
         """
 
     def update(self, container: Container) -> Pin | None:
@@ -70,8 +77,9 @@ def job_for(handler: Handler, method: str, payload: bytes) -> Job | None:
     if event == pb.CREATE_CONTAINER:
         cpu = asked.container.linux.resources.cpu
         exclusive, given = may_be_exclusive(asked.pod.linux.cgroup_parent, cpu), (cpu.cpus, cpu.mems)
-        container = _container(asked, State.CREATED)
-        return Job(partial(_create, handler, _sandbox(asked.pod), container, exclusive, given), creates=True)
+        sandbox, container = _sandbox(asked.pod), _container(asked, State.CREATED)
+        run = _run(asked) if sandbox.static else None
+        return Job(partial(_create, handler, sandbox, container, exclusive, given, run), creates=True)
     if event == pb.UPDATE_CONTAINER:
         cpu = asked.linux_resources.cpu
         # An update that names no cpuset, as kubelet's resize, keeps the one in force and is left alone:
@@ -88,7 +96,7 @@ def may_be_exclusive(cgroup_parent: str, cpu: pb.LinuxCPU) -> bool:
 
     What is absent proves nothing: the quota can be turned off, and shares stop at 256 whole CPUs.
     """
-    if _LESSER_QOS.search(cgroup_parent) or cpu.shares.value % _SHARES_PER_CPU:
+    if LESSER_QOS.search(cgroup_parent) or cpu.shares.value % SHARES_PER_CPU:
         return False
     quota, period = cpu.quota.value, cpu.period.value
     return quota <= 0 or period == 0 or quota % period == 0
@@ -106,9 +114,14 @@ def _notice(handler: Handler, event: int, container_id: str) -> Job | None:
 
 
 def _create(
-    handler: Handler, sandbox: Sandbox, container: Container, exclusive: bool, given: tuple[str, str]
+    handler: Handler,
+    sandbox: Sandbox,
+    container: Container,
+    exclusive: bool,
+    given: tuple[str, str],
+    run: Run | None,
 ) -> bytes:
-    own, neighbours = handler.create(sandbox, container, exclusive, Pin(*map(CpuSet.parse, given)))
+    own, neighbours = handler.create(sandbox, container, exclusive, Pin(*map(CpuSet.parse, given)), run)
     reply = pb.CreateContainerResponse()
     if own is not None and (own.cpus or own.mems):
         reply.adjust.linux.resources.CopyFrom(resources(own))
@@ -136,6 +149,14 @@ def _container_update(container_id: str, pin: Pin) -> pb.ContainerUpdate:
 def _sandbox(pod: pb.PodSandbox) -> Sandbox:
     source = pod.annotations.get("kubernetes.io/config.source", b"api")
     return Sandbox(pod.id, pod.uid, pod.namespace, pod.name, static=source != b"api")
+
+
+def _run(asked: pb.EventRequest) -> Run | None:
+    wants = asked.container.linux.resources
+    if not (is_guaranteed(asked.pod.linux.cgroup_parent) and wants.cpu.shares.value):
+        return None
+    pages = {each.page_size: each.limit for each in wants.hugepage_limits}
+    return Run.of(wants.cpu.shares.value, wants.memory.limit.value, pages)
 
 
 def _container(asked: pb.EventRequest, state: State) -> Container:

@@ -28,6 +28,7 @@ class Manifest:
     namespace: str = "default"
     restart_policy: Literal["Always", "OnFailure", "Never"] = "Always"  # a Job's is not "Always"
     static: bool = False
+    mirrored: bool = True  # false for a static pod whose mirror the apiserver refuses
     volume: bool = False  # has a memory-backed volume
     annotations: Mapping[str, str] = field(default_factory=dict)
     deployment: str = ""  # the name of the one that it belongs to

@@ -109,6 +109,7 @@ class NriRuntime:
         cgroup_parent: str,
         request: int = 0,
         limit: int = 0,
+        memory: int = 0,
         earlier: CpuSet = EMPTY,
     ) -> tuple[Pin | None, dict[str, Pin]]:
         """The new container's pin and the neighbours' updates. `request` and `limit` are milli-CPUs.
@@ -118,7 +119,8 @@ class NriRuntime:
         asked = _request(sandbox, container)
         asked.pod.linux.cgroup_parent = cgroup_parent
         cpu = asked.container.linux.resources.cpu
-        cpu.shares.value = min(max(request * 1024 // 1000, 2), 262_144)
+        cpu.shares.value = cpu_shares(request)
+        asked.container.linux.resources.memory.limit.value = memory
         cpu.cpus = str(earlier)
         if limit:
             cpu.quota.value, cpu.period.value = max(limit * _PERIOD // 1000, 1000), _PERIOD
@@ -235,6 +237,10 @@ class NriRuntime:
         if self._plugin:
             self._plugin.link.close()
             self._plugin = None
+
+
+def cpu_shares(millis: int) -> int:
+    return min(max(millis * 1024 // 1000, 2), 262_144)
 
 
 def _request(sandbox: Sandbox, container: Container | None) -> pb.EventRequest:

@@ -27,7 +27,7 @@ class SimPod(PodState):
         self.cgroup = kubelet.cgroups.layout.pod(self.uid, manifest.qos)
         self.folder = kubelet.root / "pods" / self.uid
         self.volume = self.folder / "volumes/kubernetes.io~empty-dir/scratch"
-        self.in_api = True
+        self.in_api = manifest.mirrored
         self.sandboxes: list[SimSandbox] = []
         self._kubelet = kubelet
         self._runtime = kubelet.runtime
@@ -131,9 +131,9 @@ class SimPod(PodState):
         return self
 
     def recreate_mirror(self) -> None:
-        """Someone deletes a static pod's mirror, and kubelet makes another."""
+        """Someone deletes a static pod's mirror, or stops refusing it, and kubelet makes another."""
         self._kubelet.cluster.delete_pod(self.api_uid)
-        self.api_uid = str(uuid.uuid4())
+        self.api_uid, self.in_api = str(uuid.uuid4()), True
         self._publish()
 
     def _restart_due(self, container: SimContainer) -> bool:

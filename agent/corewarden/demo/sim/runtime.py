@@ -13,7 +13,7 @@ import grpc
 
 from corewarden.demo.sim.cgroups import CgroupTree, Via
 from corewarden.demo.sim.manifest import Member
-from corewarden.demo.sim.nri import NriRuntime
+from corewarden.demo.sim.nri import NriRuntime, cpu_shares
 from corewarden.demo.sim.rpc import RpcFailure, RpcServer
 from corewarden.model.cpuset import EMPTY, CpuSet
 from corewarden.model.errors import InputError
@@ -51,6 +51,7 @@ class SimContainer:
     created_at: int = field(default_factory=time.time_ns)
     state: State = State.CREATED
     exit_code: int = 0
+    finished_at: int = 0
     pin: Pin = UNSET  # what the runtime remembers, which a direct write to the cgroup does not change
     born_on: CpuSet = EMPTY  # its CPUs at its first instruction
 
@@ -82,6 +83,7 @@ class Runtime:
         self._container_replies: dict[str, bytes] = {}
         methods = {
             "ListPodSandbox": lambda _: self._list(self._sandbox_replies),
+            "ContainerStatus": self._status,
             "ListContainers": lambda _: self._list(self._container_replies),
             "UpdateContainerResources": self._update_resources,
         }
@@ -145,6 +147,7 @@ class Runtime:
         with self._lock:
             self._cgroups.remove_container(container.id)
             container.state, container.exit_code = State.EXITED, exit_code
+            container.finished_at = time.time_ns()
         self._notify("StopContainer", container.sandbox, container)
         with self._lock:  # as in containerd, CRI lists it as running until the plugins have been told
             self._encode_container(container)
@@ -181,6 +184,7 @@ class Runtime:
                 cgroup_parent=f"/{sandbox.cgroup}",
                 request=millis,
                 limit=millis if sandbox.qos == "Guaranteed" else 0,
+                memory=container.member.memory if sandbox.qos == "Guaranteed" else 0,
                 earlier=self.other_plugin,
             )
             own = own or (Pin(self.other_plugin) if self.other_plugin else None)
@@ -198,6 +202,18 @@ class Runtime:
         with self._lock:
             container.pin = Pin(pin.cpus or container.pin.cpus, pin.mems or container.pin.mems)
             self._cgroups.write(container.id, pin, via)
+
+    def _status(self, data: bytes) -> bytes:
+        container = self.containers.get(cri.ContainerStatusRequest.FromString(data).container_id)
+        if container is None:
+            raise RpcFailure(grpc.StatusCode.NOT_FOUND, "container not found")
+        status = cri.ContainerStatus(
+            created_at=container.created_at, finished_at=container.finished_at, exit_code=container.exit_code
+        )
+        status.resources.linux.cpu_shares = cpu_shares(container.member.millis)
+        if container.sandbox.qos == "Guaranteed":
+            status.resources.linux.memory_limit_in_bytes = container.member.memory
+        return cri.ContainerStatusResponse(status=status).SerializeToString()
 
     def _list(self, replies: Mapping[str, bytes]) -> bytes:
         with self._lock:

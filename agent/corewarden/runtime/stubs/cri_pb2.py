@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"corewarden/runtime/stubs/cri.proto\x12\nruntime.v1\"S\n\x12PodSandboxMetadata\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\r\"\xdf\x02\n\nPodSandbox\x12\n\n\x02id\x18\x01 \x01(\t\x12\x30\n\x08metadata\x18\x02 \x01(\x0b\x32\x1e.runtime.v1.PodSandboxMetadata\x12*\n\x05state\x18\x03 \x01(\x0e\x32\x1b.runtime.v1.PodSandboxState\x12\x12\n\ncreated_at\x18\x04 \x01(\x03\x12\x32\n\x06labels\x18\x05 \x03(\x0b\x32\".runtime.v1.PodSandbox.LabelsEntry\x12<\n\x0b\x61nnotations\x18\x06 \x03(\x0b\x32\'.runtime.v1.PodSandbox.AnnotationsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x32\n\x10\x41nnotationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x17\n\x15ListPodSandboxRequest\"?\n\x16ListPodSandboxResponse\x12%\n\x05items\x18\x01 \x03(\x0b\x32\x16.runtime.v1.PodSandbox\"2\n\x11\x43ontainerMetadata\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r\"\x81\x02\n\tContainer\x12\n\n\x02id\x18\x01 \x01(\t\x12\x16\n\x0epod_sandbox_id\x18\x02 \x01(\t\x12/\n\x08metadata\x18\x03 \x01(\x0b\x32\x1d.runtime.v1.ContainerMetadata\x12)\n\x05state\x18\x06 \x01(\x0e\x32\x1a.runtime.v1.ContainerState\x12\x12\n\ncreated_at\x18\x07 \x01(\x03\x12\x31\n\x06labels\x18\x08 \x03(\x0b\x32!.runtime.v1.Container.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x17\n\x15ListContainersRequest\"C\n\x16ListContainersResponse\x12)\n\ncontainers\x18\x01 \x03(\x0b\x32\x15.runtime.v1.Container\"C\n\x17LinuxContainerResources\x12\x13\n\x0b\x63puset_cpus\x18\x06 \x01(\t\x12\x13\n\x0b\x63puset_mems\x18\x07 \x01(\t\"k\n\x1fUpdateContainerResourcesRequest\x12\x14\n\x0c\x63ontainer_id\x18\x01 \x01(\t\x12\x32\n\x05linux\x18\x02 \x01(\x0b\x32#.runtime.v1.LinuxContainerResources\"\"\n UpdateContainerResourcesResponse*:\n\x0fPodSandboxState\x12\x11\n\rSANDBOX_READY\x10\x00\x12\x14\n\x10SANDBOX_NOTREADY\x10\x01*k\n\x0e\x43ontainerState\x12\x15\n\x11\x43ONTAINER_CREATED\x10\x00\x12\x15\n\x11\x43ONTAINER_RUNNING\x10\x01\x12\x14\n\x10\x43ONTAINER_EXITED\x10\x02\x12\x15\n\x11\x43ONTAINER_UNKNOWN\x10\x03\x32\xb9\x02\n\x0eRuntimeService\x12W\n\x0eListPodSandbox\x12!.runtime.v1.ListPodSandboxRequest\x1a\".runtime.v1.ListPodSandboxResponse\x12W\n\x0eListContainers\x12!.runtime.v1.ListContainersRequest\x1a\".runtime.v1.ListContainersResponse\x12u\n\x18UpdateContainerResources\x12+.runtime.v1.UpdateContainerResourcesRequest\x1a,.runtime.v1.UpdateContainerResourcesResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"corewarden/runtime/stubs/cri.proto\x12\nruntime.v1\"S\n\x12PodSandboxMetadata\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\r\"\xdf\x02\n\nPodSandbox\x12\n\n\x02id\x18\x01 \x01(\t\x12\x30\n\x08metadata\x18\x02 \x01(\x0b\x32\x1e.runtime.v1.PodSandboxMetadata\x12*\n\x05state\x18\x03 \x01(\x0e\x32\x1b.runtime.v1.PodSandboxState\x12\x12\n\ncreated_at\x18\x04 \x01(\x03\x12\x32\n\x06labels\x18\x05 \x03(\x0b\x32\".runtime.v1.PodSandbox.LabelsEntry\x12<\n\x0b\x61nnotations\x18\x06 \x03(\x0b\x32\'.runtime.v1.PodSandbox.AnnotationsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x32\n\x10\x41nnotationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x17\n\x15ListPodSandboxRequest\"?\n\x16ListPodSandboxResponse\x12%\n\x05items\x18\x01 \x03(\x0b\x32\x16.runtime.v1.PodSandbox\"2\n\x11\x43ontainerMetadata\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r\"\x81\x02\n\tContainer\x12\n\n\x02id\x18\x01 \x01(\t\x12\x16\n\x0epod_sandbox_id\x18\x02 \x01(\t\x12/\n\x08metadata\x18\x03 \x01(\x0b\x32\x1d.runtime.v1.ContainerMetadata\x12)\n\x05state\x18\x06 \x01(\x0e\x32\x1a.runtime.v1.ContainerState\x12\x12\n\ncreated_at\x18\x07 \x01(\x03\x12\x31\n\x06labels\x18\x08 \x03(\x0b\x32!.runtime.v1.Container.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\".\n\x16\x43ontainerStatusRequest\x12\x14\n\x0c\x63ontainer_id\x18\x01 \x01(\t\"F\n\x17\x43ontainerStatusResponse\x12+\n\x06status\x18\x01 \x01(\x0b\x32\x1b.runtime.v1.ContainerStatus\"\x80\x01\n\x0f\x43ontainerStatus\x12\x12\n\ncreated_at\x18\x04 \x01(\x03\x12\x13\n\x0b\x66inished_at\x18\x06 \x01(\x03\x12\x11\n\texit_code\x18\x07 \x01(\x05\x12\x31\n\tresources\x18\x10 \x01(\x0b\x32\x1e.runtime.v1.ContainerResources\"C\n\x12\x43ontainerResources\x12-\n\x05linux\x18\x01 \x01(\x0b\x32\x1e.runtime.v1.RequestedResources\"{\n\x12RequestedResources\x12\x12\n\ncpu_shares\x18\x03 \x01(\x03\x12\x1d\n\x15memory_limit_in_bytes\x18\x04 \x01(\x03\x12\x32\n\x0fhugepage_limits\x18\x08 \x03(\x0b\x32\x19.runtime.v1.HugepageLimit\"1\n\rHugepageLimit\x12\x11\n\tpage_size\x18\x01 \x01(\t\x12\r\n\x05limit\x18\x02 \x01(\x04\"\x17\n\x15ListContainersRequest\"C\n\x16ListContainersResponse\x12)\n\ncontainers\x18\x01 \x03(\x0b\x32\x15.runtime.v1.Container\"C\n\x17LinuxContainerResources\x12\x13\n\x0b\x63puset_cpus\x18\x06 \x01(\t\x12\x13\n\x0b\x63puset_mems\x18\x07 \x01(\t\"k\n\x1fUpdateContainerResourcesRequest\x12\x14\n\x0c\x63ontainer_id\x18\x01 \x01(\t\x12\x32\n\x05linux\x18\x02 \x01(\x0b\x32#.runtime.v1.LinuxContainerResources\"\"\n UpdateContainerResourcesResponse*:\n\x0fPodSandboxState\x12\x11\n\rSANDBOX_READY\x10\x00\x12\x14\n\x10SANDBOX_NOTREADY\x10\x01*k\n\x0e\x43ontainerState\x12\x15\n\x11\x43ONTAINER_CREATED\x10\x00\x12\x15\n\x11\x43ONTAINER_RUNNING\x10\x01\x12\x14\n\x10\x43ONTAINER_EXITED\x10\x02\x12\x15\n\x11\x43ONTAINER_UNKNOWN\x10\x03\x32\x95\x03\n\x0eRuntimeService\x12W\n\x0eListPodSandbox\x12!.runtime.v1.ListPodSandboxRequest\x1a\".runtime.v1.ListPodSandboxResponse\x12W\n\x0eListContainers\x12!.runtime.v1.ListContainersRequest\x1a\".runtime.v1.ListContainersResponse\x12Z\n\x0f\x43ontainerStatus\x12\".runtime.v1.ContainerStatusRequest\x1a#.runtime.v1.ContainerStatusResponse\x12u\n\x18UpdateContainerResources\x12+.runtime.v1.UpdateContainerResourcesRequest\x1a,.runtime.v1.UpdateContainerResourcesResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,10 +37,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PODSANDBOX_ANNOTATIONSENTRY']._serialized_options = b'8\001'
   _globals['_CONTAINER_LABELSENTRY']._loaded_options = None
   _globals['_CONTAINER_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_PODSANDBOXSTATE']._serialized_start=1199
-  _globals['_PODSANDBOXSTATE']._serialized_end=1257
-  _globals['_CONTAINERSTATE']._serialized_start=1259
-  _globals['_CONTAINERSTATE']._serialized_end=1366
+  _globals['_PODSANDBOXSTATE']._serialized_start=1695
+  _globals['_PODSANDBOXSTATE']._serialized_end=1753
+  _globals['_CONTAINERSTATE']._serialized_start=1755
+  _globals['_CONTAINERSTATE']._serialized_end=1862
   _globals['_PODSANDBOXMETADATA']._serialized_start=50
   _globals['_PODSANDBOXMETADATA']._serialized_end=133
   _globals['_PODSANDBOX']._serialized_start=136
@@ -59,16 +59,28 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CONTAINER']._serialized_end=889
   _globals['_CONTAINER_LABELSENTRY']._serialized_start=390
   _globals['_CONTAINER_LABELSENTRY']._serialized_end=435
-  _globals['_LISTCONTAINERSREQUEST']._serialized_start=891
-  _globals['_LISTCONTAINERSREQUEST']._serialized_end=914
-  _globals['_LISTCONTAINERSRESPONSE']._serialized_start=916
-  _globals['_LISTCONTAINERSRESPONSE']._serialized_end=983
-  _globals['_LINUXCONTAINERRESOURCES']._serialized_start=985
-  _globals['_LINUXCONTAINERRESOURCES']._serialized_end=1052
-  _globals['_UPDATECONTAINERRESOURCESREQUEST']._serialized_start=1054
-  _globals['_UPDATECONTAINERRESOURCESREQUEST']._serialized_end=1161
-  _globals['_UPDATECONTAINERRESOURCESRESPONSE']._serialized_start=1163
-  _globals['_UPDATECONTAINERRESOURCESRESPONSE']._serialized_end=1197
-  _globals['_RUNTIMESERVICE']._serialized_start=1369
-  _globals['_RUNTIMESERVICE']._serialized_end=1682
+  _globals['_CONTAINERSTATUSREQUEST']._serialized_start=891
+  _globals['_CONTAINERSTATUSREQUEST']._serialized_end=937
+  _globals['_CONTAINERSTATUSRESPONSE']._serialized_start=939
+  _globals['_CONTAINERSTATUSRESPONSE']._serialized_end=1009
+  _globals['_CONTAINERSTATUS']._serialized_start=1012
+  _globals['_CONTAINERSTATUS']._serialized_end=1140
+  _globals['_CONTAINERRESOURCES']._serialized_start=1142
+  _globals['_CONTAINERRESOURCES']._serialized_end=1209
+  _globals['_REQUESTEDRESOURCES']._serialized_start=1211
+  _globals['_REQUESTEDRESOURCES']._serialized_end=1334
+  _globals['_HUGEPAGELIMIT']._serialized_start=1336
+  _globals['_HUGEPAGELIMIT']._serialized_end=1385
+  _globals['_LISTCONTAINERSREQUEST']._serialized_start=1387
+  _globals['_LISTCONTAINERSREQUEST']._serialized_end=1410
+  _globals['_LISTCONTAINERSRESPONSE']._serialized_start=1412
+  _globals['_LISTCONTAINERSRESPONSE']._serialized_end=1479
+  _globals['_LINUXCONTAINERRESOURCES']._serialized_start=1481
+  _globals['_LINUXCONTAINERRESOURCES']._serialized_end=1548
+  _globals['_UPDATECONTAINERRESOURCESREQUEST']._serialized_start=1550
+  _globals['_UPDATECONTAINERRESOURCESREQUEST']._serialized_end=1657
+  _globals['_UPDATECONTAINERRESOURCESRESPONSE']._serialized_start=1659
+  _globals['_UPDATECONTAINERRESOURCESRESPONSE']._serialized_end=1693
+  _globals['_RUNTIMESERVICE']._serialized_start=1865
+  _globals['_RUNTIMESERVICE']._serialized_end=2270
 # @@protoc_insertion_point(module_scope)
