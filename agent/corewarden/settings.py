@@ -14,6 +14,7 @@ import durationpy
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import InputError, quoted
 from corewarden.model.policy import CpuOption, Policy, Scope, TopologyPolicy
+from corewarden.model.shield import Part
 
 
 class Mode(StrEnum):
@@ -103,7 +104,13 @@ class Settings:
     cgroup_root: Path = setting(Path, "/sys/fs/cgroup", "The node's cgroup tree.")
     sysfs_root: Path = setting(Path, "/sys", "For the CPU topology and devices.")
     proc_root: Path = setting(Path, "/proc", "For the mount table, the boot ID and process names.")
-    state_dir: Path = setting(Path, "/var/lib/corewarden", "The ledger's folder. It must outlive the pod.")
+    irq_root: Path | None = setting(Path, None, "The node's `/proc/irq`. Unset, `irq` in `--proc-root`.")
+    run_root: Path | None = setting(
+        Path, None, "For systemd's and irqbalance's sockets. Unset, `run` beside `--proc-root`."
+    )
+    state_dir: Path = setting(
+        Path, "/var/lib/corewarden", "For the ledger and the shield's record. It must outlive the pod."
+    )
     reserved_cpus: CpuSet | None = setting(
         CpuSet.parse, None, "CPUs that are never exclusive, such as `0-1`. Unset, kubelet's.", "LIST"
     )
@@ -115,6 +122,7 @@ class Settings:
     grace: float = setting(duration, "30s", "How long a finding must last to be reported.")
     listen: tuple[str, int] = setting(address, ":9770", "Where to serve metrics and probes.", "[HOST]:PORT")
     repair: frozenset[Repair] = setting(SomeOf(Repair), "", "What the agent may put right.")
+    shield: frozenset[Part] = setting(SomeOf(Part), "", "What to keep off exclusive CPUs.")
     dry_run: bool = setting(click.BOOL, "false", "Log each write in place of making it.")
     events: bool = setting(click.BOOL, "true", "Post an Event when a finding opens.")
     node_condition: bool = setting(click.BOOL, "true", "Keep a Node condition for leaked CPUs.")
@@ -122,6 +130,15 @@ class Settings:
         OneOf(["debug", "info", "warning", "error"]), "info", "The least that is logged."
     )
     log_format: str = setting(OneOf(["json", "console"]), "json", "Logs go to standard error.")
+
+    @property
+    def irq(self) -> Path:
+        return self.irq_root or self.proc_root / "irq"
+
+    @property
+    def run(self) -> Path:
+        """It follows the other roots, so that an agent aimed at a copy of a node never calls this one."""
+        return self.run_root or self.proc_root.parent / "run"
 
     @property
     def policy(self) -> Policy:

@@ -290,6 +290,17 @@ tests:
           - {labels: '{alertname="CorewardenIsolationBroken", kind="cpu_overlap"}', value: 1}
       - {expr: *kinds, eval_time: 45m}
 
+  - name: a part of the shield that stays down is named, and one that fails for a moment is not
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'corewarden_shield_up{node="a", part="host"}', values: 0x30}
+      - {series: 'corewarden_shield_up{node="a", part="quota"}', values: 1x9 0x2 1x9 0x2 1x4}
+    promql_expr_test:
+      - expr: count by (alertname, part) (count_over_time(ALERTS{alertstate="firing"}[30m]))
+        eval_time: 30m
+        exp_samples: [{labels: '{alertname="CorewardenShieldDown", part="host"}', value: 1}]
+
   - name: a kubelet that stays down pages, and one that is back in three minutes does not
     interval: 1m
     input_series:

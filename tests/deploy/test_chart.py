@@ -11,6 +11,7 @@ from corewarden.demo.sim.manifest import app, guaranteed
 from corewarden.kubelet.configfiles import drop_in_folders
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.policy import CpuOption, Scope, TopologyPolicy
+from corewarden.model.shield import Part
 from corewarden.settings import MemoryPolicy, Mode, Repair, Settings
 from tests.deploy.chart import (
     OPERATOR,
@@ -28,6 +29,7 @@ SCHEMA = json.loads((CHART / "values.schema.json").read_text())["properties"]
 DISTRIBUTIONS = yaml.safe_load((CHART / "files/distributions.yaml").read_text())
 AUDITED = {"/run/containerd", "/var/lib/kubelet", "/sys", "/sys/fs/cgroup"}
 CNI, CGROUPS, STATE, NRI = "/var/lib/cni", "/sys/fs/cgroup", "/var/lib/corewarden", "/var/run/nri"
+WORKERS, SYSTEMD, IRQ = "/sys/devices/virtual/workqueue", "/run/systemd", "/proc/irq"
 
 
 def test_chart_passes_lint():
@@ -73,6 +75,12 @@ def test_operators_objects_replace_the_annotations_where_its_crds_exist():
         ({"mode": "manage"}, {CNI, STATE, NRI}, {CGROUPS, STATE}),
         ({"mode": "manage", "dryRun": True, "host": {"nriSocket": ""}}, {CNI, STATE}, {STATE}),
         ({"mode": "release"}, {CNI}, set()),
+        ({"mode": "release", "shield": ["host"]}, {CNI}, set()),
+        ({"shield": ["host"]}, {CNI, STATE, WORKERS, SYSTEMD}, {STATE, WORKERS}),
+        ({"shield": ["pause"]}, {CNI, STATE}, {STATE, CGROUPS}),
+        ({"shield": ["irq"]}, {CNI, STATE, IRQ, "/run"}, {STATE, IRQ}),
+        ({"shield": "pause,quota"}, {CNI, STATE, SYSTEMD}, {STATE, CGROUPS}),
+        ({"shield": list(Part), "dryRun": True}, {CNI, STATE, WORKERS, IRQ, "/run"}, {STATE}),
     ],
 )
 def test_agent_sees_and_writes_only_what_its_features_need(values, mounted, writable):
@@ -111,7 +119,19 @@ def test_release_mode_releases_before_an_auditing_agent_starts():
     [release], [agent] = spec["initContainers"], spec["containers"]
     assert release["args"] == ["release"] and environment(agent)["COREWARDEN_MODE"] == "audit"
     writable = {path for path, mount in host_mounts(spec, release).items() if not mount["readOnly"]}
-    assert writable == {CGROUPS, STATE}
+    assert writable == {CGROUPS, STATE, WORKERS, IRQ}
+    assert host_mounts(spec, release)["/run"]["mountPath"] == environment(release)["COREWARDEN_RUN_ROOT"]
+
+
+def test_agent_finds_the_shields_mounts_where_they_are():
+    spec = pod_spec(render(shield=["host", "irq"]))
+    [agent] = spec["containers"]
+    env, at = environment(agent), {path: each["mountPath"] for path, each in host_mounts(spec, agent).items()}
+    assert [env[f"COREWARDEN_{name}"] for name in ("SHIELD", "IRQ_ROOT", "RUN_ROOT")] == [
+        "host,irq",
+        at[IRQ],
+        at["/run"],
+    ]
 
 
 @pytest.mark.parametrize(("readable", "code"), [(True, 0), (False, 2)])
@@ -233,6 +253,7 @@ def test_extra_arguments_reach_both_containers_word_for_word():
         {"mode": "manage"},
         {"mode": "release"},
         {"extraArgs": ["--grace=45s"]},
+        {"shield": ["pause", "quota"]},
         {"admission": {"initLeak": "deny"}, "daemonSet": False},
         {"admission": {"confineNodePatch": True}},
         {"distribution": "k3s"},
@@ -250,6 +271,7 @@ def test_schema_offers_the_agents_own_choices():
     manage = SCHEMA["manage"]["properties"]
     assert set(SCHEMA["mode"]["enum"]) == {*Mode, "release"}
     assert set(SCHEMA["repair"]["items"]["enum"]) == set(Repair)
+    assert set(SCHEMA["shield"]["items"]["enum"]) == set(Part)
     assert set(SCHEMA["distribution"]["enum"]) == set(DISTRIBUTIONS)
     assert set(manage["cpuPolicyOptions"]["items"]["enum"]) == set(CpuOption)
     assert set(manage["topologyPolicy"]["enum"]) == set(TopologyPolicy)
@@ -265,6 +287,9 @@ def test_schema_offers_the_agents_own_choices():
         ({"repair": ["everything"]}, "repair"),
         ({"repair": ["drift"], "mode": "manage"}, "repair is for mode audit"),
         ({"dryRun": True, "mode": "release"}, "set dryRun to false"),
+        ({"shield": ["all"]}, "shield"),
+        ({"shield": ["host"], "daemonSet": False}, "needs the DaemonSet"),
+        ({"extraArgs": ["--shield=host"]}, "set the value shield"),
         ({"events": "false"}, "events"),
         ({"extraArgs": "--grace=45s"}, "extraArgs"),
         ({"extraArgs": ["--grace 45s"]}, "write --flag=value"),

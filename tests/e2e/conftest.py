@@ -1,12 +1,17 @@
 """Boots each guest flavour once, and hands every scenario an empty node."""
 
 import os
+import subprocess
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import pytest
 
+from tests.deploy.tools import ROOT
 from tests.e2e.agent import KEEP, UNIT, Agent
+from tests.e2e.chart import NAMESPACE, Release, load
 from tests.e2e.node import Node
+from tests.e2e.waiting import until
 
 SUITES = ("trixie", "forky", "bookworm")
 # The main job first and the long run last; neighbours share kubelet's policy where they can.
@@ -21,6 +26,7 @@ ORDER = (
     "findings",
     "teardown",
     "deploy",
+    "shield",
     "churn",
 )
 FAILED = pytest.StashKey[bool]()
@@ -112,3 +118,22 @@ def node(request, boot, suite) -> Iterator[Node]:
 @pytest.fixture
 def agent(boot, suite, node) -> Agent:
     return boot(suite)
+
+
+@pytest.fixture(scope="session")
+def image() -> Path:
+    subprocess.run([ROOT / ".ci/tools"], check=True)
+    built = subprocess.run([ROOT / "tests/deploy/build-image"], stdout=subprocess.PIPE, text=True, check=True)
+    return Path(built.stdout.strip())
+
+
+@pytest.fixture
+def release(image, node):
+    load(image)
+    yield Release(node)
+    # pytest shows this only for a failure.
+    print(node.kubectl(*NAMESPACE, "describe", "pods", check=False))
+    print(node.kubectl(*NAMESPACE, "logs", "--all-containers", "daemonset/corewarden", check=False))
+    node.lab("helm", "uninstall", "corewarden", *NAMESPACE, "--ignore-not-found")
+    until("the agent's pod to go", lambda: not node.get(*NAMESPACE, "pods")["items"])
+    node.sh("rm -rf /var/lib/corewarden")

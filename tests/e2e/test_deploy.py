@@ -1,82 +1,18 @@
 """The image and the chart on the real node, scraped by a real Prometheus with the shipped rules."""
 
 import json
-import subprocess
 import time
-from functools import cache
-from pathlib import Path
 from uuid import uuid4
 
-import pytest
-
 from tests.deploy.prometheus import alertmanager, get, prometheus, query
-from tests.deploy.tools import CHART, DEPLOY, ROOT
-from tests.e2e.node import ALL, NAME, SCRIPT, Node, cpu_list, parse_cpus
+from tests.deploy.tools import DEPLOY
+from tests.e2e.chart import Release
+from tests.e2e.node import ALL, NAME, Node, parse_cpus
 from tests.e2e.pods import container, leaky, pinned, pod
 from tests.e2e.waiting import eventually, sampling, until
 
 AGENT = "127.0.0.1:9770"
-NAMESPACE = ("--namespace", "corewarden")
 LEAK_ALERTS = {"CorewardenCPUsLeaked", "CorewardenAdmissionAtRisk"}
-
-
-@pytest.fixture(scope="module")
-def image() -> Path:
-    subprocess.run([ROOT / ".ci/tools"], check=True)
-    built = subprocess.run([ROOT / "tests/deploy/build-image"], stdout=subprocess.PIPE, text=True, check=True)
-    return Path(built.stdout.strip())
-
-
-@cache
-def load(image: Path) -> None:
-    with image.open("rb") as archive:
-        subprocess.run([SCRIPT, "ssh", "ctr -n k8s.io images import -"], stdin=archive, check=True)
-
-
-class Release:
-    def __init__(self, node: Node) -> None:
-        self.node = node
-
-    def helm(self, verb: str, *flags: str) -> None:
-        self.node.lab("helm", verb, "corewarden", str(CHART), *NAMESPACE, *flags)
-        self.node.kubectl(*NAMESPACE, "rollout", "status", "--timeout=600s", "daemonset/corewarden")
-
-    def install(self, *values: str) -> None:
-        self.helm("install", "--create-namespace", *(f"--set={value}" for value in values))
-
-    def upgrade(self, value: str) -> None:
-        before = self.pod()
-        self.helm("upgrade", "--reuse-values", f"--set={value}")
-        assert self.pod() != before
-
-    def pod(self) -> str:
-        [only] = self.node.get(*NAMESPACE, "pods")["items"]
-        return only["metadata"]["name"]
-
-    def exec(self, *command: str) -> subprocess.CompletedProcess[str]:
-        kubectl = [SCRIPT, "kubectl", *NAMESPACE, "exec", "daemonset/corewarden", "--"]
-        return subprocess.run([*kubectl, *command], capture_output=True, text=True)
-
-    def overwrite_cpus(self, pod: str) -> subprocess.CompletedProcess[str]:
-        """Write a cgroup with exactly the agent's mounts and rights."""
-        file = f"/host{self.node.running(pod).cgroup}/cpuset.cpus"
-        return self.exec("sh", "-c", f"echo {cpu_list(ALL)} >{file}")
-
-    def peak_memory(self) -> str:
-        cgroup = self.node.running(self.pod(), "agent").cgroup
-        return f"{int(self.node.sh(f'cat {cgroup}/memory.peak')) >> 20} MiB"
-
-
-@pytest.fixture
-def release(image, node):
-    load(image)
-    yield Release(node)
-    # pytest shows this only for a failure.
-    print(node.kubectl(*NAMESPACE, "describe", "pods", check=False))
-    print(node.kubectl(*NAMESPACE, "logs", "--all-containers", "daemonset/corewarden", check=False))
-    node.lab("helm", "uninstall", "corewarden", *NAMESPACE, "--ignore-not-found")
-    until("the agent's pod to go", lambda: not node.get(*NAMESPACE, "pods")["items"])
-    node.sh("rm -rf /var/lib/corewarden")
 
 
 def test_managed_pods_stay_put_through_an_upgrade_and_are_unpinned_by_release(node, release, figure):

@@ -12,6 +12,7 @@ from corewarden.agent.pacing import PASS_GAP, Pacer, is_urgent
 from corewarden.agent.passes import Passes
 from corewarden.enforce.cpusets import CpusetWriter
 from corewarden.enforce.repairs import Repairs
+from corewarden.enforce.shield.shield import Shield
 from corewarden.export.changes import ChangeLog
 from corewarden.export.events import Notifier
 from corewarden.export.metrics import Metrics
@@ -57,9 +58,9 @@ class Agent:
             if settings.mode is Mode.MANAGE
             else Auditor(pods, settings.reserved_cpus)
         )
-        self._passes = Passes(
-            self._observer, pods, self._mode, metrics, clock, Grace(settings.grace, hurried=read_only)
-        )
+        self._shield = None if read_only else Shield(settings, clients.cri, clock)
+        grace = Grace(settings.grace, hurried=read_only)
+        self._passes = Passes(self._observer, pods, self._mode, self._shield, metrics, clock, grace)
         self._repairs = Repairs(clients.settings, clients.cgroups, writer, metrics.count_repair)
         self._notifier = Notifier(self._api, settings, clock)
         self._changes = ChangeLog()
@@ -93,6 +94,8 @@ class Agent:
 
     def close(self) -> None:
         self._mode.close()
+        if self._shield:
+            self._shield.close()
         self._notifier.close()
         self.watcher.close()
         self._observer.close()

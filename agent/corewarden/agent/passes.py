@@ -1,10 +1,11 @@
-"""One pass, one way: sources, pods, the mode's step, rules."""
+"""One pass, one way: sources, pods, the mode's step, the shield, rules."""
 
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from corewarden.agent.auditor import Auditor
+from corewarden.enforce.shield.shield import Shield
 from corewarden.export.metrics import Metrics
 from corewarden.manage.manager import Manager
 from corewarden.model.leftovers import Teardown
@@ -26,6 +27,7 @@ class Passes:
         observer: Observer,
         pods: PodMap,
         mode: Auditor | Manager,
+        shield: Shield | None,
         metrics: Metrics,
         clock: Callable[[], float],
         grace: Grace,
@@ -38,7 +40,7 @@ class Passes:
             clock,
         )
         self._steady = remember_last(audit_steady)
-        self._grace = grace
+        self._shield, self._grace = shield, grace
         self._teardowns: Mapping[str, Teardown] = {}
 
     def observe(self) -> Reading:
@@ -48,6 +50,8 @@ class Passes:
 
     def run(self, go_on: Callable[[], bool]) -> Report:
         snapshot = self._mode.step(self.observe(), go_on)
+        if self._shield and not self._mode.standby:
+            snapshot = replace(snapshot, shield=self._shield.step(snapshot, go_on))
         snapshot = self._observer.finish(replace(snapshot, now=self._clock(), wall_time=time.time()))
         self._teardowns, finished = follow(self._teardowns, snapshot)
         for phase, seconds in finished:

@@ -26,7 +26,7 @@ _SAVED_FILES = (
     ),
 )
 _SKIP_IF_STATIC = Flag(
-    "skip_if_static", click.BOOL, "false", "Under kubelet's `static` policy, exit 0, not 2."
+    "skip_if_static", click.BOOL, "false", "Under kubelet's `static` policy with no shield, exit 0, not 2."
 )
 
 
@@ -76,7 +76,7 @@ def _lint(**values: Any) -> int:
 
 @commands.command("release", params=[_SKIP_IF_STATIC, *SETTINGS.values()])
 def _release(skip_if_static: bool, **values: Any) -> int:
-    """Leave manage mode: unpin every container and remove the ledger."""
+    """Undo the shield and manage mode: put back what was found, and unpin every container."""
     from corewarden.cli.release import release
 
     return release(settings_from(values), skip_if_static=skip_if_static)

@@ -1,1 +1,1 @@
-"""Every write to the node: cpusets and repairs."""
+"""Every write to the node: cpusets, repairs and the shield."""

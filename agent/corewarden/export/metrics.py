@@ -202,6 +202,8 @@ def _node(snapshot: Snapshot, audit: Audit) -> Iterator[GaugeMetricFamily]:
 def _agent(report: Report) -> Iterator[GaugeMetricFamily]:
     up: Series = {(source,): not down for source, down in report.snapshot.health.items()}
     yield _gauge("source_up", "Whether the last pass could read a source.", "source", up)
+    parts: Series = {(part,): not why for part, why in report.snapshot.shield.parts.items()}
+    yield _gauge("shield_up", "0 while a part of the shield cannot be applied or undone.", "part", parts)
     yield _gauge(
         "map_entries", "Entries in the agent's own maps.", "map", {(m,): n for m, n in report.maps.items()}
     )

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from corewarden.linux.files import read_text
+from corewarden.linux.files import read_text, write_value
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import CorewardenError, SourceError
 from corewarden.model.runtime import Container, Pin
@@ -86,7 +86,7 @@ class Cgroups:
         for each in (path.parent, path) if path.name == "container" else (path,):
             for name, ids in ("cpuset.cpus", pin.cpus), ("cpuset.mems", pin.mems):
                 if ids:  # an empty set would mean "all" on v2 and "nothing" on v1
-                    _write(each / name, f"{ids}\n")
+                    write_value(each / name, ids)
 
     def still_running(self) -> bool:
         """Whether any container that was last read still has processes."""
@@ -114,12 +114,18 @@ class Cgroups:
             for qos in "burstable", "besteffort":
                 yield (f"{top}/{unit}-{qos}.slice", f"{unit}-{qos}") if unit else (f"{top}/{qos}", "")
 
+    def _places(self, uid: str) -> Iterator[str]:
+        for parent, unit in self._parents("cpuset"):
+            yield f"{parent}/{unit}-pod{uid.replace('-', '_')}.slice" if unit else f"{parent}/pod{uid}"
+
+    def pod_folder(self, uid: str) -> str:
+        """Empty if it has none."""
+        return next(filter(os.path.isdir, self._places(uid)), "")
+
     def folder(self, container: Container) -> str | None:
         if known := self._found.get(container.id):
             return known
-        uid = container.pod_uid
-        for parent, unit in self._parents("cpuset"):
-            pod = f"{parent}/{unit}-pod{uid.replace('-', '_')}.slice" if unit else f"{parent}/pod{uid}"
+        for pod in self._places(container.pod_uid):
             for entry in subfolders(pod):
                 owner, _, cid = entry.name.removesuffix(".scope").rpartition("-")
                 if container.id in (cid, entry.name) and not owner.endswith("conmon"):
@@ -168,14 +174,3 @@ def subfolders(folder: str) -> list[os.DirEntry[str]]:
         return []
     except OSError as error:
         raise SourceError(f"cannot list {folder}: {error.strerror}") from None
-
-
-def _write(path: Path, text: str) -> None:
-    try:
-        descriptor = os.open(path, os.O_WRONLY | os.O_TRUNC)  # never O_CREAT: the kernel makes these files
-        try:
-            os.write(descriptor, text.encode())
-        finally:
-            os.close(descriptor)
-    except OSError as error:
-        raise SourceError(f"cannot write {path}: {error.strerror}") from None

@@ -11,6 +11,7 @@ from corewarden.linux.files import read_text
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import SourceError
 from corewarden.model.neighbours import Counters
+from corewarden.model.shield import NO_QUOTA
 
 
 def counters(cgroups: Cgroups, folder: str) -> Counters | None:
@@ -29,6 +30,20 @@ def counters(cgroups: Cgroups, folder: str) -> Counters | None:
         periods=own.get("nr_periods", 0),
         throttled_periods=own.get("nr_throttled", 0),
     )
+
+
+def quota_file(cgroups: Cgroups, folder: str) -> str:
+    return f"{cgroups.beside(folder, 'cpu')}/{'cpu.cfs_quota_us' if cgroups.version == 1 else 'cpu.max'}"
+
+
+def quota(cgroups: Cgroups, folder: str) -> tuple[int, int] | None:
+    """The CFS quota and its period, in microseconds. None if the cgroup has gone or the kernel has none."""
+    file = quota_file(cgroups, folder)
+    text = _text(file) + (
+        _text(file.replace("cfs_quota_us", "cfs_period_us")) if cgroups.version == 1 else ""
+    )
+    found = re.fullmatch(r"(max|-?[0-9]+)\s+([0-9]+)\s*", text)
+    return (NO_QUOTA if found[1] == "max" else int(found[1]), int(found[2])) if found else None
 
 
 def idle_seconds(proc_root: Path) -> dict[int, float]:

@@ -1,8 +1,9 @@
-"""Files, read with a size limit and errors that name the file."""
+"""Files, with a size limit on reads, and errors that name the file."""
 
 import errno
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from corewarden.model.errors import SourceError
@@ -52,3 +53,42 @@ def stamp(path: Path) -> tuple[int, int, int] | None:
     except OSError:
         return None
     return status.st_ino, status.st_mtime_ns, status.st_size
+
+
+def boot_id(proc_root: Path) -> str:
+    return read_text(proc_root / "sys/kernel/random/boot_id").strip()
+
+
+def write_value(path: Path | str, value: object) -> None:
+    """To one of the kernel's files."""
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_TRUNC)  # never O_CREAT: the kernel makes these files
+        try:
+            os.write(descriptor, f"{value}\n".encode())
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise SourceError(f"cannot write {path}: {error.strerror}") from error
+
+
+def require_writable(path: Path | str, *, mount_only: bool = False) -> None:
+    with suppress(FileNotFoundError):  # the write will tell
+        if os.statvfs(path).f_flag & os.ST_RDONLY:
+            raise SourceError(f"cannot write {path}: it is mounted read-only")
+        if not (mount_only or os.access(path, os.W_OK)):
+            raise SourceError(f"cannot write {path}: permission denied")
+
+
+def replace_file(path: Path, text: str) -> None:
+    """A kill at any moment leaves the old text or the new, whole."""
+    draft = path.with_suffix(".tmp")
+    try:
+        with draft.open("w") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError:
+        with suppress(OSError):
+            draft.unlink()
+        raise

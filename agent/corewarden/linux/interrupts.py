@@ -9,9 +9,9 @@ from corewarden.model.cpuset import CpuSet
 from corewarden.model.neighbours import Outsider, Reach
 
 
-def interrupts(proc_root: Path) -> Iterator[Reach]:
+def interrupts(irq_root: Path) -> Iterator[Reach]:
     """Those that have a handler, which shows as a folder of its name."""
-    for entry in subfolders(f"{proc_root}/irq"):
+    for entry in subfolders(str(irq_root)):
         with suppress(FileNotFoundError):  # it was freed just now
             if handlers := sorted(each.name for each in subfolders(entry.path)):
                 cpus = CpuSet.parse(Path(entry.path, "smp_affinity_list").read_text())

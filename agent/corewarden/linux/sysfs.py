@@ -16,6 +16,11 @@ _CPU, _NODE, _CACHE, _POOL = r"cpu(\d+)", r"node(\d+)", r"index(\d+)", r"hugepag
 _Pools = Mapping[tuple[int, int], int]
 
 
+def present_cpus(sysfs_root: Path) -> CpuSet:
+    """Online or not."""
+    return _ids(sysfs_root / "devices/system/cpu", _CPU)
+
+
 class TopologyReader:
     """Walks the tree only when the online CPUs, the NUMA nodes or their memory have changed."""
 

@@ -31,6 +31,23 @@ class CpuSet:
         return made
 
     @classmethod
+    def from_mask(cls, text: str) -> CpuSet:
+        """Read the kernel's hexadecimal form, such as `ff,00000001`."""
+        if not re.fullmatch(r"[0-9a-fA-F][0-9a-fA-F,]*", text := text.strip()):
+            raise InputError(f"{quoted(text)} is not a CPU mask")
+        return cls.from_bits(int(text.replace(",", ""), 16))
+
+    @property
+    def bits(self) -> int:
+        return self._bits
+
+    @property
+    def mask(self) -> str:
+        """The kernel refuses more than 32 bits between commas."""
+        shifts = reversed(range(0, self._bits.bit_length() or 1, 32))
+        return ",".join(f"{self._bits >> shift & 0xFFFFFFFF:08x}" for shift in shifts)
+
+    @classmethod
     def parse(cls, text: str) -> CpuSet:
         """Read a list such as `0,4-7`. Blank text is the empty set."""
         text = text.strip(" \t\r\n\0")

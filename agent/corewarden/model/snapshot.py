@@ -13,6 +13,7 @@ from corewarden.model.pods import NodeInfo, Pod
 from corewarden.model.policy import Policy
 from corewarden.model.records import Records
 from corewarden.model.runtime import Pin, RuntimeView
+from corewarden.model.shield import ShieldStatus
 from corewarden.model.state import CpuState, MemoryState
 from corewarden.model.topology import Topology
 
@@ -83,6 +84,7 @@ class Reading:
     processes: ByPod | None = None  # in the cgroups of ending pods
     orphaned_volumes: ByPod | None = None  # in the folders of pods that are gone, mounted or not
     orphaned_veths: tuple[PodVeth, ...] | None = None
+    shield: ShieldStatus = field(default_factory=ShieldStatus)
     outsiders: tuple[Reach, ...] | None = None  # read only while a container runs on exclusive CPUs
     harm: Mapping[str, Harm] | None = field(default=None, compare=False)  # by exclusive container's ID
     # For each interface that a pod names: its NUMA node, -1 if the device has none, or why it is unknown.

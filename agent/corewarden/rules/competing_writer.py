@@ -1,4 +1,6 @@
 from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
 
 from corewarden.model.cpuset import EMPTY
 from corewarden.model.errors import some
@@ -14,12 +16,20 @@ from corewarden.rules.platforms import placed_by_runtime
 
 @rule(Severity.CRITICAL)
 def competing_writer(snapshot: Snapshot) -> Iterator[Finding]:
-    """In manage mode, something else sets cpusets too."""
+    """Something else sets what manage mode or the shield sets."""
     if snapshot.rival:
         yield finding(
             f"The agent has stopped writing cpusets: {snapshot.rival.rstrip('.')}.",
             "A node can have one CPU manager. Run the agent with --mode audit here, or switch the node as "
             "docs/manage.md describes.",
+        )
+    for part, lost in groupby(snapshot.shield.contested, key=itemgetter(0)):
+        yield finding(
+            f"Something keeps undoing the shield on {some([label for _, label in lost])}, so the agent has "
+            "backed off.",
+            "Find the other writer (tuned, a script, an irqbalance whose socket the agent cannot see) and "
+            f"stop it, or take {part} out of --shield.",
+            subject=f"shield {part}",
         )
     if snapshot.pods is None:
         raise CannotTellError

@@ -40,7 +40,7 @@ def cpu_contended(
             f"Container {container.name} of pod {pod_name(pod)} is losing {own.losing:.0%} of one CPU to "
             f"others on its {cpu_list(cpus)}. Candidates: {', '.join(candidates) or 'kernel threads'}.",
             "The kernel does not say who it was: confirm with `ps -eLo psr,pcpu,cgroup,comm` on the node, "
-            "then keep that process on the reserved CPUs, as with AllowedCPUs on its systemd unit.",
+            "then keep it off: --shield host does that for the node's own processes, and irq for interrupts.",
             pod,
             container=container.name,
             cpus=cpus,

@@ -5,6 +5,7 @@ from corewarden.model.errors import some
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.neighbours import Outsider, Reach
 from corewarden.model.records import Records
+from corewarden.model.shield import Part
 from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
 from corewarden.rules.declare import rule, total
@@ -12,9 +13,9 @@ from corewarden.rules.phrases import cpu_list, finding
 from corewarden.rules.pinned import running_pinned
 
 _WORDS = {
-    Outsider.HOST: ("the host ({})", "AllowedCPUs on systemd's slices"),
-    Outsider.PAUSE: ("other pods' pause containers", ""),
-    Outsider.IRQ: ("interrupt {}", "IRQBALANCE_BANNED_CPULIST"),
+    Outsider.HOST: "the host ({})",
+    Outsider.PAUSE: "other pods' pause containers",
+    Outsider.IRQ: "interrupt {}",
 }
 
 
@@ -33,10 +34,15 @@ def cpu_exposed(
     within = {kind: found for kind, found in _within(snapshot, outsiders).items() if found}
     if cpus := union(each.cpus for found in within.values() for each in found):
         who = "; ".join(
-            _WORDS[kind][0].format(some([each.name for each in found])) for kind, found in within.items()
+            _WORDS[kind].format(some([each.name for each in found])) for kind, found in within.items()
         )
-        cures = " and ".join(filter(None, (_WORDS[kind][1] for kind in within)))
-        advice = f" If it does, keep them on the reserved CPUs with {cures}." if cures else ""
+        parts, advice = [Part(kind) for kind in within], ""
+        if off := ",".join(part for part in parts if part not in snapshot.shield.parts):
+            advice += f" --shield {off} keeps them off."
+        if on := ",".join(part for part in parts if part in snapshot.shield.parts):
+            advice += f" For what --shield {on} has left, see the agent's log."
+        if Part.IRQ in parts:
+            advice += " Only the kernel can move some interrupts, such as a disk's queues."
         yield finding(
             f"Others may run on exclusive {cpu_list(cpus)}: {who}.",
             f"This is usual, and cpu_contended tells whether it does harm.{advice}",

@@ -22,8 +22,7 @@ def cpu_throttled(
             yield finding(
                 f"Container {container.name} of pod {pod_name(pod)} has CPUs of its own, yet its CFS quota "
                 f"holds it back in {share:.0%} of periods.",
-                "kubelet's static policy lifts that quota from 1.33. Otherwise set cpuCFSQuota: false, which "
-                "lifts every container's on the node.",
+                "--shield quota lifts it, as kubelet's static policy does from 1.33.",
                 pod,
                 container=container.name,
                 cpus=cpus,

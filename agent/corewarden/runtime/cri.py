@@ -69,6 +69,12 @@ class Cri:
 
     def update(self, container_id: str, pin: Pin) -> None:
         resources = pb.LinuxContainerResources(cpuset_cpus=str(pin.cpus), cpuset_mems=str(pin.mems))
+        self._update(container_id, resources)
+
+    def set_quota(self, container_id: str, microseconds: int) -> None:
+        self._update(container_id, pb.LinuxContainerResources(cpu_quota=microseconds))
+
+    def _update(self, container_id: str, resources: pb.LinuxContainerResources) -> None:
         request = pb.UpdateContainerResourcesRequest(container_id=container_id, linux=resources)
         self._channel.call(
             "UpdateContainerResources", request, pb.UpdateContainerResourcesResponse, UPDATE_TIMEOUT

@@ -79,7 +79,7 @@ class CpuCounters(Reader):
             each.name: sum(
                 n for cpu, n in enumerate(interrupts.counts(settings.sysfs_root, each)) if cpu in cpus
             )
-            for each in interrupts.interrupts(settings.proc_root)
+            for each in interrupts.interrupts(settings.irq)
             if not each.cpus.isdisjoint(cpus)
         }
         if history.around:

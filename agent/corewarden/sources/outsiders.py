@@ -26,13 +26,15 @@ class Outsiders(Reader):
         self._cgroups = Cgroups(clients.settings.cgroup_root)  # its own, to remember the sandboxes' folders
         self._pauses, self._reaches = remember_last(_pauses), remember_last(_reaches)
         self._last: tuple[float, tuple[Reach, ...]] = float("-inf"), ()
+        self._shield_writes = 0
 
     def read(self, seen: Reading) -> tuple[Reach, ...] | None:
         if seen.pods is None or seen.pins is None or seen.runtime is None:
             return None
+        written, self._shield_writes = seen.shield.writes != self._shield_writes, seen.shield.writes
         if not running_pinned(seen):
             self._last = float("-inf"), ()
-        elif seen.now - self._last[0] >= min(REREAD, self.clients.settings.grace):
+        elif written or seen.now - self._last[0] >= min(REREAD, self.clients.settings.grace):
             pauses = self._pauses(seen.runtime.sandboxes)
             pins, errors = self._cgroups.read_all(pauses, mems=False)
             if errors:
@@ -46,9 +48,9 @@ class Outsiders(Reader):
             Reach(Outsider.HOST, name, cpus) for name, _, cpus in host_cgroups(self._cgroups, depth=1)
         )
         with suppress(FileNotFoundError):
-            mask = (settings.sysfs_root / "devices/virtual/workqueue/cpumask").read_text().replace(",", "")
-            yield Reach(Outsider.HOST, "unbound kernel workers", CpuSet.from_bits(int(mask, 16)))
-        yield from interrupts(settings.proc_root)
+            mask = (settings.sysfs_root / "devices/virtual/workqueue/cpumask").read_text()
+            yield Reach(Outsider.HOST, "unbound kernel workers", CpuSet.from_mask(mask))
+        yield from interrupts(settings.irq)
 
 
 def _pauses(sandboxes: Iterable[Sandbox]) -> list[Container]:

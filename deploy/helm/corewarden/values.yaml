@@ -1,6 +1,6 @@
 # audit: report on kubelet's CPU manager. manage: pin CPUs in its place,
 # which turns off KubeVirt's dedicated CPUs: they need kubelet's static policy.
-# release: undo what manage mode set on each node, then audit.
+# release: undo what manage mode and the shield set on each node, then audit.
 mode: audit
 
 image:
@@ -19,10 +19,13 @@ host:
   kubeletDropIns: ""  # kubelet's --config-dir, a folder whose name ends in .d
   seLinuxType: ""  # overrides the distribution's
   nriSocket: /var/run/nri/nri.sock  # manage mode; "" pins through CRI alone
-  stateDir: /var/lib/corewarden  # manage mode's ledger
+  stateDir: /var/lib/corewarden  # manage mode's ledger and the shield's record
 
 # Audit mode only: drift, pod-cgroups. Either one mounts the node's cgroups writable.
 repair: []
+# Keeps others off exclusive CPUs: any of host, pause, irq, quota. See docs/shield.md.
+# Manage mode should have [pause, quota]. To take a part out, go through mode release.
+shield: []
 # Log and count writes to the node, but make none.
 dryRun: false
 

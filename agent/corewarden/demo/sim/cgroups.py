@@ -14,6 +14,7 @@ from corewarden.demo.sim.inotify import WriteWatcher
 from corewarden.demo.sim.machine import Machine
 from corewarden.model.cpuset import EMPTY, CpuSet
 from corewarden.model.runtime import Pin
+from corewarden.model.shield import NO_QUOTA
 
 Via = Literal["create", "cri", "nri", "kubelet", "cgroup"]
 
@@ -87,9 +88,9 @@ class CgroupTree:
             files.write(root / "cgroup.stat", "nr_descendants 3\nnr_dying_descendants 0\n")
             self._count()
 
-    def add_pod(self, path: str) -> None:
+    def add_pod(self, path: str, quota: int = NO_QUOTA) -> None:
         if not self.exists(path):
-            self._make(path, None)
+            self._make(path, None, quota=quota)
         with self._lock:
             self._pods.add(path)
             self._count()
@@ -104,11 +105,13 @@ class CgroupTree:
     def exists(self, path: str) -> bool:
         return (self._cpuset / path).is_dir()
 
-    def add_container(self, pod_path: str, container_id: str, pin: Pin, pid: int) -> None:
+    def add_container(
+        self, pod_path: str, container_id: str, pin: Pin, pid: int, quota: int = NO_QUOTA
+    ) -> None:
         leaf = _Leaf(f"{pod_path}/{self.layout.container(container_id)}", pin, self._effective(pin))
         with self._lock:
             self._note_direct_writes()
-            self._make(leaf.path, leaf.shown, f"{pid}\n")
+            self._make(leaf.path, leaf.shown, f"{pid}\n", quota)
             self._leaves[container_id] = leaf
             self._count()
             if self._watcher:
@@ -140,6 +143,22 @@ class CgroupTree:
 
     def folder(self, container_id: str) -> Path:
         return self._cpuset / self._leaves[container_id].path
+
+    def set_quota(self, container_id: str, quota: int) -> None:
+        with self._lock:
+            if leaf := self._leaves.get(container_id):
+                for name, text in self._quota_files(quota).items():
+                    self._files.write([*self._hierarchies][-1] / leaf.path / name, text)
+
+    def quota(self, path: str) -> int:
+        """The truth, for a pod's cgroup or a container's."""
+        file = [*self._hierarchies][-1] / path / next(iter(self._quota_files(0)))
+        return int(file.read_text().split()[0].replace("max", "-1")) if file.exists() else NO_QUOTA
+
+    def _quota_files(self, quota: int) -> dict[str, str]:
+        if self.layout.version == 1:
+            return {"cpu.cfs_quota_us": f"{quota}\n", "cpu.cfs_period_us": "100000\n"}
+        return {"cpu.max": f"{'max' if quota == NO_QUOTA else quota} 100000\n"}
 
     def follow_hotplug(self) -> None:
         with self._lock:
@@ -187,11 +206,13 @@ class CgroupTree:
         if mems:
             self._files.write(self._cpuset / leaf.path / "cpuset.mems", f"{leaf.shown.mems}\n")
 
-    def _make(self, path: str, pin: Pin | None, procs: str = "") -> None:
+    def _make(self, path: str, pin: Pin | None, procs: str = "", quota: int = NO_QUOTA) -> None:
         for hierarchy, own in self._hierarchies.items():
             files = {"cgroup.procs": procs} if procs else {"cgroup.procs": "", **own}
             if pin and hierarchy is self._cpuset:
                 files |= {"cpuset.cpus": f"{pin.cpus}\n", "cpuset.mems": f"{pin.mems}\n"}
+            if own and quota != NO_QUOTA:
+                files |= self._quota_files(quota)
             if procs and self.layout.version == 2:
                 files |= {"cpu.stat": "usage_usec 0\nthrottled_usec 0\n", "cpu.pressure": "full total=0\n"}
             self._files.make_dir(hierarchy / path, files, self._links if "cpuset.cpus" in files else None)

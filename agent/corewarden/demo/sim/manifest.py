@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from corewarden.model.pods import Role
+from corewarden.model.shield import NO_QUOTA
 
 GRACE_SECONDS = 30
 TEMPLATE_HASH = "5d8f7c9b6"
@@ -74,6 +75,11 @@ class Manifest:
         if self.volume:
             spec["volumes"] = [{"name": "scratch", "emptyDir": {"medium": "Memory"}}]
         return spec
+
+
+def quota_of(qos: str, millis: int) -> int:
+    """In microseconds of each 100 ms. Only a Guaranteed pod has limits here."""
+    return millis * 100 if qos == "Guaranteed" else NO_QUOTA
 
 
 def app(name: str, cpus: float, memory: int = 64 << 20) -> Member:

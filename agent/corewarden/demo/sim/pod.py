@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from corewarden.demo.sim.kubelet import Fault, Kubelet
-from corewarden.demo.sim.manifest import GRACE_SECONDS, Manifest, Member
+from corewarden.demo.sim.manifest import GRACE_SECONDS, Manifest, Member, quota_of
 from corewarden.demo.sim.podobject import PodState, pod_object
 from corewarden.demo.sim.runtime import SimContainer, SimSandbox
 from corewarden.model.cpuset import CpuSet
@@ -149,7 +149,7 @@ class SimPod(PodState):
         )
 
     def _start_sandbox(self) -> None:
-        self._kubelet.cgroups.add_pod(self.cgroup)
+        self._kubelet.cgroups.add_pod(self.cgroup, quota_of(self.manifest.qos, self.manifest.millis))
         self.folder.mkdir(exist_ok=True)
         if self.manifest.volume:
             self.volume.mkdir(parents=True, exist_ok=True)

@@ -12,7 +12,7 @@ from typing import Literal
 import grpc
 
 from corewarden.demo.sim.cgroups import CgroupTree, Via
-from corewarden.demo.sim.manifest import Member
+from corewarden.demo.sim.manifest import Member, quota_of
 from corewarden.demo.sim.nri import NriRuntime, cpu_shares
 from corewarden.demo.sim.rpc import RpcFailure, RpcServer
 from corewarden.model.cpuset import EMPTY, CpuSet
@@ -134,7 +134,11 @@ class Runtime:
         """Only now does it get a cgroup."""
         with self._lock:
             self._cgroups.add_container(
-                container.sandbox.cgroup, container.id, container.pin, next(self._serial)
+                container.sandbox.cgroup,
+                container.id,
+                container.pin,
+                next(self._serial),
+                quota_of(container.sandbox.qos, container.member.millis),
             )
             container.born_on = self._cgroups.read(container.id).cpus
             container.state = State.RUNNING
@@ -232,7 +236,9 @@ class Runtime:
             pin = Pin(CpuSet.parse(request.linux.cpuset_cpus), CpuSet.parse(request.linux.cpuset_mems))
         except InputError as error:
             raise RpcFailure(grpc.StatusCode.UNKNOWN, str(error)) from None
-        if self.updates == "apply":
+        if self.updates == "apply" and request.linux.cpu_quota:
+            self._cgroups.set_quota(container.id, request.linux.cpu_quota)
+        if self.updates == "apply" and pin != UNSET:
             self.update(container, pin, "cri")
         return b""
 

@@ -208,6 +208,14 @@ groups:
           summary: The agent on node {{ $labels.node }} keeps failing to set a cpuset or to make a repair.
           runbook: docs/alerts.md#corewardenwritesfailing
 
+      - alert: CorewardenShieldDown
+        expr: max by (node, part) (max_over_time(corewarden_shield_up[5m])) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The agent on node {{ $labels.node }} cannot apply or undo the {{ $labels.part }} part of the shield.
+          runbook: docs/alerts.md#corewardenshielddown
+
       - alert: CorewardenPinningLate
         expr: sum by (node, reason) (increase(corewarden_nri_fallbacks_total[15m])) > 3
         for: 20m

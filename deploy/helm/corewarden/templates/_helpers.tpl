@@ -44,6 +44,19 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- toYaml $host }}
 {{- end }}
 
+{{/* The shield's parts that are on, with commas. The value is a list, or a string as for the flag. */}}
+{{- define "corewarden.shield" -}}
+{{- if ne .Values.mode "release" }}{{ join "," (.Values.shield | default list) }}{{ end }}
+{{- end }}
+
+{{/* "true" from the time that the shield is on until a release: the nodes may have its record. */}}
+{{- define "corewarden.shielded" -}}
+{{- if include "corewarden.shield" . }}true
+{{- else if and .Release.IsUpgrade (ne .Values.mode "release") }}
+{{- lookup "apps/v1" "DaemonSet" .Release.Namespace (include "corewarden.name" .) | dig "metadata" "annotations" "corewarden/shielded" "" }}
+{{- end }}
+{{- end }}
+
 {{/*
 The node's folders that a container sees, by volume name. Takes (list ROOT MODE).
 Folders, not files: a restarted runtime makes a new socket, and kubelet replaces its checkpoints.
@@ -51,7 +64,9 @@ Folders, not files: a restarted runtime makes a new socket, and kubelet replaces
 {{- define "corewarden.folders" -}}
 {{- $ := index . 0 }}{{ $mode := index . 1 }}
 {{- $host := include "corewarden.host" $ | fromYaml }}
-{{- $writes := and (or (ne $mode "audit") $.Values.repair) (not $.Values.dryRun) }}
+{{- $parts := eq $mode "release" | ternary "host,pause,irq,quota" (include "corewarden.shield" $) | splitList "," }}
+{{- $live := not $.Values.dryRun }}
+{{- $writes := and (or (ne $mode "audit") $.Values.repair (has "pause" $parts) (has "quota" $parts)) $live }}
 runtime: {path: {{ dir $host.criSocket | quote }}}
 kubelet: {path: {{ quote $host.kubeletDir }}}
 {{- with $host.kubeletConfig }}
@@ -70,7 +85,17 @@ cgroups: {path: /sys/fs/cgroup, at: /host/sys/fs/cgroup, writable: {{ not (empty
 {{- if $.Values.hostNetwork }}
 cni: {path: /var/lib/cni, create: true}
 {{- end }}
-{{- if ne $mode "audit" }}
+{{- if has "host" $parts }}
+workqueue: {path: /sys/devices/virtual/workqueue, at: /host/sys/devices/virtual/workqueue, writable: {{ $live }}}
+{{- end }}
+{{- if has "irq" $parts }}
+irq: {path: /proc/irq, at: /host/proc/irq, writable: {{ $live }}}
+{{- /* irqbalance's own folder is removed and made anew whenever it restarts. */}}
+run: {path: /run, at: /host/run}
+{{- else if or (has "host" $parts) (has "quota" $parts) }}
+systemd: {path: /run/systemd, at: /host/run/systemd, create: true}
+{{- end }}
+{{- if or (ne $mode "audit") (include "corewarden.shielded" $) }}
 state: {path: {{ quote $host.stateDir }}, at: /var/lib/corewarden, writable: true, create: true}
 {{- end }}
 {{- if and (eq $mode "manage") $host.nriSocket }}
@@ -94,6 +119,14 @@ COREWARDEN_EVENTS: {{ quote $.Values.events }}
 COREWARDEN_NODE_CONDITION: {{ quote $.Values.nodeCondition }}
 COREWARDEN_DRY_RUN: {{ quote $.Values.dryRun }}
 COREWARDEN_REPAIR: {{ join "," $.Values.repair | quote }}
+COREWARDEN_SHIELD: {{ include "corewarden.shield" $ | quote }}
+{{- $folders := include "corewarden.folders" . | fromYaml }}
+{{- if $folders.irq }}
+COREWARDEN_IRQ_ROOT: /host/proc/irq
+{{- end }}
+{{- if or $folders.run $folders.systemd }}
+COREWARDEN_RUN_ROOT: /host/run
+{{- end }}
 {{- if eq $mode "release" }}
 # A refusal would be retried for ever, and hold up the rollout behind it.
 COREWARDEN_SKIP_IF_STATIC: "true"
@@ -114,7 +147,7 @@ Mounts, rights and probes follow the values below, so their flags alone would le
 */}}
 {{- define "corewarden.args" -}}
 {{- $ := index . 0 }}{{ $extra := $.Values.extraArgs | default list | toStrings }}
-{{- $owned := dict "--mode" "mode" "--repair" "repair" "--dry-run" "dryRun" "--listen" "port" "--events" "events" "--node-condition" "nodeCondition" "--state-dir" "host.stateDir" "--cri-socket" "host.criSocket" "--kubelet-dir" "host.kubeletDir" "--kubelet-config" "host.kubeletConfig" }}
+{{- $owned := dict "--mode" "mode" "--repair" "repair" "--shield" "shield" "--dry-run" "dryRun" "--listen" "port" "--events" "events" "--node-condition" "nodeCondition" "--state-dir" "host.stateDir" "--cri-socket" "host.criSocket" "--kubelet-dir" "host.kubeletDir" "--kubelet-config" "host.kubeletConfig" }}
 {{- range $argument := $extra }}
 {{- with get $owned (splitList "=" $argument | first) }}
 {{- fail (printf "extraArgs has %q: set the value %s instead" $argument .) }}

@@ -7,6 +7,9 @@
 {{- if not (or (include "corewarden.daemonSet" .) (eq .Values.mode "audit")) }}
 {{- fail (printf "mode %s needs the DaemonSet: release the nodes, and set mode to audit with daemonSet false" .Values.mode) }}
 {{- end }}
+{{- if and (include "corewarden.shield" .) (not (include "corewarden.daemonSet" .)) }}
+{{- fail "the shield needs the DaemonSet: release the nodes, and set shield to [] with daemonSet false" }}
+{{- end }}
 {{- if include "corewarden.daemonSet" . }}
 {{- $host := include "corewarden.host" . | fromYaml }}
 {{- $agentMode := eq .Values.mode "manage" | ternary "manage" "audit" -}}
@@ -17,6 +20,10 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "corewarden.labels" . | nindent 4 }}
+  {{- if include "corewarden.shielded" . }}
+  annotations:
+    corewarden/shielded: "true"
+  {{- end }}
 spec:
   selector:
     matchLabels:

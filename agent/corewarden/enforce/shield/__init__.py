@@ -1,0 +1,1 @@
+"""`--shield`: keeping others off exclusive CPUs, and putting back what was found."""

@@ -1,0 +1,92 @@
+"""`host`: systemd's units outside the pods' tree, and unbound kernel workers."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from corewarden.enforce.shield.knob import Aim, Goals, Knob, Node
+from corewarden.linux.cgroups import TOPS, Cgroups, subfolders
+from corewarden.linux.files import read_if_present, read_text, require_writable, write_value
+from corewarden.model.cpuset import EMPTY, CpuSet
+from corewarden.model.errors import SourceError
+from corewarden.model.shield import Part
+from corewarden.rules.declare import CannotTellError
+
+_SHORT = 1 << 16
+
+
+class Unit(Knob[CpuSet]):
+    """Named by its cgroup. The kernel is asked, as a cleared property leaves it confined."""
+
+    kind, part, remembered = "unit", Part.HOST, True
+
+    @property
+    def label(self) -> str:
+        return Path(self.name).name
+
+    def read(self) -> CpuSet:
+        root = self.node.settings.cgroup_root
+        folder = root / self.name
+        own = read_if_present(folder / "cpuset.cpus", _SHORT) if folder.is_dir() else None
+        return CpuSet.parse(own or "") or CpuSet.parse(read_text(root / "cpuset.cpus.effective"))
+
+    def prepare(self) -> None:
+        self.node.systemd.ping()
+
+    def write(self, value: CpuSet) -> None:
+        self.node.systemd.allow_cpus(self.label, value)
+
+    def restore(self, found: CpuSet, online: CpuSet) -> None:
+        self.write(found)
+        if online <= found:  # or our property would outrank one that the administrator adds to the unit
+            self.write(EMPTY)
+
+
+class Workers(Knob[CpuSet]):
+    kind, part, label = "workqueue", Part.HOST, "unbound kernel workers"
+
+    @property
+    def file(self) -> Path:
+        return self.node.settings.sysfs_root / "devices/virtual/workqueue/cpumask"
+
+    def read(self) -> CpuSet:
+        return CpuSet.from_mask(read_text(self.file))
+
+    def prepare(self) -> None:
+        require_writable(self.file)
+
+    def write(self, value: CpuSet) -> None:
+        write_value(self.file, value.mask)
+
+
+def goals(node: Node, aim: Aim) -> Goals:
+    if Workers(node, "").file.exists():
+        yield f"{Workers.kind}/", aim.narrowed
+    root = node.settings.cgroup_root
+    if Cgroups(root).version == 1:
+        raise SourceError("systemd cannot confine its slices under cgroup v1")
+    if aim.exclusive and aim.snapshot.pins == {}:
+        raise CannotTellError  # until a container is seen in the pods' tree, they may all be in a slice
+    if not (units := list(_units(root, ""))):
+        raise SourceError(f"there is no systemd slice under {root}")
+    for name in units:
+        yield f"{Unit.kind}/{name}", aim.narrowed
+    if not node.settings.dry_run:
+        node.systemd.ping()  # so that its lack shows before a pod needs it
+
+
+def _units(root: Path, parent: str) -> Iterator[str]:
+    """The highest ones that have no pod below them."""
+    for entry in subfolders(f"{root}/{parent}"):
+        name = parent + entry.name
+        if name in TOPS or "kubepods" in entry.name or not name.endswith((".slice", ".scope", ".service")):
+            continue
+        if not _has_pods(entry.path, depth=2):
+            yield name
+        elif name.endswith(".slice"):  # below any other unit, the cgroups are not systemd's
+            yield from _units(root, f"{name}/")
+
+
+def _has_pods(folder: str, depth: int) -> bool:
+    return depth > 0 and any(
+        "kubepods" in entry.name or _has_pods(entry.path, depth - 1) for entry in subfolders(folder)
+    )

@@ -1,0 +1,120 @@
+"""`irq`: the affinity of each interrupt, and the bans of irqbalance, which would otherwise undo it."""
+
+import errno
+import stat
+import time
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from corewarden.enforce.shield.knob import Aim, Goals, ImmovableError, Knob, Node
+from corewarden.linux import irqbalance
+from corewarden.linux.files import read_if_present, read_text, require_writable, write_value
+from corewarden.linux.interrupts import interrupts
+from corewarden.linux.sysfs import present_cpus
+from corewarden.model.cpuset import EMPTY, CpuSet
+from corewarden.model.errors import SourceError
+from corewarden.model.shield import Part
+
+_LONGEST_LAG = 30.0
+
+
+class Interrupt(Knob[CpuSet]):
+    kind, part = "irq", Part.IRQ
+
+    @property
+    def label(self) -> str:
+        return f"interrupt {self.name}"
+
+    @property
+    def file(self) -> Path:
+        return self.node.settings.irq / self.name / "smp_affinity_list"
+
+    def read(self) -> CpuSet | None:
+        if self.node.settings.irq.is_dir() and not self.file.parent.exists():
+            return None
+        return CpuSet.parse(read_text(self.file))
+
+    def prepare(self) -> None:
+        with suppress(OSError):
+            if not self.file.stat().st_mode & stat.S_IWUSR:
+                raise ImmovableError
+        require_writable(self.file)
+
+    def write(self, value: CpuSet) -> None:
+        try:
+            write_value(self.file, value)
+        except SourceError as error:
+            if getattr(error.__cause__, "errno", 0) in (errno.EPERM, errno.EIO):  # EIO on older kernels
+                raise ImmovableError from None
+            raise
+
+
+class Balancer(Knob[CpuSet]):
+    """The CPUs that irqbalance has not banned. Named by its socket."""
+
+    kind, part, label, remembered, lags = "irqbalance", Part.IRQ, "irqbalance", True, True
+
+    def __init__(self, node: Node, name: str) -> None:
+        super().__init__(node, name)
+        self._socket = node.settings.run / "irqbalance" / name
+        self._all = present_cpus(node.settings.sysfs_root)
+        self._sent, self._sent_at = EMPTY, float("-inf")
+
+    def read(self) -> CpuSet | None:
+        if (shown := irqbalance.banned(self._socket)) is None:
+            self.prepare()  # without the part's mounts, it only looks ended
+            return None
+        bans, between_scans = shown
+        return self._sent if self.node.clock() < self._sent_at + 3 * between_scans else self._all - bans
+
+    def prepare(self) -> None:
+        _require_mount(self.node)
+
+    def write(self, value: CpuSet) -> None:
+        irqbalance.ban(self._socket, self._all - value)
+        self._sent, self._sent_at = value, self.node.clock()
+
+    def await_shown(self) -> None:
+        """Or the next shield would take our bans for its own."""
+        began = time.monotonic()
+        while (shown := irqbalance.banned(self._socket)) and self._all - shown[0] != self._sent:
+            if time.monotonic() - began > min(2 * shown[1], _LONGEST_LAG):
+                return
+            time.sleep(0.2)
+
+
+def goals(node: Node, aim: Aim) -> Goals:
+    root, unbanned = node.settings.irq, aim.topology.online
+    _require_mount(node)
+    trouble = None
+    for socket in irqbalance.sockets(node.settings.run):
+        key = f"{Balancer.kind}/{socket.name}"
+        yield key, aim.narrowed
+        try:
+            unbanned &= node.knob(key).read() or unbanned
+        except SourceError as error:
+            trouble = error
+    if aim.exclusive:
+        default = CpuSet.from_mask(read_if_present(root / "default_smp_affinity", 1 << 16) or "0")
+        for each in interrupts(root):
+            yield f"{Interrupt.kind}/{each.name.partition(' ')[0]}", partial(_moved, aim, unbanned, default)
+    if trouble:
+        raise trouble
+
+
+def _require_mount(node: Node) -> None:
+    if not node.settings.irq.is_dir():
+        raise SourceError(f"there is no {node.settings.irq}")
+    if not node.settings.dry_run:
+        require_writable(node.settings.irq, mount_only=True)
+
+
+def _moved(aim: Aim, unbanned: CpuSet, default: CpuSet, found: CpuSet) -> CpuSet:
+    """Drivers and irqbalance give most interrupts one CPU. Such a one must leave it, for one nearby."""
+    if found.isdisjoint(aim.exclusive):
+        return found
+    shared = aim.topology.online - aim.exclusive
+    allowed = shared & unbanned or shared
+    usual = allowed & default or allowed
+    return found & allowed or usual & aim.topology.cpus_of(aim.topology.nodes_of(found)) or usual or found

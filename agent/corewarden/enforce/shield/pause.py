@@ -1,0 +1,48 @@
+"""`pause`: each sandbox's cpuset, written directly since neither CRI nor NRI can update it."""
+
+from functools import partial
+
+from corewarden.enforce.shield.knob import Aim, Goals, Knob, Node
+from corewarden.linux.cgroups import Cgroups
+from corewarden.linux.files import require_writable
+from corewarden.model.cpuset import EMPTY, CpuSet
+from corewarden.model.runtime import Container, Pin
+from corewarden.model.shield import Part
+from corewarden.rules.declare import CannotTellError
+
+
+class Pause(Knob[CpuSet]):
+    kind, part = "pause", Part.PAUSE
+
+    def __init__(self, node: Node, name: str) -> None:
+        super().__init__(node, name)
+        uid, _, sandbox = name.rpartition("/")
+        self._container = Container(sandbox, sandbox, uid, "pause")
+        self._cgroups = Cgroups(node.settings.cgroup_root)  # its own, to remember the folder
+
+    @property
+    def label(self) -> str:
+        return f"the pause container of pod {self._container.pod_uid}"
+
+    def read(self) -> CpuSet | None:
+        pin = self._cgroups.read(self._container, mems=False)
+        return pin.cpus if pin else None
+
+    def prepare(self) -> None:
+        require_writable(f"{self._cgroups.folder(self._container)}/cpuset.cpus")
+
+    def write(self, value: CpuSet) -> None:
+        self._cgroups.write(self._container, Pin(value))
+
+    def restore(self, found: CpuSet, online: CpuSet) -> None:
+        self.write(found & online if self._cgroups.version == 1 else found)  # v1 refuses an offline CPU
+
+
+def goals(node: Node, aim: Aim) -> Goals:
+    if aim.snapshot.runtime is None:
+        raise CannotTellError
+    for each in aim.snapshot.runtime.sandboxes if aim.exclusive else ():
+        if each.ready:
+            # It keeps its own pod's CPUs: under gVisor and Kata, the workload runs in the sandbox's cgroup.
+            own = aim.by_pod.get(each.pod_uid, EMPTY)
+            yield f"{Pause.kind}/{each.pod_uid}/{each.id}", partial(aim.narrowed, but=own)

@@ -1,0 +1,123 @@
+"""`quota`: no CFS quota on a container while it is pinned, nor on its pod while that is safe."""
+
+from collections.abc import Set
+from contextlib import suppress
+from pathlib import Path
+
+from corewarden.enforce.shield.knob import Aim, Goals, Knob, Node
+from corewarden.linux.cgroups import Cgroups
+from corewarden.linux.cpustat import quota, quota_file
+from corewarden.linux.files import require_writable, write_value
+from corewarden.model.errors import SourceError
+from corewarden.model.records import PodRecord
+from corewarden.model.runtime import Container, State
+from corewarden.model.shield import NO_QUOTA, Part
+from corewarden.rules.declare import CannotTellError
+from corewarden.rules.pinned import running_pinned
+
+
+class ContainerQuota(Knob[int]):
+    """Through CRI: the runtime would undo a direct write, and two NRI plugins may not both set a quota."""
+
+    kind, part, holds, remembered = "quota", Part.QUOTA, int, True
+
+    def __init__(self, node: Node, name: str) -> None:
+        super().__init__(node, name)
+        uid, _, container_id = name.rpartition("/")
+        self._container = Container(container_id, "", uid, "")
+        self._cgroups = Cgroups(node.settings.cgroup_root)
+
+    @property
+    def label(self) -> str:
+        return f"the quota of container {self._container.id[:13]} of pod {self._container.pod_uid}"
+
+    def read(self) -> int | None:
+        folder = self._cgroups.folder(self._container)
+        found = quota(self._cgroups, folder) if folder else None
+        return found[0] if found else None
+
+    def prepare(self) -> None:
+        return
+
+    def write(self, value: int) -> None:
+        self.node.cri.set_quota(self._container.id, value)
+
+
+class PodQuota(Knob[int]):
+    kind, part, holds, remembered = "pod-quota", Part.QUOTA, int, True
+
+    def __init__(self, node: Node, name: str) -> None:
+        super().__init__(node, name)
+        self._cgroups = Cgroups(node.settings.cgroup_root)
+        self._folder, self._period = "", 0
+
+    @property
+    def label(self) -> str:
+        return f"the quota of pod {self.name}"
+
+    def read(self) -> int | None:
+        self._folder = self._folder or self._cgroups.pod_folder(self.name)
+        if not self._folder or (found := quota(self._cgroups, self._folder)) is None:
+            return None
+        self._period = found[1]
+        return found[0]
+
+    def prepare(self) -> None:
+        if self._folder.endswith(".slice"):
+            self.node.systemd.ping()
+        else:
+            require_writable(quota_file(self._cgroups, self._folder))
+
+    def write(self, value: int) -> None:
+        file, lifted = quota_file(self._cgroups, self._folder), value == NO_QUOTA
+        if self._folder.endswith(".slice"):
+            per_second = None if lifted else -(-value * 1_000_000 // self._period)
+            self.node.systemd.limit_cpu(Path(self._folder).name, per_second)
+        elif self._cgroups.version == 2:
+            write_value(file, f"{'max' if lifted else value} {self._period}")
+        else:
+            write_value(file, value)
+
+
+def goals(node: Node, aim: Aim) -> Goals:
+    snapshot = aim.snapshot
+    if snapshot.pods is None or snapshot.health.get("cgroups"):
+        raise CannotTellError
+    pinned = [
+        container
+        for container, cpus in running_pinned(snapshot)
+        if container.id not in snapshot.foreign
+        # A dry run has pinned nothing, and says what would follow if it had.
+        and (snapshot.pins is None or ((pin := snapshot.pins.get(container.id)) and pin.cpus == cpus))
+    ]
+    for container in pinned:
+        yield _key(container), _lifted
+    ids, uids = {c.id for c in pinned}, {c.pod_uid for c in pinned}
+    for uid, pod in snapshot.pods.items():
+        if uid in uids and _bounded(node, pod, ids):
+            yield f"{PodQuota.kind}/{uid}", _lifted
+        elif not pod.active:  # it limits nothing now, and kubelet may be removing the slice
+            yield f"{PodQuota.kind}/{uid}", None
+
+
+def _key(container: Container) -> str:
+    return f"{ContainerQuota.kind}/{container.pod_uid}/{container.id}"
+
+
+def _lifted(found: int) -> int:
+    return NO_QUOTA
+
+
+def _bounded(node: Node, pod: PodRecord, pinned: Set[str]) -> bool:
+    """Whether each container has CPUs or a quota of its own. A debug container has only its pod's."""
+    if pod.spec is None or pod.spec.pod_level or not pod.spec.guaranteed:
+        return False
+    for container in pod.active:
+        if pod.spec.container(container.name) is None:
+            return False
+        if container.id not in pinned and container.state is State.RUNNING:
+            with suppress(SourceError):
+                if node.knob(_key(container)).read() != NO_QUOTA:
+                    continue
+            return False
+    return True

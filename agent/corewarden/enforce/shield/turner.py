@@ -1,0 +1,179 @@
+"""Turning knobs toward their goals: on record first, never in a fight, and always reversibly."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import structlog
+
+from corewarden.enforce.enforcer import CALM, FIRST_BACKOFF, MAX_BACKOFF, STRIKES
+from corewarden.enforce.shield.knob import ImmovableError, Knob, Node
+from corewarden.model.backoff import backoff
+from corewarden.model.cpuset import CpuSet
+from corewarden.model.errors import CorewardenError
+from corewarden.model.shield import Held, Part, Value
+
+log = structlog.get_logger()
+
+
+@dataclass(slots=True)
+class _Dispute:
+    """A knob whose writes were undone, did not take, or failed."""
+
+    strikes: int = 0
+    wrong_at: float = 0.0
+    retry_at: float = 0.0
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class _Change:
+    key: str
+    knob: Knob[Any]
+    target: Value
+    last: bool  # it gives back what was found, and ends the entry
+    undone: bool
+
+
+class Turner:
+    def __init__(self, node: Node, held: dict[str, Held], save: Callable[[Mapping[str, Held]], None]) -> None:
+        self._node, self.held, self._save = node, held, save
+        self._disputes: dict[str, _Dispute] = {}
+        self._immovable: set[str] = set()
+        self._rehearsed: dict[str, Value] = {}  # a dry run's last word on each
+        self._online = self._offline = CpuSet()
+        self.problems: dict[Part, str] = {}
+        self.writes = 0
+
+    @property
+    def disputed(self) -> bool:
+        return bool(self._disputes)
+
+    @property
+    def contested(self) -> tuple[tuple[Part, str], ...]:
+        lost = (key for key, each in self._disputes.items() if each.strikes >= STRIKES and not each.error)
+        return tuple(sorted((knob.part, knob.label) for knob in map(self._node.knob, lost)))
+
+    def turn(
+        self,
+        goals: Mapping[str, Callable[[Any], Any] | None],
+        online: CpuSet,
+        present: CpuSet,
+        go_on: Callable[[], bool] = lambda: True,
+    ) -> int:
+        """Gives back whatever is held and has no goal. Returns how many writes were due."""
+        self._online, self._offline, self.problems = online, present - online, {}
+        keys = dict.fromkeys((*goals, *self.held))
+        self._disputes = {key: each for key, each in self._disputes.items() if key in keys}
+        self._rehearsed = {key: each for key, each in self._rehearsed.items() if key in keys}
+        self._node.knobs = {key: knob for key, knob in self._node.knobs.items() if key in keys}
+        changes = []
+        for key in keys:
+            if goals.get(key, True) is not None and (change := self._try(self._plan, key, goals.get(key))):
+                changes.append(change)
+        if changes:
+            self._save(self.held)
+        for change in changes:
+            if go_on():
+                self._try(self._apply, change.key, change)
+        self._save(self.held)
+        return len(changes)
+
+    def _try(self, step: Callable[[str, Any], _Change | None], key: str, argument: object) -> _Change | None:
+        try:
+            return step(key, argument)
+        except ImmovableError:
+            log.info("shield_cannot_move", what=self._node.knob(key).label)
+            self._immovable.add(key)
+            self.held.pop(key, None)
+        except CorewardenError as error:
+            self.problems.setdefault(self._node.knob(key).part, str(error))
+        return None
+
+    def _plan(self, key: str, goal: Callable[[Any], Any] | None) -> _Change | None:
+        knob, held, now = self._node.knob(key), self.held.get(key), self._node.clock()
+        if key in self._immovable:
+            return None
+        if (current := knob.read()) is None:
+            self._forget(key)
+            return None
+        foreign = held is not None and not any(self._same(current, each) for each in held.ours)
+        # Someone else's value is the administrator's word: it is what is narrowed, and what is given back.
+        found = self._whole(current) if held is None or (foreign and not knob.lags) else held.found
+        target = goal(found) if goal else found
+        last = self._same(target, found) and not (knob.lags and goal and held)
+        dispute = self._disputes.get(key)
+        if self._same(current, target) and not (last and held and knob.remembered):
+            self._keep(key, None if last else Held(found, (target,)))
+            if dispute and (dispute.error or now - dispute.wrong_at >= CALM):
+                del self._disputes[key]
+            return None
+        if self._node.settings.dry_run:
+            if self._rehearsed.get(key) != target:
+                log.info("shield_write", result="dry_run", what=knob.label, to=str(target))
+            self._rehearsed[key] = target
+            return _Change(key, knob, target, last, undone=False)
+        if dispute and now < dispute.retry_at and (dispute.error or not last):
+            dispute.wrong_at = now
+            if dispute.error:
+                self.problems.setdefault(knob.part, dispute.error)
+            return None
+        knob.prepare()
+        self.held[key] = Held(found, (current, target))
+        # Another quota than the one that was found is a resize.
+        undone = foreign and not last and (isinstance(current, CpuSet) or current == (held and held.found))
+        return _Change(key, knob, found if last else target, last, undone)
+
+    def _apply(self, key: str, change: _Change) -> None:
+        if self._node.settings.dry_run:
+            return
+        knob, error = change.knob, None
+        try:
+            if change.last:
+                knob.restore(change.target, self._online)
+            else:
+                knob.write(change.target)
+        except CorewardenError as failure:
+            error = str(failure)
+        self.writes += 1
+        if (actual := knob.read()) is None:  # it ended meanwhile, which explains any error
+            self._forget(key)
+            return
+        took = error is None and self._same(actual, change.target)
+        if took:
+            self._keep(key, None if change.last else Held(self.held[key].found, (change.target,)))
+        if error or (change.last and not took):
+            self.problems.setdefault(knob.part, error or f"{knob.label} is {actual}, not {change.target}")
+        # One exclusive container moves every pause container and interrupt.
+        emit = log.debug if knob.kind in ("pause", "irq") and took else log.info
+        result = "ok" if took else "failed" if error else "mismatch"
+        emit("shield_write", result=result, what=knob.label, to=str(change.target))
+        if change.undone or not took:
+            self._strike(key, error)
+
+    def _strike(self, key: str, error: str | None) -> None:
+        dispute, now = self._disputes.setdefault(key, _Dispute()), self._node.clock()
+        dispute.strikes, dispute.wrong_at, dispute.error = dispute.strikes + 1, now, error
+        if dispute.strikes >= STRIKES:
+            pause = backoff(dispute.strikes - STRIKES + 1, FIRST_BACKOFF, MAX_BACKOFF)
+            dispute.retry_at = now + pause
+            log.warning("backing_off", what=self._node.knob(key).label, seconds=pause)
+
+    def _keep(self, key: str, held: Held | None) -> None:
+        if held:
+            self.held[key] = held
+        else:
+            self.held.pop(key, None)
+
+    def _forget(self, key: str) -> None:
+        self.held.pop(key, None)
+        self._disputes.pop(key, None)
+
+    def _same(self, one: Value, other: Value) -> bool:
+        if isinstance(one, CpuSet) and isinstance(other, CpuSet):
+            return one & self._online == other & self._online
+        return one == other
+
+    def _whole(self, value: Value) -> Value:
+        """What may use every online CPU may also use one that comes back."""
+        return value | self._offline if isinstance(value, CpuSet) and self._online <= value else value

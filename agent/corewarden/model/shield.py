@@ -1,0 +1,33 @@
+"""The shield's parts, what it has changed, and how it is doing."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from corewarden.model.cpuset import CpuSet
+
+
+class Part(StrEnum):
+    HOST = "host"
+    PAUSE = "pause"
+    IRQ = "irq"
+    QUOTA = "quota"
+
+
+NO_QUOTA = -1
+Value = CpuSet | int  # the CPUs that something may use, or a CFS quota in microseconds
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    """One setting that the shield has changed, or is about to."""
+
+    found: Value
+    ours: tuple[Value, ...]  # the shield's own doing: during a write, the values before and after it
+
+
+@dataclass(frozen=True, slots=True)
+class ShieldStatus:
+    parts: Mapping[Part, str | None] = field(default_factory=dict)  # on, or not yet undone; and what is wrong
+    contested: tuple[tuple[Part, str], ...] = ()  # what someone else keeps setting
+    writes: int = field(default=0, compare=False)
