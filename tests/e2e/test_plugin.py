@@ -1,12 +1,11 @@
 """Manage mode beside another NRI plugin that sets cpusets."""
 
-from corewarden.model.cpuset import CpuSet
 from tests.e2e.agent import MANAGE
 from tests.e2e.node import ALL
 from tests.e2e.pods import pinned, pod
 from tests.e2e.waiting import until
 
-THEIRS = CpuSet([6, 7])
+THEIRS = frozenset({6, 7})
 OTHER = """
 import pathlib, time
 from corewarden.model.cpuset import CpuSet
