@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import random
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -12,18 +13,21 @@ from functools import partial
 from statistics import median
 
 from bench.process import MEMORY, MIB, AgentProcess, BenchError, Scrape
+from corewarden.demo.sim.host import Host
 from corewarden.demo.sim.machine import Shape
 from corewarden.demo.sim.manifest import Manifest, app, best_effort, burstable, guaranteed, init, sidecar
 from corewarden.demo.sim.node import SimNode
 from corewarden.demo.sim.pod import SimPod
-from corewarden.model.cpuset import CpuSet
+from corewarden.model.cpuset import CpuSet, union
+from corewarden.model.shield import Part
 from corewarden.settings import Mode
 
 MOST_GROWTH = 0.02
 LARGEST_BATCH = 125
 RESERVED = CpuSet([0])
 # With so short a grace period findings open and close, so their series and Events are soaked too.
-FLAGS = "--grace=100ms", "--interval=500ms"
+FLAGS = "--grace=100ms", "--interval=500ms", f"--shield={','.join(Part)}"
+_FAULT = re.compile(r'^[^{]|"level": "error"|"event": "(shield_down|backing_off)"')
 WITHOUT_SWEEP = (
     "-c",
     "import sys, corewarden.pods.podmap as podmap, corewarden.cli as cli;"
@@ -179,7 +183,7 @@ def soak(mode: Mode, lifecycles: int, *, sweep: bool = True) -> Result:
     with SimNode("none" if managed else "static", shape=Shape(cores=32), nri=managed, parent=MEMORY) as node:
         node.run(best_effort("resident"))
         launcher = ("-m", "corewarden") if sweep else WITHOUT_SWEEP
-        with AgentProcess(node, f"--mode={mode}", *FLAGS, launcher=launcher) as agent:
+        with Host(node) as host, AgentProcess(node, f"--mode={mode}", *FLAGS, launcher=launcher) as agent:
             agent.until("the first pass", lambda scrape: scrape.passes)
             run = Soak(node, agent, mode)
             if managed:
@@ -209,7 +213,10 @@ def soak(mode: Mode, lifecycles: int, *, sweep: bool = True) -> Result:
             while sweep and result.end.leaks_since(start) and time.monotonic() < deadline:
                 result.end = run.sizes()
             with agent.log.open() as log:
-                result.faults += [line for line in log if '"level": "error"' in line or line[0] != "{"][:3]
+                result.faults += [line for line in log if _FAULT.search(line)][:3]
+            own = union(pod.cpus() for pod in node.pods.values() if _exclusive(pod))
+            if not host.systemd.calls or host.cpus("system.slice") != node.machine.online - own:
+                result.faults.append("the shield did not follow the exclusive CPUs")
             return result
 
 

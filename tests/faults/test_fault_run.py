@@ -1,4 +1,4 @@
-"""One agent lives through every fault, in a seeded order, while pods come and go.
+"""One agent, with the whole shield on, lives through every fault, in a seeded order, while pods come and go.
 
 FAULT_SEEDS=20 tries more orders and histories.
 """
@@ -9,9 +9,11 @@ from contextlib import contextmanager
 import pytest
 from structlog.testing import capture_logs
 
+from corewarden.demo.sim.host import Host
 from corewarden.demo.sim.machine import Shape
 from corewarden.kube import podwatch
 from corewarden.manage import birth
+from corewarden.model.shield import Part
 from corewarden.runtime import nri
 from corewarden.settings import Mode
 from tests.faults.faults import FAULTS, apiserver_down, runtime_is_down
@@ -33,8 +35,8 @@ def make_world(request, make_node, audit, monkeypatch):
     monkeypatch.setattr(birth, "BUDGET", 0.05)
     mode, policy, with_nri = SETUPS[request.param]
     node = make_node(policy, shape=Shape(cores=4), nri=with_nri)
-    with capture_logs() as lines:
-        yield lambda seed: World(audit(node, mode=mode), seed, nri=with_nri)
+    with capture_logs() as lines, Host(node) as host:
+        yield lambda seed: World(audit(node, mode=mode, shield=frozenset(Part)), host, seed, nri=with_nri)
     assert [line for line in lines if line["log_level"] == "error"] == []
 
 

@@ -6,6 +6,7 @@ import random
 from corewarden.demo.sim.manifest import app, best_effort, burstable, guaranteed, init, sidecar
 from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.pods import Role
+from corewarden.model.shield import NO_QUOTA
 from corewarden.settings import Mode
 from tests.agent.harness import ledger, wait_for
 
@@ -25,7 +26,8 @@ def is_live(pod):
 
 
 class World:
-    def __init__(self, rig, seed, *, nri):
+    def __init__(self, rig, host, seed, *, nri):
+        self._host, self._sandboxes = host, set()
         self.rig, self.node, self.nri = rig, rig.node, nri
         self.managed = rig.settings.mode is Mode.MANAGE
         self.random = random.Random(seed)
@@ -63,10 +65,12 @@ class World:
 
     def look(self, after):
         """A pass that waits for nothing, and then all that must hold whatever is broken."""
+        self._sandboxes |= self.node.runtime.sandboxes.keys()
         self.in_pass = True
         report = self.rig.look(after, wait=False)
         self.in_pass = False
         self._check_writes()
+        assert self._host.cpus("system.slice") >= RESERVED
         if self.managed:
             self._check_ledger()
             self._check_kernel()
@@ -79,6 +83,7 @@ class World:
         """The same agent comes back to the whole truth, and then has nothing more to write."""
         rig = self.rig
         self.node.kubelet.tick()
+        self._sandboxes |= self.node.runtime.sandboxes.keys()
         wait_for(lambda: not any(rig.look().snapshot.health.values()))
         if self.nri:
             self.node.nri.wait_for_plugin()
@@ -95,6 +100,17 @@ class World:
         assert not (false := [f for f in report.audit.unusual if f.kind not in true]), false
         if self.managed:
             self._check_partition()
+        self._check_shield()
+
+    def _check_shield(self):
+        tree, books = self.node.cgroups, self._books()
+        used = union(cpus for entry in books.values() for cpus in entry.values()) - self._leaked()
+        assert self._host.cpus("system.slice") == self._host.affinity(1) == self.node.machine.online - used
+        for pod, name in self._running():
+            container, own = pod.containers[name], books.get(pod.uid, {})
+            assert tree.read(container.sandbox.id).cpus & used <= union(own.values())
+            if pod.manifest.qos == "Guaranteed":
+                assert tree.quota(f"{pod.cgroup}/{tree.layout.container(container.id)}") == NO_QUOTA
 
     def _books(self):
         return ledger(self.node) if self.managed else self.node.kubelet.cpu.entries
@@ -137,7 +153,7 @@ class World:
                 taken |= cpus
 
     def _check_writes(self):
-        writes = self.node.cgroups.take_writes()
+        writes = [w for w in self.node.cgroups.take_writes() if w.container_id not in self._sandboxes]
         if not self.managed:
             assert {write.via for write in writes} <= {"create", "kubelet"}, "audit mode wrote a cpuset"
             return

@@ -4,6 +4,7 @@ import os
 import socket
 import socketserver
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -78,7 +79,8 @@ class Systemd(_Daemon):
                 self.allow(unit, CpuSet.from_bits(int.from_bytes(value, "little")))
             elif folder := next((self._cgroups / "kubepods.slice").glob(unit), None):
                 quota = "max" if value == 2**64 - 1 else value // 10
-                self._files.write(folder / "cpu.max", f"{quota} 100000\n")
+                with suppress(FileNotFoundError):  # the pod has just ended
+                    self._files.write(folder / "cpu.max", f"{quota} 100000\n")
 
     def _folder(self, unit: str) -> Path:
         return next(self._cgroups.glob(unit), None) or next(self._cgroups.glob(f"*/{unit}"))
