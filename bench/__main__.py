@@ -4,7 +4,7 @@ import argparse
 import signal
 import sys
 
-from bench import prevention, real, simulated, storm
+from bench import prevention, real, shield, simulated, storm
 from bench.process import BenchError
 from bench.table import HEADER
 from corewarden.settings import Mode
@@ -13,6 +13,7 @@ PARTS = {
     "simulated": ("On the simulated node", HEADER, simulated.rows),
     "storm": ("In a storm, on a real apiserver", HEADER, storm.rows),
     "real": ("On the real node", HEADER, real.rows),
+    "shield": ("Beside a host process, on the real node", shield.HEADER, shield.rows),
     "mix": ("The pod mix, on the real node", prevention.HEADER, prevention.rows),
 }
 
@@ -20,7 +21,7 @@ PARTS = {
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     choice = parser.add_mutually_exclusive_group()
-    choice.add_argument("--only", choices=PARTS, help="real and mix need the lab, and so root")
+    choice.add_argument("--only", choices=PARTS, help="real, shield and mix need the lab, and so root")
     choice.add_argument("--profile", choices=[*map(str, Mode)], help="show where a settled pass's time goes")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the nodes are taken down

@@ -34,7 +34,7 @@ def usage(node: Node, unit: str) -> Usage:
     return Usage(float(uptime), int(nanoseconds) / 1e9, resident_bytes(status))
 
 
-def idle(agent: Agent, mode: str) -> Iterator[Row]:
+def idle(agent: Agent, mode: str, most: float = 0.25) -> Iterator[Row]:
     """Both over the same minute. Only the agent is scraped."""
     before = [usage(agent.node, unit) for unit in (UNIT, "kubelet")]
     for _ in range(IDLE_SECONDS // SCRAPE_EVERY):
@@ -43,7 +43,7 @@ def idle(agent: Agent, mode: str) -> Iterator[Row]:
     own, kubelet = after = [usage(agent.node, unit) for unit in (UNIT, "kubelet")]
     rates = [(b.cpu_seconds - a.cpu_seconds) / (b.when - a.when) for a, b in zip(before, after, strict=True)]
     yield ratio(f"resident memory beside kubelet, {mode}", own.resident, kubelet.resident, "MiB", 1)
-    yield ratio(f"idle CPU beside kubelet, {mode}", rates[0], rates[1], "% of a CPU", 0.25)
+    yield ratio(f"idle CPU beside kubelet, {mode}", rates[0], rates[1], "% of a CPU", most)
 
 
 def settled_writes(agent: Agent) -> Row:

@@ -37,4 +37,4 @@ def amount(value: float, unit: str) -> str:
 
 def ratio(what: str, figure: float, baseline: float, unit: str, most: float) -> Row:
     shown = f"{amount(figure, unit)} ({figure / baseline:.3g}x)"
-    return Row(what, shown, amount(baseline, unit), f"at most {most:g}x", figure <= most * baseline)
+    return Row(what, shown, amount(baseline, unit), f"at most {most:.3g}x", figure <= most * baseline)

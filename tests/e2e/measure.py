@@ -34,7 +34,7 @@ class Handover:
 
 
 @contextmanager
-def timeline(node: Node) -> Iterator[Timeline]:
+def timeline(node: Node, *, host: bool = False) -> Iterator[Timeline]:
     """Samples the cpusets in the guest during the block, and fills the list at its end."""
     changes: Timeline = []
     node.sh(
@@ -42,6 +42,7 @@ def timeline(node: Node) -> Iterator[Timeline]:
     )
     node.sh(
         "systemd-run -q --collect --unit sampler -p StandardOutput=file:/tmp/samples python3 /tmp/sampler.py"
+        + " host" * host
     )
     try:
         until("the first sample", lambda: node.sh("cat /tmp/samples"))

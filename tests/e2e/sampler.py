@@ -1,9 +1,12 @@
 """Runs in the guest. Prints a JSON line whenever a container starts, ends or changes its cpuset.
 
+With the argument `host`, it follows the host's CPUs too.
+
 It sleeps until the kernel reports a change. Polling takes a whole emulated CPU, and slows what it measures.
 """
 
 import json
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +17,18 @@ ROOT = Path("/sys/fs/cgroup/kubepods.slice")
 BEST_EFFORT = "kubepods-besteffort.slice"
 PODS = ("kubepods-pod*", f"{BEST_EFFORT}/*.slice")
 SCOPES = tuple(f"{pods}/*.scope" for pods in PODS)
+UNITS = "system.slice", "user.slice", "init.scope"
+HOST = {unit: ROOT.parent / unit / "cpuset.cpus.effective" for unit in UNITS} | {
+    "workqueue": Path("/sys/devices/virtual/workqueue/cpumask")
+}
+
+
+def cpus_of(name: str, text: str) -> str:
+    """The CPU list that a file of HOST means."""
+    if name in UNITS:
+        return text
+    mask = int(text.replace(",", ""), 16)
+    return ",".join(str(cpu) for cpu in range(mask.bit_length()) if mask >> cpu & 1)
 
 
 def read(path: Path) -> str:
@@ -47,10 +62,14 @@ def watch(watcher: WriteWatcher) -> None:
 
 def main() -> None:
     watcher = WriteWatcher(MODIFY | CREATE | DELETE)
+    host = HOST if "host" in sys.argv[1:] else {}
+    for file in host.values():
+        watcher.watch(file.parent)
     last = None
     while True:
         watch(watcher)
-        if (now := sample()) != last:
+        now = sample() | {name: cpus_of(name, read(file)) for name, file in host.items()}
+        if now != last:
             print(json.dumps([time.monotonic(), now]), flush=True)
             last = now
         watcher.wait()
