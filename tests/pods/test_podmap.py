@@ -15,8 +15,8 @@ def test_a_reported_exit_stands_until_cri_agrees_and_is_then_forgotten(agreed):
     pods.withdraw(RUNNING.id)
     for lagging in (RuntimeView((), (RUNNING,)), None):
         pods.observe(lagging, set())
-        assert pods.active_containers() == []
+        assert pods.active_containers() == ()
 
     pods.observe(RuntimeView((), agreed), set())
     pods.observe(RuntimeView((), (RUNNING,)), set())
-    assert pods.active_containers() == [RUNNING]
+    assert pods.active_containers() == (RUNNING,)

@@ -58,6 +58,7 @@ class Enforcer:
         self._foreign, self._clock, self._dry_run = foreign, clock, dry_run
         self._lock = threading.Lock()  # over the slots. Never held across a call to the runtime.
         self._slots: dict[str, _Slot] = {}
+        self._calm: object = None  # what a pass last found nothing to do about, until a reply moves anyone
 
     @property
     def contested(self) -> frozenset[str]:
@@ -69,6 +70,7 @@ class Enforcer:
         with self._lock:
             if (plan := self._plan()) is None:
                 return None, {}
+            self._calm = None
             updates, own = {}, plan.exclusive(container)
             # The runtime applies these in order, and one of them may be moving to CPUs of its own.
             for other in sorted(self._ours() if own else (), key=lambda c: plan.turn(c, None)):
@@ -90,12 +92,18 @@ class Enforcer:
         """Write what differs, and return the cpusets as they are afterwards."""
         after = dict(pins)
         with self._lock:
-            containers, plan = self._ours(), self._plan()
+            plan, active, foreign = self._plan(), self._pods.active_containers(), self._foreign()
+            if (found := (plan, active, foreign, pins)) == self._calm:
+                self._calm = found  # the same objects compare at once
+                return after
+            self._calm, containers = None, [c for c in active if c.id not in foreign]
             self._slots = slots = {c.id: self._slots.get(c.id) or _Slot() for c in containers}
             if plan is None:
                 return after
             # `pins` may be older than a reply, so it can only confirm what is known.
             wrong = [c for c in containers if not self._settled(slots[c.id], plan.target(c), pins.get(c.id))]
+            if not wrong and not any(slot.strikes for slot in slots.values()):
+                self._calm = found
         not_vacated = EMPTY
         for container in sorted(wrong, key=lambda c: plan.turn(c, pins.get(c.id))):
             if (current := self._plan()) is None or not go_on():
@@ -117,7 +125,7 @@ class Enforcer:
         return plan.target(container) if plan and container.id not in self._foreign() else None
 
     def _replied(self, container: Container, pin: Pin) -> Pin:
-        slot = self._slots.setdefault(container.id, _Slot())
+        self._calm, slot = None, self._slots.setdefault(container.id, _Slot())
         slot.reach = slot.reach and slot.reach | pin.cpus
         slot.replies, slot.sent, slot.stood = slot.replies + 1, None, False
         return pin

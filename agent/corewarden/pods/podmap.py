@@ -1,9 +1,10 @@
 """The owner of the pod records, which the pass and the NRI plugin both feed."""
 
 import threading
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
 
+from corewarden.model.memo import remember_last
 from corewarden.model.pods import ApiView
 from corewarden.model.records import Records
 from corewarden.model.runtime import Container, Run, RuntimeView, Sandbox, State
@@ -11,6 +12,10 @@ from corewarden.pods.records import sweep, track
 
 # A container that NRI announced and the runtime still does not list after this long was never created.
 BIRTH_TIMEOUT = 60.0
+
+
+def _active(runtime: RuntimeView) -> tuple[Container, ...]:
+    return tuple(c for c in runtime.containers if c.active)
 
 
 class PodMap:
@@ -25,6 +30,7 @@ class PodMap:
         self._newborn: dict[str, tuple[Sandbox, Container, float]] = {}
         self._stopped: set[str] = set()  # container IDs that NRI reported before CRI did
         self._runs: Mapping[str, Run] = {}  # by container ID; replaced whole
+        self._active = remember_last(_active)
         self._told: object = None  # what the records were last made from
         self.records: Records = {}
 
@@ -74,9 +80,9 @@ class PodMap:
             self._told = told
             return self.records, api is not None and self._runtime_up
 
-    def active_containers(self) -> list[Container]:
+    def active_containers(self) -> Sequence[Container]:
         with self._lock:
-            return [c for c in self._current().containers if c.active]
+            return self._active(self._current())
 
     def unlisted(self, container_id: str) -> bool:
         """Announced, but perhaps not yet known to CRI."""

@@ -5,7 +5,8 @@ from contextlib import suppress
 from datetime import datetime
 
 from corewarden.model.leftovers import Phase, Teardown
-from corewarden.model.records import PodRecord
+from corewarden.model.memo import remember_last
+from corewarden.model.records import PodRecord, Records
 from corewarden.model.snapshot import Reading
 
 Timings = list[tuple[Phase, float]]
@@ -23,13 +24,11 @@ def follow(before: Mapping[str, Teardown], seen: Reading) -> tuple[Mapping[str, 
     """
     if seen.pods is None:
         return {}, []
-    after, timings = {}, []
-    for uid, record in seen.pods.items():
-        if not _ending(record):
-            if record.spec and not record.static:  # a static pod's end is only known long after it
-                after[uid] = _RUNNING
-        elif current := _advance(before.get(uid), record, seen):
-            after[uid] = current
+    running, ending = _sorted_out(seen.pods)
+    after, timings = dict(running), []
+    for record in ending:
+        if current := _advance(before.get(record.uid), record, seen):
+            after[record.uid] = current
     can_tell = seen.pod_cgroups is not None and seen.volumes is not None
     for uid, old in before.items():
         new = after.get(uid)
@@ -38,6 +37,13 @@ def follow(before: Mapping[str, Teardown], seen: Reading) -> tuple[Mapping[str, 
             spent = 0.0 if old.since is None else seen.now - old.since
             timings += [(phase, spent if phase is old.phase else 0.0) for phase in finished]
     return after, timings
+
+
+@remember_last
+def _sorted_out(pods: Records) -> tuple[Mapping[str, Teardown], list[PodRecord]]:
+    # A static pod's end is only known long after it.
+    running = {uid: _RUNNING for uid, r in pods.items() if r.spec and not r.static and not _ending(r)}
+    return running, [r for r in pods.values() if _ending(r)]
 
 
 def _ending(record: PodRecord) -> bool:

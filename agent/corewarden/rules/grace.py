@@ -31,7 +31,10 @@ class Grace:
             self._last_admission = max(self._last_admission, audit.last_admission)
         findings: list[Finding] = []
         for kind in audit.judged:
-            findings += self._findings(kind, [each for each in audit.findings if each.kind == kind], now)
+            if found := [each for each in audit.findings if each.kind == kind]:
+                findings += self._findings(kind, found, now)
+            else:
+                self._since.pop(kind, None)
         audit = replace(audit, findings=by_severity(findings))
         if audit.leaks is not None:
             audit = replace(audit, leaks=tuple(self._leaks(audit.leaks, now)))

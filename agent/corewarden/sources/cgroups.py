@@ -4,11 +4,19 @@ from corewarden.linux import podcgroups
 from corewarden.model.errors import SourceError, some
 from corewarden.model.health import Need, Source
 from corewarden.model.leftovers import ByPod
-from corewarden.model.runtime import Pin, State
+from corewarden.model.memo import remember_last
+from corewarden.model.records import leaving
+from corewarden.model.runtime import Container, Pin, RuntimeView, State
 from corewarden.model.snapshot import Reading
 from corewarden.sources.reader import Partial, Reader
 
 CGROUPS = Source("cgroups", Need.READINESS, "Containers' cpusets and pods' cgroups")
+
+
+@remember_last
+def _alive(runtime: RuntimeView) -> tuple[list[Container], frozenset[str]]:
+    active = [c for c in runtime.containers if c.active]
+    return active, frozenset(c.id for c in active if c.state is State.RUNNING)
 
 
 class Cpusets(Reader):
@@ -19,9 +27,9 @@ class Cpusets(Reader):
     def read(self, seen: Reading) -> Mapping[str, Pin] | Partial | None:
         if seen.runtime is None:
             return None
-        cgroups, active = self.clients.cgroups, [c for c in seen.runtime.containers if c.active]
+        cgroups, (active, running) = self.clients.cgroups, _alive(seen.runtime)
         pins, errors = cgroups.read_all(active, mems=self.clients.wants_mems())
-        before, self._running = self._running, frozenset(c.id for c in active if c.state is State.RUNNING)
+        before, self._running = self._running, running
         if errors:
             return Partial(pins, some(errors))
         # The runtime lists a container as running for seconds after its cgroup has gone, so a tree that has
@@ -49,9 +57,9 @@ class Processes(Reader):
         if seen.pods is None or seen.pod_cgroups is None:
             return None
         return {
-            uid: podcgroups.processes(paths, self.clients.settings.proc_root)
-            for uid, paths in seen.pod_cgroups.items()
-            if uid in seen.pods and seen.pods[uid].ending
+            pod.uid: podcgroups.processes(seen.pod_cgroups[pod.uid], self.clients.settings.proc_root)
+            for pod in leaving(seen.pods)
+            if pod.ending and pod.uid in seen.pod_cgroups
         }
 
 

@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import fields
 from graphlib import TopologicalSorter
 from typing import Any, TypeVar
 
@@ -66,6 +66,9 @@ class Observer:
         self.clients.pod_resources.close()
 
     def _read(self, seen: R, *, late: bool) -> R:
+        values = {
+            each.name: getattr(seen, each.name) for each in fields(seen)
+        }  # `replace` costs twice as much
         for reader in self._readers:
             if ("pods" in reader.after) != late:
                 continue
@@ -80,5 +83,6 @@ class Observer:
                 self._mentioned[reader.gives] = () if value is ABSENT else reader.pod_uids(value)
             if value is not ABSENT:
                 health = {**seen.health, source.name: seen.health.get(source.name) or down}
-                seen = replace(seen, health=health, **{reader.gives: value})
+                values |= {"health": health, reader.gives: value}
+                seen = type(seen)(**values)
         return seen

@@ -3,6 +3,7 @@ from collections.abc import Iterable
 from corewarden.kubelet import podfolders
 from corewarden.model.health import Need, Source
 from corewarden.model.leftovers import ByPod
+from corewarden.model.records import leaving
 from corewarden.model.snapshot import Reading
 from corewarden.sources.reader import Reader
 
@@ -28,7 +29,7 @@ class OrphanedVolumes(Reader):
             return None
         found = {
             uid: podfolders.volume_folders(self.clients.kubelet_dir, uid, seen.volumes.get(uid, ()))
-            for uid in seen.pod_folders
-            if uid in seen.pods and seen.pods[uid].departed
+            for uid in (pod.uid for pod in leaving(seen.pods) if pod.departed)
+            if uid in seen.pod_folders
         }
         return {uid: folders for uid, folders in found.items() if folders}
