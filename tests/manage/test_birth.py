@@ -7,6 +7,7 @@ import pytest
 
 from corewarden.agent.loop import Agent
 from corewarden.demo.sim.manifest import app, burstable, guaranteed, init
+from corewarden.demo.sim.runtime import UNSET
 from corewarden.manage.ledgerfile import LedgerFile
 from corewarden.model.cpuset import CpuSet
 from corewarden.settings import Mode
@@ -118,6 +119,36 @@ def test_one_reply_shrinks_the_neighbour_and_pins_the_newborn(node, agent, web):
     agent.run_pass()
     assert node.cgroups.take_writes() == []
     assert counted(agent, "nri_fallbacks_total") == 0
+
+
+@pytest.mark.parametrize("manifest", [DB, WEB], ids=["exclusive", "shared"])
+def test_a_cgroup_that_runc_is_still_setting_up_is_left_alone_until_the_start(node, agent, manifest):
+    node.run(guaranteed("cache", app("app", 1)))
+    pod = node.create(manifest)
+    pod.step()
+    newborn = pod._create(manifest.member("app"))
+    node.cgroups.add_container(pod.cgroup, newborn.id, UNSET, 1)
+    agent.run_pass()
+    assert node.runtime.server.calls["UpdateContainerResources"] == 0
+    node.cgroups.remove_container(newborn.id)
+    wanted, newborn.pin = newborn.pin, UNSET  # a runtime that lost the reply
+    node.runtime.start_container(newborn)
+    agent.run_pass()
+    assert node.cgroups.read(newborn.id).cpus == wanted.cpus != ONLINE
+
+
+def test_a_pass_does_not_repeat_a_reply_that_the_runtime_is_applying(node, agent, web, monkeypatch):
+    create = node.nri.create
+
+    def overtaken(*args, **options):
+        reply = create(*args, **options)
+        agent.run_pass()
+        return reply
+
+    monkeypatch.setattr(node.nri, "create", overtaken)
+    assert apart(node.run(DB), 2, web)
+    agent.run_pass()
+    assert node.runtime.server.calls["UpdateContainerResources"] == 0
 
 
 def test_pods_born_between_two_passes_never_meet(node, agent):

@@ -14,7 +14,7 @@ from corewarden.linux.cgroups import Cgroups
 from corewarden.model.backoff import backoff
 from corewarden.model.cpuset import EMPTY, CpuSet
 from corewarden.model.errors import SourceError
-from corewarden.model.runtime import Container, Pin
+from corewarden.model.runtime import Container, Pin, State
 from corewarden.pods.podmap import PodMap
 
 log = structlog.get_logger()
@@ -22,6 +22,7 @@ log = structlog.get_logger()
 STRIKES = 3  # writes that were undone, or did not take, before the agent backs off
 FIRST_BACKOFF, MAX_BACKOFF = 60.0, 600.0
 CALM = 120.0  # a cpuset that has stood for this long is no longer in dispute
+REPLY_LAG = 10.0  # the longest that the runtime is left to apply a reply by itself
 _CHASES = 8  # writes to one container in a pass while births keep moving its target
 
 
@@ -32,6 +33,7 @@ class _Slot:
     reach: CpuSet | None = None  # every CPU that it may be on; None while that is unknown
     replies: int = 0  # NRI replies that have moved it. What was read before one of them says nothing.
     sent: Pin | None = None
+    making_way: tuple[str, Pin, float] | None = None  # for which newborn, to where, and until when at most
     stood: bool = False  # `sent` was seen in the kernel
     wrong_at: float = 0.0
     strikes: int = 0
@@ -77,6 +79,7 @@ class Enforcer:
                 reach, target = self._slots.get(other.id, _Slot()).reach, plan.target(other)
                 if target.cpus.isdisjoint(own) and not (reach and reach.isdisjoint(own)):
                     updates[other.id] = self._replied(other, target)
+                    self._slots[other.id].making_way = container.id, target, self._clock() + REPLY_LAG
             pin = plan.target(container)
             # A neighbour's update can fail without a word, so only a newborn's cpuset is taken on trust.
             self._slots[container.id] = _Slot(reach=pin.cpus, replies=1, sent=pin)
@@ -144,8 +147,11 @@ class Enforcer:
             with self._lock:
                 if (target := self._target(container)) is None:
                     return None
+                # runc makes the cgroup, on all CPUs, before it sets the cpuset. The start wakes another pass.
+                if container.state is State.CREATED and slot.replies and slot.sent == target:
+                    return None
                 actual = self._read(container, slot, target)
-                if self._settled(slot, target, actual) or not may_write:
+                if self._settled(slot, target, actual) or not may_write or self._making_way(slot, target):
                     return actual
                 if actual is None and self._pods.unlisted(container.id):
                     return None  # CRI would refuse it. Its start wakes another pass.
@@ -167,6 +173,13 @@ class Enforcer:
                     return target if self._dry_run else actual
                 slot.sent = None
         return None
+
+    def _making_way(self, slot: _Slot, target: Pin) -> bool:
+        """The runtime moves a newborn's neighbours before it lists the newborn, or starts it."""
+        if slot.making_way is None:
+            return False
+        newborn, pin, until = slot.making_way
+        return pin == target and self._pods.unlisted(newborn) and self._clock() < until
 
     @contextmanager
     def _still_due(self, container: Container, slot: _Slot, target: Pin, replies: int) -> Iterator[bool]:
