@@ -8,7 +8,7 @@ import urllib3
 
 from corewarden.kube import streams
 from corewarden.kube.api import ApiError
-from corewarden.kube.streams import list_items, watch_events, without_superseded
+from corewarden.kube.streams import list_items, watch_events
 
 ITEMS = [{"metadata": {"name": "é☃", "resourceVersion": "1"}, "items": [{"a": '"]}'}]}, {"n": 2**63 - 1}]
 LIST = {"kind": "PodList", "metadata": {"resourceVersion": "7", "continue": "next"}, "items": ITEMS}
@@ -79,10 +79,14 @@ def test_events_are_the_same_however_they_are_cut(monkeypatch, chunk):
 
 
 @pytest.mark.parametrize(("more", "kept"), [(True, [1, 2, 4, 5, 6, 7]), (False, list(range(8)))])
-def test_only_an_addition_that_the_next_event_replaces_is_left_out(more, kept):
+@pytest.mark.parametrize("style", [{"separators": (",", ":")}, {"sort_keys": True}])
+def test_only_an_addition_that_the_next_event_replaces_is_left_out(more, kept, style):
     told = "ADDED a", "MODIFIED a", "ADDED b", "ADDED c", "DELETED c", "ADDED d", "ERROR ", "ADDED e"
+    pod, named = {"kind": "Pod", "apiVersion": "v1"}, {"name": "same", "namespace": "uid"}
+    owned = {"ownerReferences": [{"uid": "same"}]}
     events = [
-        {"type": kind, "object": {"metadata": {"uid": uid}} if uid else {"code": 410}}
+        {"type": kind, "object": pod | {"metadata": named | {"uid": uid} | owned} if uid else {"code": 410}}
         for kind, uid in (each.split(" ") for each in told)
     ]
-    assert list(without_superseded(iter(events), lambda: more)) == [events[n] for n in kept]
+    body = response("\n".join(json.dumps(event, **style) for event in events).encode())
+    assert list(watch_events(body, lambda: more)) == [events[n] for n in kept]

@@ -17,7 +17,7 @@ import urllib3
 from corewarden.kube.api import READ_TIMEOUT, Api, ApiError, Json, SilenceError, describe
 from corewarden.kube.node import read_node
 from corewarden.kube.podstore import Pods, PodStore, parse
-from corewarden.kube.streams import is_drained, list_items, watch_events, without_superseded
+from corewarden.kube.streams import is_drained, list_items, watch_events
 from corewarden.kube.watchhealth import WatchHealth
 from corewarden.model.backoff import backoff
 from corewarden.model.pods import ApiView, NodeInfo, Pod, by_uid
@@ -233,7 +233,7 @@ class PodWatcher:
                     self._outage = None
                     self._publish()
             try:
-                for event in without_superseded(watch_events(response), lambda: self._behind(response)):
+                for event in watch_events(response, lambda: self._behind(response)):
                     if self._apply(event["type"], event["object"]) and is_drained(response):
                         self._doze()
                     if event["type"] == "BOOKMARK" and not self._bookmarks:

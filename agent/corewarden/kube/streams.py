@@ -1,6 +1,7 @@
 """Lists and watches, decoded as they arrive: one object is in memory at a time."""
 
 import fcntl
+import re
 import sys
 import termios
 from collections.abc import Callable, Iterator
@@ -14,35 +15,49 @@ MAX_OBJECT = 16 << 20  # etcd refuses objects long before this size
 CHUNK = 1 << 16
 
 _SMALLEST_EVENT = 100  # bytes
+# How the apiserver begins an event. One that is written otherwise is decoded to find the same.
+_HEAD = re.compile(
+    rb'{"type":"(\w+)","object":{"kind":"Pod","apiVersion":"v1","metadata":{'
+    rb'(?:"\w+":"[^"\\]*",){0,4}?"uid":"([\w-]+)"'
+)
 _TOO_LARGE = f"the apiserver sent an object of more than {MAX_OBJECT >> 20} MiB"
 _NO_LIST = "the apiserver's answer is not a whole list in JSON: is a proxy in the way?"
 
 
-def watch_events(response: urllib3.HTTPResponse) -> Iterator[Json]:
+def watch_events(response: urllib3.HTTPResponse, more: Callable[[], bool] = lambda: False) -> Iterator[Json]:
+    """Leaves out a new object's event, undecoded, if `more` have come and the next is about that object."""
+    lines = _lines(response)
+    for line in lines:
+        while more() and (head := _head(line))[0] == "ADDED" and (later := next(lines, None)):
+            if _head(later)[1] != head[1]:
+                yield decode(line)
+            line = later
+        yield decode(line)
+
+
+def _head(line: bytearray) -> tuple[object, object]:
+    """The event's type and its object's UID."""
+    if found := _HEAD.match(line):
+        return found[1].decode(), found[2].decode()
+    event = decode(line)
+    return event["type"], event["object"].get("metadata", {}).get("uid")
+
+
+def _lines(response: urllib3.HTTPResponse) -> Iterator[bytearray]:
     pending = bytearray()
     while True:
         with transport_errors():
             chunk = response.read1(CHUNK)
         if not chunk:
             if pending.strip():
-                yield decode(pending)
+                yield pending
             return
         pending += chunk
         if b"\n" in chunk:
             *lines, pending = pending.split(b"\n")
-            yield from (decode(line) for line in lines if line.strip())
+            yield from (line for line in lines if line and not line.isspace())
         if len(pending) > MAX_OBJECT:
             raise ApiError(_TOO_LARGE)
-
-
-def without_superseded(events: Iterator[Json], more: Callable[[], bool]) -> Iterator[Json]:
-    """Leaves out a new object's event if `more` have come, and the next is about the same object."""
-    for event in events:
-        while event["type"] == "ADDED" and more() and (later := next(events, None)):
-            if later["object"].get("metadata", {}).get("uid") != event["object"]["metadata"]["uid"]:
-                yield event
-            event = later
-        yield event
 
 
 def is_drained(response: urllib3.HTTPResponse) -> bool:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import groupby
 from operator import attrgetter
 
 from corewarden.model.pods import Pod
@@ -11,6 +12,7 @@ from corewarden.model.workload import Workload
 MAX_GROUPS = 50  # every run of a Job can be a workload of its own, and each group is a finding and a series
 # Times are in whole seconds, and a controller makes several pods in one.
 _age = attrgetter("changed_at", "name", "uid")
+_kind = attrgetter("namespace", "workload", "rejection")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,9 +27,10 @@ class Rejected:
 def group_rejected(pods: Iterable[Pod]) -> tuple[Rejected, ...]:
     """The latest first. Pods that were not rejected are passed over."""
     alike: defaultdict[tuple[str, Workload | None, str], list[Pod]] = defaultdict(list)
-    for pod in pods:
-        if pod.rejection:
-            alike[pod.namespace, pod.workload, pod.rejection.reason].append(pod)
+    # A controller's pods come in runs, and comparing shared values costs far less than hashing them.
+    for (namespace, workload, rejection), run in groupby(pods, _kind):
+        if rejection:
+            alike[namespace, workload, rejection.reason] += run
     counts = Counter({key: len(group) for key, group in alike.items()})
     newest = {key: max(group, key=_age) for key, group in alike.items()}
     latest = sorted(newest, key=lambda key: _age(newest[key]), reverse=True)
