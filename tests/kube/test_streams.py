@@ -90,3 +90,16 @@ def test_only_an_addition_that_the_next_event_replaces_is_left_out(more, kept, s
     ]
     body = response("\n".join(json.dumps(event, **style) for event in events).encode())
     assert list(watch_events(body, lambda: more)) == [events[n] for n in kept]
+
+
+@pytest.mark.parametrize(
+    "fields", [{"f:spec": {}}, {"a": {"b": []}, "spec": {}}], ids=["usual", "misleading"]
+)
+def test_nothing_but_managed_fields_is_left_out_of_an_event(fields):
+    notes = {"managedFields": ',"managedFields":[]},"spec":{'}
+    meta = {"name": "a", "uid": "b", "annotations": notes, "ownerReferences": [{"uid": "c"}]}
+    pod = {"kind": "Pod", "apiVersion": "v1", "metadata": meta, "spec": {"containers": []}, "status": {}}
+    sent = pod | {"metadata": meta | {"managedFields": [{"fieldsV1": fields}]}}
+    line = json.dumps({"type": "MODIFIED", "object": sent}, separators=(",", ":"))
+    [event] = watch_events(response(line.encode()))
+    assert event["object"] == (sent if "spec" in fields else pod)

@@ -5,6 +5,8 @@ import re
 import sys
 import termios
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 
 import ijson
 import urllib3
@@ -30,9 +32,19 @@ def watch_events(response: urllib3.HTTPResponse, more: Callable[[], bool] = lamb
     for line in lines:
         while more() and (head := _head(line))[0] == "ADDED" and (later := next(lines, None)):
             if _head(later)[1] != head[1]:
-                yield decode(line)
+                yield _event(line)
             line = later
-        yield decode(line)
+        yield _event(line)
+
+
+def _event(line: bytearray) -> Json:
+    """Without `managedFields`, which ends the metadata and takes longer to decode than all the rest."""
+    # Quotes within a string are escaped, so neither mark can be part of one.
+    start = line.find(b',"managedFields":[') if _HEAD.match(line) else -1
+    if start > 0 and (end := line.find(b']},"spec":{', start)) > 0:
+        with suppress(ApiError):  # the second mark lay deeper, and the cut left brackets open
+            return decode(line[:start] + line[end + 1 :])
+    return decode(line)
 
 
 def _head(line: bytearray) -> tuple[object, object]:
@@ -45,9 +57,11 @@ def _head(line: bytearray) -> tuple[object, object]:
 
 def _lines(response: urllib3.HTTPResponse) -> Iterator[bytearray]:
     pending = bytearray()
+    # The apiserver sends each event as one HTTP chunk, which `read1` would take in pieces.
+    chunks = response.read_chunked(CHUNK) if response.chunked else iter(partial(response.read1, CHUNK), b"")
     while True:
         with transport_errors():
-            chunk = response.read1(CHUNK)
+            chunk = next(chunks, b"")
         if not chunk:
             if pending.strip():
                 yield pending
