@@ -176,9 +176,10 @@ class Node:
     def await_partition(self, exclusive: Mapping[str, int]) -> dict[str, Cpus]:
         return until(f"exclusive CPUs {exclusive}", lambda: [self.assert_partition(exclusive)])[0]
 
-    def runtime_updates(self) -> int:
-        """How many resource updates containerd has been asked for since the boot."""
-        return int(self.sh("journalctl -u containerd | grep -c 'UpdateContainerResources for'", check=False))
+    def runtime_updates(self, container_id: str = "") -> int:
+        """How many resource updates containerd has been asked for since the boot: all, or for one."""
+        pattern = f"UpdateContainerResources for.*{container_id}"
+        return int(self.sh(f"journalctl -u containerd | grep -c '{pattern}'", check=False))
 
     def cpu_state(self) -> Manifest:
         return json.loads(self.sh(f"cat {CPU_STATE}"))

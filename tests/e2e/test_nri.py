@@ -37,7 +37,7 @@ def test_containers_are_born_on_their_final_cpus(node):
     web = node.running("web").id
     for name, cpus in held.items():
         owner = node.running(name).id
-        assert f'UpdateContainerResources for \\"{owner}' not in node.sh("journalctl -u containerd")
+        assert not node.runtime_updates(owner)
         beside = [seen[web] for _, seen in changes if owner in seen]
         assert beside
         assert all(cpus.isdisjoint(neighbour) for neighbour in beside)
