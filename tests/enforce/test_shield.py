@@ -514,3 +514,64 @@ def test_an_irqbalance_that_answers_nonsense_does_not_keep_interrupts_on_exclusi
     monkeypatch.setattr(irqbalance, "_ask", lambda *_: "\x1b[2J")
     one = w.rig.run(ONE)
     assert w.host.affinity(1) == ALL_CPUS - one.cpus() and w.up() == {"irq": 0}
+
+
+@pytest.mark.parametrize("found", ["0-2", "0-7"])
+def test_a_unit_that_stops_has_its_own_cpus_for_its_next_start(world, found):
+    w = world()
+    w.host.add_unit("batch.slice")
+    w.host.systemd.allow("batch.slice", CpuSet.parse(found))
+    w.rig.run(ONE)
+    shutil.rmtree(w.node.cgroups.root / "batch.slice")
+    w.rig.look(REREAD)
+    assert str(w.host.systemd.allowed["batch.slice"]) == found.replace("0-7", "") and w.up()["host"] == 1
+    assert "batch" not in w.record.read_text()
+
+
+def test_a_scope_that_has_ended_is_no_fault(world):
+    w = world()
+    w.host.add_unit("job.scope")
+    w.rig.run(ONE)
+    shutil.rmtree(w.node.cgroups.root / "job.scope")
+    assert w.release() == 0
+
+
+def test_a_write_that_never_takes_is_a_fault_and_no_rival(world, monkeypatch):
+    w = world()
+    monkeypatch.setattr(w.host.systemd, "allow", lambda *_: None)
+    w.rig.run(ONE)
+    for _ in range(20):
+        w.rig.look(10)
+    assert w.up()["host"] == 0 and not w.rig.warnings and w.host.systemd.calls <= 6 * len(UNITS)
+
+
+def test_reloads_resizes_and_irqbalances_own_moves_are_no_rival(world):
+    w = world()
+    w.host.systemd.allow("system.slice", own := CpuSet.parse("0-3"))
+    one = w.rig.run(ONE)
+    for _ in range(5):
+        w.host.systemd.allow("system.slice", own)
+        w.node.cgroups.set_quota(one.containers["app"].id, 100_000)
+        assert not w.rig.look(60).snapshot.shield.contested
+        assert (w.host.cpus("system.slice"), w.quotas(one)[0]) == (own - one.cpus(), NO_QUOTA)
+    for _ in range(4):
+        w.host.affinity_file(1).write_text(str(w.node.run(ONE).cpus()))
+        assert not w.rig.look(1).snapshot.shield.contested
+
+
+def test_an_interrupt_whose_cpu_has_gone_offline_is_given_every_other(world):
+    w = world(Mode.MANAGE)
+    w.rig.run(ONE)
+    w.rig.stop()
+    w.node.set_online(ALL_CPUS - CpuSet([1]))
+    assert w.release() == 0 and w.host.affinity(2) == ALL_CPUS
+
+
+def test_containers_that_share_a_pod_level_set_keep_their_quotas(world):
+    w = world(shield=[Part.QUOTA])
+    db = w.node.run(DB)
+    entries, whole = {db.uid: {"app": str(db.cpus())}}, {db.uid: {"cpuSet": str(db.cpus())}}
+    state = {"policyName": "static", "defaultCpuSet": str(ALL_CPUS - db.cpus()), "entries": entries}
+    w.node.kubelet.cpu.checkpoint.write_text(json.dumps(state | {"podEntries": whole, "checksum": 0}))
+    state = w.rig.look().snapshot.cpu_state
+    assert state.pod_entries and not state.defects and w.quotas(db) == (200_000, 200_000)

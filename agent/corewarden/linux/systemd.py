@@ -72,6 +72,8 @@ class Systemd:
             self._hung_until = time.monotonic() + HUNG_PAUSE
             raise SourceError(f"systemd did not answer in {TIMEOUT:g} s") from None
         except DBusErrorResponse as error:
+            if str(error.name).endswith(".NoSuchUnit"):
+                return  # it has ended, and its properties with it
             raise SourceError(f"systemd refused: {' '.join(map(str, error.data)) or error.name}") from None
         except (OSError, AuthenticationError) as error:
             why = getattr(error, "strerror", None) or error

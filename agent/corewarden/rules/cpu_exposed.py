@@ -40,7 +40,7 @@ def cpu_exposed(
         if off := ",".join(part for part in parts if part not in snapshot.shield.parts):
             advice += f" --shield {off} keeps them off."
         if on := ",".join(part for part in parts if part in snapshot.shield.parts):
-            advice += f" For what --shield {on} has left, see the agent's log."
+            advice += f" docs/shield.md says what --shield {on} leaves, and the log whether it works."
         if Part.IRQ in parts:
             advice += " Only the kernel can move some interrupts, such as a disk's queues."
         yield finding(

@@ -7,7 +7,7 @@ from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
 from corewarden.rules.declare import CannotTellError, rule
 from corewarden.rules.phrases import finding, pod_name
-from corewarden.rules.pinned import running_pinned
+from corewarden.rules.pinned import in_pod_set, running_pinned
 
 
 @rule(Severity.INFO, usual=True)
@@ -17,6 +17,8 @@ def cpu_throttled(
     """An exclusive container is held back by its CFS quota in over 1% of periods."""
     running = running_pinned(snapshot)
     for container, cpus in running:
+        if in_pod_set(snapshot, container):
+            continue
         if (own := harm.get(container.id)) and (share := own.throttled_share or 0) > 0.01:
             pod = pods[container.pod_uid]
             yield finding(

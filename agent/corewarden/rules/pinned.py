@@ -33,6 +33,11 @@ def running_pinned(seen: Reading) -> list[tuple[Container, CpuSet]]:
     return []
 
 
+def in_pod_set(snapshot: Snapshot, container: Container) -> bool:
+    """Containers can share a pod-level set, and kubelet keeps the quotas of those that do."""
+    return snapshot.cpu_state is not None and container.pod_uid in snapshot.cpu_state.pod_entries
+
+
 @remember_last
 def _running(state: CpuState, pods: Records) -> list[tuple[Container, CpuSet]]:
     return [

@@ -51,8 +51,8 @@ class Systemd(_Daemon):
 
     def allow(self, unit: str, cpus: CpuSet) -> None:
         self.allowed[unit] = cpus
-        if cpus:  # an empty one leaves the kernel as it is
-            self._files.write(self._folder(unit) / "cpuset.cpus", f"{cpus}\n")
+        if cpus and (folder := self._folder(unit)):  # an empty one leaves the kernel as it is
+            self._files.write(folder / "cpuset.cpus", f"{cpus}\n")
 
     def answer(self, link: socket.socket) -> None:
         parser, greeted = Parser(), self.path.name == "private"
@@ -65,6 +65,8 @@ class Systemd(_Daemon):
                     hello = call.header.fields[HeaderFields.member] == "Hello"
                     if hello == greeted:  # a bus wants it first, and the private socket does not know it
                         reply = new_error(call, "org.freedesktop.DBus.Error.AccessDenied")
+                    elif call.body and call.body[0].endswith(".scope") and not self._folder(call.body[0]):
+                        reply = new_error(call, "org.freedesktop.systemd1.NoSuchUnit")
                     else:
                         reply, greeted = new_method_return(call), True
                         if call.body:
@@ -82,8 +84,8 @@ class Systemd(_Daemon):
                 with suppress(FileNotFoundError):  # the pod has just ended
                     self._files.write(folder / "cpu.max", f"{quota} 100000\n")
 
-    def _folder(self, unit: str) -> Path:
-        return next(self._cgroups.glob(unit), None) or next(self._cgroups.glob(f"*/{unit}"))
+    def _folder(self, unit: str) -> Path | None:
+        return next(self._cgroups.glob(unit), None) or next(self._cgroups.glob(f"*/{unit}"), None)
 
 
 class Irqbalance(_Daemon):

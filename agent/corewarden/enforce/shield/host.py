@@ -23,11 +23,12 @@ class Unit(Knob[CpuSet]):
     def label(self) -> str:
         return Path(self.name).name
 
-    def read(self) -> CpuSet:
+    def read(self) -> CpuSet | None:
         root = self.node.settings.cgroup_root
-        folder = root / self.name
-        own = read_if_present(folder / "cpuset.cpus", _SHORT) if folder.is_dir() else None
-        return CpuSet.parse(own or "") or CpuSet.parse(read_text(root / "cpuset.cpus.effective"))
+        every = CpuSet.parse(read_text(root / "cpuset.cpus.effective"))
+        if not (folder := root / self.name).is_dir():
+            return None
+        return CpuSet.parse(read_if_present(folder / "cpuset.cpus", _SHORT) or "") or every
 
     def prepare(self) -> None:
         self.node.systemd.ping()
@@ -37,8 +38,11 @@ class Unit(Knob[CpuSet]):
 
     def restore(self, found: CpuSet, online: CpuSet) -> None:
         self.write(found)
-        if online <= found:  # or our property would outrank one that the administrator adds to the unit
+        if online <= found:
             self.write(EMPTY)
+
+    def leave(self, found: CpuSet, online: CpuSet) -> None:
+        self.restore(found, online)  # a stopped unit keeps its properties for its next start
 
 
 class Workers(Knob[CpuSet]):

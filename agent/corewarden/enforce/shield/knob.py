@@ -68,7 +68,7 @@ class Knob(ABC, Generic[V]):
 
     @abstractmethod
     def read(self) -> V | None:
-        """None only if it is gone for good, and so needs no restoring."""
+        """None only if it is gone, and never because it cannot be seen."""
 
     @abstractmethod
     def prepare(self) -> None:
@@ -79,6 +79,10 @@ class Knob(ABC, Generic[V]):
 
     def restore(self, found: V, online: CpuSet) -> None:
         self.write(found)
+
+    def leave(self, found: V, online: CpuSet) -> None:
+        """In place of `restore`, for one that is gone."""
+        return
 
     def await_shown(self) -> None:
         """For one that lags."""

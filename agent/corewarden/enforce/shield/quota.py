@@ -13,7 +13,7 @@ from corewarden.model.records import PodRecord
 from corewarden.model.runtime import Container, State
 from corewarden.model.shield import NO_QUOTA, Part
 from corewarden.rules.declare import CannotTellError
-from corewarden.rules.pinned import running_pinned
+from corewarden.rules.pinned import in_pod_set, running_pinned
 
 
 class ContainerQuota(Knob[int]):
@@ -87,6 +87,7 @@ def goals(node: Node, aim: Aim) -> Goals:
         container
         for container, cpus in running_pinned(snapshot)
         if container.id not in snapshot.foreign
+        and not in_pod_set(snapshot, container)
         # A dry run has pinned nothing, and says what would follow if it had.
         and (snapshot.pins is None or ((pin := snapshot.pins.get(container.id)) and pin.cpus == cpus))
     ]

@@ -7,13 +7,16 @@ from typing import Any
 import structlog
 
 from corewarden.enforce.enforcer import CALM, FIRST_BACKOFF, MAX_BACKOFF, STRIKES
-from corewarden.enforce.shield.knob import ImmovableError, Knob, Node
+from corewarden.enforce.shield.knob import Goal, ImmovableError, Knob, Node
 from corewarden.model.backoff import backoff
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import CorewardenError
 from corewarden.model.shield import Held, Part, Value
 
 log = structlog.get_logger()
+
+# Reloads of systemd and resizes undo a write now and then. Only a rival does so again this soon.
+SOON = 45.0
 
 
 @dataclass(slots=True)
@@ -41,6 +44,7 @@ class Turner:
         self._disputes: dict[str, _Dispute] = {}
         self._immovable: set[str] = set()
         self._rehearsed: dict[str, Value] = {}  # a dry run's last word on each
+        self._goals: Mapping[str, Goal] = {}  # of the turn before
         self._online = self._offline = CpuSet()
         self.problems: dict[Part, str] = {}
         self.writes = 0
@@ -56,7 +60,7 @@ class Turner:
 
     def turn(
         self,
-        goals: Mapping[str, Callable[[Any], Any] | None],
+        goals: Mapping[str, Goal],
         online: CpuSet,
         present: CpuSet,
         go_on: Callable[[], bool] = lambda: True,
@@ -71,6 +75,7 @@ class Turner:
         for key in keys:
             if goals.get(key, True) is not None and (change := self._try(self._plan, key, goals.get(key))):
                 changes.append(change)
+        self._goals = goals
         if changes:
             self._save(self.held)
         for change in changes:
@@ -90,7 +95,7 @@ class Turner:
             self.problems.setdefault(self._node.knob(key).part, str(error))
         return None
 
-    def _plan(self, key: str, goal: Callable[[Any], Any] | None) -> _Change | None:
+    def _plan(self, key: str, goal: Goal) -> _Change | None:
         knob, held, now = self._node.knob(key), self.held.get(key), self._node.clock()
         if key in self._immovable:
             return None
@@ -100,12 +105,14 @@ class Turner:
         foreign = held is not None and not any(self._same(current, each) for each in held.ours)
         # Someone else's value is the administrator's word: it is what is narrowed, and what is given back.
         found = self._whole(current) if held is None or (foreign and not knob.lags) else held.found
+        if isinstance(found, CpuSet) and found.isdisjoint(self._online) and not knob.remembered:
+            found = self._whole(self._online)  # as the kernel does with what has lost its last CPU
         target = goal(found) if goal else found
         last = self._same(target, found) and not (knob.lags and goal and held)
         dispute = self._disputes.get(key)
         if self._same(current, target) and not (last and held and knob.remembered):
             self._keep(key, None if last else Held(found, (target,)))
-            if dispute and (dispute.error or now - dispute.wrong_at >= CALM):
+            if dispute and (dispute.error or now - dispute.wrong_at >= (CALM if dispute.retry_at else SOON)):
                 del self._disputes[key]
             return None
         if self._node.settings.dry_run:
@@ -120,9 +127,14 @@ class Turner:
             return None
         knob.prepare()
         self.held[key] = Held(found, (current, target))
-        # Another quota than the one that was found is a resize.
-        undone = foreign and not last and (isinstance(current, CpuSet) or current == (held and held.found))
+        undone = foreign and not last and self._defies(key, current, held)
         return _Change(key, knob, found if last else target, last, undone)
+
+    def _defies(self, key: str, current: Value, held: Held | None) -> bool:
+        if not isinstance(current, CpuSet):
+            return current == (held and held.found)  # any other quota is a resize
+        before = self._goals.get(key)  # the writer could not know of CPUs that have become exclusive since
+        return before is not None and not self._same(before(current), current)
 
     def _apply(self, key: str, change: _Change) -> None:
         if self._node.settings.dry_run:
@@ -142,17 +154,19 @@ class Turner:
         took = error is None and self._same(actual, change.target)
         if took:
             self._keep(key, None if change.last else Held(self.held[key].found, (change.target,)))
-        if error or (change.last and not took):
-            self.problems.setdefault(knob.part, error or f"{knob.label} is {actual}, not {change.target}")
+        else:
+            error = error or f"{knob.label} shows {actual} after a write of {change.target}"
+            self.problems.setdefault(knob.part, error)
         # One exclusive container moves every pause container and interrupt.
         emit = log.debug if knob.kind in ("pause", "irq") and took else log.info
-        result = "ok" if took else "failed" if error else "mismatch"
-        emit("shield_write", result=result, what=knob.label, to=str(change.target))
+        emit("shield_write", result="ok" if took else "failed", what=knob.label, to=str(change.target))
         if change.undone or not took:
             self._strike(key, error)
 
     def _strike(self, key: str, error: str | None) -> None:
         dispute, now = self._disputes.setdefault(key, _Dispute()), self._node.clock()
+        if not dispute.retry_at and not error and now - dispute.wrong_at > SOON:
+            dispute.strikes = 0
         dispute.strikes, dispute.wrong_at, dispute.error = dispute.strikes + 1, now, error
         if dispute.strikes >= STRIKES:
             pause = backoff(dispute.strikes - STRIKES + 1, FIRST_BACKOFF, MAX_BACKOFF)
@@ -166,6 +180,8 @@ class Turner:
             self.held.pop(key, None)
 
     def _forget(self, key: str) -> None:
+        if (held := self.held.get(key)) and not self._node.settings.dry_run:
+            self._node.knob(key).leave(held.found, self._online)
         self.held.pop(key, None)
         self._disputes.pop(key, None)
 
