@@ -3,16 +3,17 @@
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import click
 
 from corewarden import __version__
-from corewarden.cli.options import OUTPUT, SETTINGS, Flag, settings_from
+from corewarden.cli.options import OUTPUT, SETTINGS, Flag, host_folder, label, settings_from
 from corewarden.export.terminal import printable
 from corewarden.model.errors import CorewardenError
 from corewarden.model.policy import CpuOption
-from corewarden.settings import SomeOf, address
+from corewarden.settings import OneOf, SomeOf, address, period
 
 _SAVED_FILES = (
     Flag("cpu_state", str, None, "A saved `cpu_manager_state`. With `--pods`, no node is read.", "FILE"),
@@ -21,9 +22,33 @@ _SAVED_FILES = (
         "pods",
         str,
         None,
-        "From `kubectl get pods -A -o json`, `-o yaml` or `cluster-info dump`. `-` is standard input.",
+        "From `kubectl get pods -A -o json`, `-o yaml` or `cluster-info dump`. `-` is standard input. "
+        "Alone, it shows rejections and risks.",
         "FILE",
     ),
+)
+_CLUSTER = (
+    Flag(
+        "from",
+        OneOf(["agents", "probe", "specs"]),
+        None,
+        "Ask the agents, run a pod on each node, or only read pods' specs. "
+        "Unset, agents where they run and specs elsewhere.",
+    ),
+    Flag("selector", str, "", "Only the nodes with these labels.", "LABELS", "-l"),
+    Flag("kubeconfig", Path, None, "Unset, `$KUBECONFIG` or `~/.kube/config`.", "FILE"),
+    Flag("context", str, "", "Unset, the current one.", "NAME"),
+    Flag(
+        "namespace",
+        label,
+        None,
+        "Where agents are looked for (unset, everywhere) and probes run (unset, the context's).",
+        "NAME",
+        "-n",
+    ),
+    Flag("image", str, "busybox:1.37", "For probes: any with `sh`.", "IMAGE"),
+    Flag("kubelet_dir", host_folder, "/var/lib/kubelet", "For probes: kubelet's root folder.", "PATH"),
+    Flag("timeout", period, None, "For each node. Unset, 20s for an agent and 2m for a probe.", "DURATION"),
 )
 _SKIP_IF_STATIC = Flag(
     "skip_if_static", click.BOOL, "false", "Under kubelet's `static` policy with no shield, exit 0, not 2."
@@ -52,6 +77,14 @@ def _check(output: str, **values: Any) -> int:
     files = {flag.name: values.pop(flag.name) for flag in _SAVED_FILES}
     # Saved files are seldom of this machine.
     return check(settings_from(values, this_node=not any(files.values())), **files, output=output)
+
+
+@commands.command("cluster", params=[*_CLUSTER, OUTPUT])
+def _cluster(**values: Any) -> int:
+    """Audit every node at once, with nothing deployed or through the agents. Exits as `check` does."""
+    from corewarden.cli.cluster import cluster
+
+    return cluster(way=values.pop("from"), **values)
 
 
 @commands.command(
@@ -96,11 +129,15 @@ def _demo(serve: bool, listen: tuple[str, int]) -> int:
     return demo(serve=serve, listen=listen)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def kubectl_plugin() -> int:
+    return main(name="kubectl corewarden")
+
+
+def main(argv: Sequence[str] | None = None, name: str = "corewarden") -> int:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its lines are not JSON
     try:
         # Not click's own main(): it exits with 1, which means "findings", on Ctrl-C and on a closed pipe.
-        with commands.make_context("corewarden", list(sys.argv[1:] if argv is None else argv)) as context:
+        with commands.make_context(name, list(sys.argv[1:] if argv is None else argv)) as context:
             return int(commands.invoke(context))
     except click.exceptions.Exit as done:
         return done.exit_code

@@ -7,21 +7,27 @@ from corewarden.export.jsonreport import report_json
 from corewarden.export.terminal import cpu_map, findings_text, owners_text, paragraph, totals
 from corewarden.model.errors import InputError
 from corewarden.model.findings import Audit, Severity
-from corewarden.model.health import Need, outages
+from corewarden.model.health import outages
+from corewarden.model.report import blind_spots
 from corewarden.model.snapshot import Snapshot
-from corewarden.offline.saved import read_saved
+from corewarden.offline.saved import read_saved, saved_pods
+from corewarden.offline.specs import judge_dump
 from corewarden.rules.engine import audit
+from corewarden.rules.phrases import cpu_count
 from corewarden.rules.pools import pools
 from corewarden.settings import Settings
 
 CLEAN, FOUND, UNKNOWN = 0, 1, 2
 _NO_PRESSURE = "Contention cannot be told: this kernel gives cgroups no CPU pressure."
+_SPECS = "Pods alone show rejections and risks. Add --cpu-state to measure leaks."
 _OFFLINE = "Saved files do not show drift, unowned CPUs, the reservation, NUMA or teardown."
 
 
 def check(
     settings: Settings, *, cpu_state: str | None, memory_state: str | None, pods: str | None, output: str
 ) -> int:
+    if pods is not None and cpu_state is None and memory_state is None:
+        return _specs(pods, settings.node_name, output)
     if cpu_state is not None and pods is not None:
         snapshot = read_saved(
             cpu_state=cpu_state, pods=pods, memory_state=memory_state, node_name=settings.node_name
@@ -41,12 +47,30 @@ def check(
 
         report = audit_once(settings)
         snapshot, result = report.snapshot, report.audit
-    complete = result.leaks is not None and not result.failed and not outages(snapshot.health, Need.CHECK)
+    complete = not blind_spots(snapshot, result)
     for source, why in outages(snapshot.health).items():
         print(paragraph(f"Cannot read {source}: {why}", rest="  "), file=sys.stderr)
+    return _conclude(
+        result, report_json(result) if output == "json" else _text(snapshot, result, complete), complete
+    )
+
+
+def _specs(pods: str, node_name: str, output: str) -> int:
+    result, at_risk = judge_dump(saved_pods(pods), node_name)
+    if output == "json":
+        return _conclude(result, report_json(result), not result.failed)
+    sections = (
+        findings_text(result.findings, colour=wants_colour()),
+        f"{totals(result, complete=False)}\n{'Can leak:':<18}up to {cpu_count(at_risk)}",
+        _SPECS,
+    )
+    return _conclude(result, "\n\n".join(filter(None, sections)), not result.failed)
+
+
+def _conclude(result: Audit, text: str, complete: bool) -> int:
     for kind, trace in result.failed.items():
         print(paragraph(f"Rule {kind} failed: {trace.splitlines()[-1]}", rest="  "), file=sys.stderr)
-    write(report_json(result) if output == "json" else _text(snapshot, result, complete))
+    write(text)
     if any(finding.severity is not Severity.INFO for finding in result.findings):
         return FOUND
     return CLEAN if complete else UNKNOWN

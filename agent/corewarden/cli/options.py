@@ -1,5 +1,6 @@
 """Flags, and the settings that they give."""
 
+import re
 import socket
 from collections.abc import Callable
 from dataclasses import fields
@@ -9,6 +10,7 @@ import click
 
 from corewarden.allocate.cpus import check_options
 from corewarden.export import logs
+from corewarden.model.errors import InputError, quoted
 from corewarden.settings import OneOf, Settings
 
 
@@ -22,10 +24,11 @@ class Flag(click.Option):
         default: str | None,
         meaning: str,
         metavar: str | None = None,
+        short: str = "",
     ) -> None:
         bare: dict[str, Any] = {"is_flag": False, "flag_value": "true"} if parse is click.BOOL else {}
         super().__init__(
-            [f"--{name.replace('_', '-')}"],
+            [f"--{name.replace('_', '-')}", *short.split()],
             type=parse,
             default=default,
             show_default=bool(default),
@@ -41,7 +44,19 @@ class Flag(click.Option):
 
 
 SETTINGS = {field.name: Flag(field.name, **field.metadata) for field in fields(Settings)}
-OUTPUT = Flag("output", OneOf(["text", "json"]), "text", "The form of the report.")
+OUTPUT = Flag("output", OneOf(["text", "json"]), "text", "The form of the report.", short="-o")
+
+
+def label(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", text):
+        raise InputError(f"{quoted(text)} is not a name of lower-case letters, digits and hyphens")
+    return text
+
+
+def host_folder(text: str) -> str:
+    if not text.startswith("/"):
+        raise InputError(f"{quoted(text)} is not an absolute path")
+    return text
 
 
 def settings_from(values: dict[str, Any], *, this_node: bool = True) -> Settings:

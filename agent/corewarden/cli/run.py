@@ -2,12 +2,14 @@
 
 import ctypes
 import signal
+import time
 from contextlib import closing, suppress
+from functools import partial
 
 import structlog
 
 from corewarden import __version__
-from corewarden.agent.loop import Agent
+from corewarden.agent.loop import FIRST_LIST_WAIT, Agent
 from corewarden.export import logs
 from corewarden.export.http import Server
 from corewarden.export.jsonreport import report_json
@@ -27,12 +29,8 @@ def run(settings: Settings) -> int:
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, lambda *_: agent.stop())
     probes = {"/healthz": agent.stalled, "/readyz": agent.unready}
-    server = Server(
-        settings.listen,
-        agent.metrics.registry,
-        probes,
-        lambda: report_json(last.audit) if (last := agent.report) else None,
-    )
+    settled = time.monotonic() + FIRST_LIST_WAIT + 2 * (settings.grace + settings.interval)
+    server = Server(settings.listen, agent.metrics.registry, probes, partial(_report, agent, settled))
     with closing(server), agent:
         log.info(
             "started",
@@ -46,3 +44,11 @@ def run(settings: Settings) -> int:
     # Pins stay: a restart or an upgrade must move nothing. `release` undoes them.
     log.info("stopped")
     return 0
+
+
+def _report(agent: Agent, settled: float) -> str | None:
+    """`check`'s JSON, and in `error` what `check` would say with exit code 2."""
+    if (last := agent.report) is None:
+        return None
+    problems = agent.stalled(), *last.blind_spots(new=last.snapshot.now < settled)
+    return report_json(last.audit, error="; ".join(filter(None, problems)) or None)

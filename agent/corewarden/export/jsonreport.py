@@ -1,7 +1,9 @@
 """Findings as the JSON of `check`, `lint` and `/report`."""
 
 import json
+from collections.abc import Iterable
 
+from corewarden.model.cpuset import CpuSet
 from corewarden.model.findings import Audit, Finding
 from corewarden.model.neighbours import Pinned
 
@@ -22,14 +24,24 @@ def finding_json(finding: Finding) -> dict[str, object]:
     }
 
 
-def report_json(result: Audit) -> str:
-    document = {
-        "leaked_cpus": None if result.leaks is None else str(result.leaked_cpus),
-        "unaccounted_cpus": None if result.unaccounted is None else result.unaccounted_cpus,
-        "containers": None if result.containers is None else [_container(c) for c in result.containers],
-        "findings": [finding_json(finding) for finding in result.findings],
+def report_json(result: Audit, **more: object) -> str:
+    leaked = None if result.leaks is None else result.leaked_cpus
+    unaccounted = None if result.unaccounted is None else result.unaccounted_cpus
+    return json.dumps(report_fields(leaked, unaccounted, result.containers, result.findings) | more, indent=2)
+
+
+def report_fields(
+    leaked: CpuSet | None,
+    unaccounted: int | None,
+    containers: Iterable[Pinned] | None,
+    findings: Iterable[Finding],
+) -> dict[str, object]:
+    return {
+        "leaked_cpus": None if leaked is None else str(leaked),
+        "unaccounted_cpus": unaccounted,
+        "containers": None if containers is None else [_container(c) for c in containers],
+        "findings": [finding_json(finding) for finding in findings],
     }
-    return json.dumps(document, indent=2)
 
 
 def _container(each: Pinned) -> dict[str, object]:

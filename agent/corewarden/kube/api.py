@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import unquote, urlencode, urlsplit
 from urllib.request import getproxies
 
 import urllib3
@@ -30,10 +30,13 @@ Json = dict[str, Any]
 
 
 class ApiError(SourceError):
-    def __init__(self, message: str, status: int = 0, retry_after: float = 0.0) -> None:
+    def __init__(
+        self, message: str, status: int = 0, retry_after: float = 0.0, answer: Json | None = None
+    ) -> None:
         super().__init__(message)
         self.status = status  # 0 if there was no answer
         self.retry_after = retry_after
+        self.answer = answer or {}  # the Status object
 
 
 class SilenceError(ApiError):
@@ -73,10 +76,13 @@ class Api:
         body: object = None,
         content_type: str = "application/json",
         read_timeout: float = READ_TIMEOUT,
+        headers: Mapping[str, str] | None = None,
     ) -> urllib3.HTTPResponse:
         """A successful response whose body is yet to be read."""
-        client, headers = self._credentials()
-        headers |= {"Accept": "application/json", "User-Agent": f"corewarden/{__version__}"}
+        client, credentials = self._credentials()
+        headers = urllib3.HTTPHeaderDict(headers or {}) | credentials
+        headers.setdefault("Accept", "application/json")
+        headers["User-Agent"] = f"corewarden/{__version__}"
         if body is not None:
             headers["Content-Type"] = content_type
         url = client.configuration.host.rstrip("/") + path + (f"?{urlencode(query)}" if query else "")
@@ -87,14 +93,16 @@ class Api:
             ).response
             if response.status < 300:
                 return response
-            detail = _status_message(response.data) or response.reason
-        if response.status == 401:
+            answer = _status(response.data)
+        detail = str(answer.get("message", ""))[:400] or response.reason
+        if response.status == 401 and client is self._client:
             self.close()  # the token may have been rotated: read it again
         wait = response.headers.get("Retry-After", "")
         raise ApiError(
             f"the apiserver answered {response.status} to {method} {path}: {detail}",
             response.status,
             float(wait) if wait.isdecimal() else 0.0,
+            answer,
         )
 
     def close(self) -> None:
@@ -122,6 +130,17 @@ class Api:
 
     def _configure(self) -> Any:
         settings = Configuration(proxy="")
+        self._load(settings)
+        if settings.proxy:
+            settings.no_proxy = ""  # NO_PROXY does not overrule a kubeconfig
+        if proxy := settings.proxy or _environment_proxy(settings.host):
+            _use_proxy(settings, proxy)
+        # A watch can be quiet for minutes. The kernel finds within one that its peer has gone.
+        settings.socket_options = tcp_keepalive_socket_options(idle=30, interval=10, count=3)
+        settings.retries = False  # the callers back off
+        return settings
+
+    def _load(self, settings: Any) -> None:
         if self._kubeconfig:
             try:
                 read_text(self._kubeconfig)
@@ -134,15 +153,13 @@ class Api:
             config.load_incluster_config(settings)
         else:
             raise SourceError("not running in a pod, so there is no service account: give --kubeconfig")
-        settings.proxy = settings.proxy or _environment_proxy(settings.host)
-        # A watch can be quiet for minutes. The kernel finds within one that its peer has gone.
-        settings.socket_options = tcp_keepalive_socket_options(idle=30, interval=10, count=3)
-        settings.retries = False  # the callers back off
-        return settings
 
 
 def _connect(settings: Any) -> Any:
-    client = ApiClient(settings)
+    try:
+        client = ApiClient(settings)
+    except ImportError:
+        raise SourceError("a SOCKS proxy needs the package PySocks: install it beside corewarden") from None
     if settings.host.startswith("https:"):
         # The client has no setting for a context. Threads share it, so no connection may load a key into it.
         options = client.rest_client.pool_manager.connection_pool_kw
@@ -157,6 +174,16 @@ def _environment_proxy(server: str) -> str | None:
         if url.hostname == "localhost" or ip_address(url.hostname or "").is_loopback:
             return None
     return getproxies().get(url.scheme)
+
+
+def _use_proxy(settings: Any, proxy: str) -> None:
+    """Go takes one without a scheme, and sends the user and password that are in it."""
+    settings.proxy = proxy if "://" in proxy else f"http://{proxy}"
+    url = urlsplit(settings.proxy)
+    if url.username and url.scheme.startswith("http"):
+        login = f"{unquote(url.username)}:{unquote(url.password or '')}"
+        settings.proxy_headers = urllib3.make_headers(proxy_basic_auth=login)
+        settings.proxy = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
 
 
 @contextmanager
@@ -179,8 +206,8 @@ def decode(data: bytes | bytearray) -> Json:
     return decoded
 
 
-def _status_message(data: bytes) -> str:
+def _status(data: bytes) -> Json:
     try:
-        return str(decode(data).get("message", ""))[:400]
+        return decode(data)
     except ApiError:
-        return ""
+        return {}

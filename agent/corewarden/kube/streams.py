@@ -1,6 +1,7 @@
 """Lists and watches, decoded as they arrive: one object is in memory at a time."""
 
 import fcntl
+import io
 import re
 import sys
 import termios
@@ -82,7 +83,9 @@ def is_drained(response: urllib3.HTTPResponse) -> bool:
     return int.from_bytes(waiting, sys.byteorder) < _SMALLEST_EVENT
 
 
-def list_items(response: urllib3.HTTPResponse, on_metadata: Callable[[Json], None]) -> Iterator[Json]:
+def list_items(
+    response: io.BufferedIOBase | urllib3.HTTPResponse, on_metadata: Callable[[Json], None]
+) -> Iterator[Json]:
     """Tells the list's metadata as soon as that is read. The apiserver sends it before the items."""
     items, tokens = ijson.sendable_list(), ijson.sendable_list()
     body, head = ijson.items_coro(items, "items.item"), ijson.parse_coro(tokens)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 _SCHEDULED = re.compile(r"(.+)-(?:2[5-9]|3[0-9])[0-9]{6}")
 # A template's hash is a 32-bit number in decimal, with each digit replaced by one of these.
 _HASHED = re.compile(r"(.+)-[4-9bcdf]{8,10}")
-_HASH_LABELS = {
+HASH_LABELS = {
     "pod-template-hash": ("Deployment", "apps"),
     "rollouts-pod-template-hash": ("Rollout", "argoproj.io"),
 }
@@ -33,7 +33,7 @@ def workload_of(owner: Workload, labels: Mapping[str, object]) -> Workload:
     """The top of the chain of controllers above a pod, given the one that owns it."""
     if owner.kind == "ReplicaSet" and owner.group in ("apps", "extensions"):
         stem, _, suffix = owner.name.rpartition("-")
-        for label, (kind, group) in _HASH_LABELS.items():
+        for label, (kind, group) in HASH_LABELS.items():
             if stem and labels.get(label) == suffix:
                 return Workload(kind, stem, group)
         if found := _HASHED.fullmatch(owner.name):

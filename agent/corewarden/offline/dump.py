@@ -57,11 +57,11 @@ def dump_snapshot(
     dump = _survey(pods, assigned, node_name)
     nodes, home = dump.nodes, dump.home
     if node_name and nodes and node_name not in nodes and (home or len(nodes) > 1 or not assigned):
-        raise InputError(f"no pod in --pods is on node {quoted(node_name)}. It has {_some(nodes)}.")
+        raise InputError(f"no pod in --pods is on node {quoted(node_name)}. It has {some_nodes(nodes)}.")
     if not node_name and not assigned and len(nodes) > 1 and cpu.pins:
         raise InputError(
-            f"--pods has {_some(nodes)}, and the checkpoint names no pod that tells which one it is from. "
-            "Add --node-name."
+            f"--pods has {some_nodes(nodes)}, and the checkpoint names no pod that tells which one it is "
+            "from. Add --node-name."
         )
     node = node_name or home or (min(nodes) if len(nodes) == 1 else "")
     own = [pod for pod in dump.candidates if pod.node_name in (node, "")]
@@ -92,7 +92,7 @@ def _doubt(dump: _Survey, node: str) -> str:
         return "the pod list is empty, so it may be of the wrong node or namespace"
     reasons = []
     if home is None:
-        where = f" (it has {_some(nodes)})" if nodes else ""
+        where = f" (it has {some_nodes(nodes)})" if nodes else ""
         reasons.append(f"the list has none of the checkpoint's pods, so it may be of the wrong node{where}")
     elif home not in (node, ""):
         reasons.append(f"the checkpoint's pods are on node {quoted(home)}, so --node-name may be wrong")
@@ -103,7 +103,7 @@ def _doubt(dump: _Survey, node: str) -> str:
     return "; and ".join(reasons)
 
 
-def _some(nodes: set[str]) -> str:
+def some_nodes(nodes: set[str]) -> str:
     names = ", ".join(quoted(name) for name in sorted(nodes)[:3])
     more = f" and {len(nodes) - 3} more" if len(nodes) > 3 else ""
     return f"node{'s' * (len(nodes) > 1)} {names}{more}"

@@ -36,7 +36,7 @@ def read_saved(*, cpu_state: str, pods: str, memory_state: str | None, node_name
     if memory_state is not None:
         with _checkpoint("--memory-state", memory_state) as (_, text):
             memory = parse_memory_state(text)
-    return dump_snapshot(_pods(pods), cpu, memory, node_name)
+    return dump_snapshot(saved_pods(pods), cpu, memory, node_name)
 
 
 def _assignments(path: str) -> CpuState | Ledger:
@@ -58,7 +58,7 @@ def _checkpoint(flag: str, path: str) -> Iterator[tuple[Holds | None, str]]:
         yield holds, document
 
 
-def _pods(path: str) -> Iterator[Pod]:
+def saved_pods(path: str) -> Iterator[Pod]:
     with _reading("--pods", path):
         files = _pod_files(Path(path)) if path != "-" and Path(path).is_dir() else [path]
     for file in files:

@@ -100,6 +100,12 @@ def cause(pod: Pod, snapshot: Snapshot, assignments: Assignments) -> Advice:
     return _unknown(case)
 
 
+def shows_pinning(pod: Pod) -> bool:
+    """Whether it was refused in words that only the `static` policy uses."""
+    refusal = pod.rejection
+    return bool(refusal and (refusal.reason == "SMTAlignmentError" or _TOO_FEW.search(refusal.message)))
+
+
 def _was_there(held: Assignment, rejected: Pod) -> bool:
     """As it is now: one that has ended since had not leaked its CPUs. A refused pod can hold some briefly."""
     spec, then = held.pod.spec, rejected.changed_at

@@ -15,6 +15,7 @@ from corewarden.rules.phrases import (
     reset,
 )
 
+SAVE_AGAIN = "First save both files again, from this node and all namespaces. "
 _REMEDY = (
     "A running kubelet frees these within seconds, so check that it runs and read its log. An older one "
     "keeps the CPUs of the pod that it admitted last until it admits another, so start any pod here. "
@@ -29,7 +30,7 @@ _EARLIER_RUN = (
 @rule(Severity.WARNING, per_cpu=True)
 def stale_assignment(snapshot: Snapshot, cpu_state: CpuState, pods: Records) -> Iterator[Finding]:
     """A pod that is gone or finished still holds CPUs."""
-    first = "First save both files again, from this node and all namespaces. " if snapshot.offline else ""
+    first = SAVE_AGAIN if snapshot.offline else ""
     for held in assignments(cpu_state, pods).values():
         if not (pod := held.pod).live:
             summary = f"Pod {pod_name(pod)} {fate(pod, snapshot)} but still holds {cpu_list(held.cpus)}."

@@ -1,0 +1,1 @@
+"""Many nodes at once, from outside them."""

@@ -1,0 +1,72 @@
+"""A probe's two reads and the pod lists around them, to what all of them agree on."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from corewarden.fleet.probepod import CPU, MEMORY, Read
+from corewarden.fleet.rows import Row, Way
+from corewarden.kubelet.cpustate import parse_cpu_state
+from corewarden.kubelet.memorystate import parse_memory_state
+from corewarden.model.errors import DamagedCheckpointError, SourceError
+from corewarden.model.findings import by_severity
+from corewarden.model.health import Down
+from corewarden.model.pods import Pod
+from corewarden.model.report import blind_spots
+from corewarden.model.snapshot import Snapshot
+from corewarden.offline.dump import dump_snapshot
+from corewarden.pods.records import records_from_dump
+from corewarden.rules.engine import audit
+from corewarden.rules.grace import Grace
+from corewarden.rules.stale_assignment import SAVE_AGAIN
+
+T = TypeVar("T")
+_MANAGED = "kubelet's policy is none, and an agent may be managing its CPUs. Use --from agents."
+
+
+def confirmed(node: str, reads: tuple[Read, Read], lists: Sequence[Sequence[Pod]], *, managed: bool) -> Row:
+    """The last list is later than the second read, and the others are earlier.
+
+    The last alone would take a pod that ended after the second read for one that holds CPUs beyond its end.
+    """
+    snapshots = [_snapshot(node, reads[0], pods) for pods in lists[:-1]]
+    snapshots.append(last := _snapshot(node, reads[1], lists[-1]))
+    grace = Grace(len(snapshots) - 1)
+    for step, snapshot in enumerate(snapshots):
+        latest = audit(snapshot)
+        result = grace.confirm(latest, step)
+    findings = (
+        *(each for each in latest.findings if each.kind == "pod_rejected"),  # facts, which take no checkpoint
+        *(each for each in result.findings if each.kind != "pod_rejected"),
+    )
+    findings = by_severity(replace(each, remedy=each.remedy.removeprefix(SAVE_AGAIN)) for each in findings)
+    spots = blind_spots(last, result) or blind_spots(snapshots[0], result)
+    if last.cpu_state and not last.cpu_state.pins and managed:
+        return Row(node, Way.PROBE, _MANAGED, findings=findings)
+    if result.leaks is None or not all(snapshot.cpu_state for snapshot in snapshots):
+        return Row(node, Way.PROBE, f"probe: {spots[0]}", findings=findings)
+    error = f"probe: {spots[0]}" if spots else None
+    return Row(
+        node, Way.PROBE, error, result.leaked_cpus, result.unaccounted_cpus, result.containers, findings
+    )
+
+
+def _snapshot(node: str, read: Read, pods: Sequence[Pod]) -> Snapshot:
+    cpu, cpu_down = _parse(parse_cpu_state, read[CPU])
+    memory, memory_down = _parse(parse_memory_state, read[MEMORY])
+    if read[CPU] is None:
+        cpu_down = Down(f"there is no {CPU}. Is --kubelet-dir kubelet's root?")
+    if cpu:
+        seen = dump_snapshot(pods, cpu, memory, node)
+    else:
+        seen = Snapshot(offline=True, pods=records_from_dump(pods, ()))
+    health = {"cpu_checkpoint": cpu_down, "memory_checkpoint": memory_down}
+    return replace(seen, health=health, wall_time=time.time(), doubt=None)
+
+
+def _parse(parse: Callable[[str], T], text: str | None) -> tuple[T | None, Down | None]:
+    try:
+        return (None if text is None else parse(text)), None
+    except SourceError as error:
+        return None, Down(str(error), damaged=isinstance(error, DamagedCheckpointError))

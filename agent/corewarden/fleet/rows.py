@@ -1,0 +1,91 @@
+"""What is known of each node, and its sum for each workload."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from corewarden.model.cpuset import EMPTY, CpuSet
+from corewarden.model.findings import Finding, Severity
+from corewarden.model.neighbours import Pinned
+
+RANK = {Severity.CRITICAL: 0, Severity.WARNING: 1, Severity.INFO: 2}
+_LEAKS = "init_container_leak", "stale_assignment"
+_REJECTED = re.compile(r"kubelet rejected ([0-9]{1,9}) pods ")  # an agent's report has the count only there
+
+
+class Way(StrEnum):
+    AGENTS = "agents"
+    PROBE = "probe"
+    SPECS = "specs"
+
+
+class Owner(NamedTuple):
+    namespace: str
+    kind: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    node: str
+    way: Way
+    error: str | None = None  # why the node is unknown. What was found all the same still stands.
+    leaked: CpuSet | None = None
+    unaccounted: int | None = None
+    containers: tuple[Pinned, ...] | None = None
+    findings: tuple[Finding, ...] = ()
+    at_risk: Mapping[Owner, int] = field(default_factory=dict)  # the most CPUs that can leak, from specs
+    old_agent: bool = False
+
+    @property
+    def severity(self) -> Severity:
+        return min(
+            (finding.severity for finding in self.findings), key=RANK.__getitem__, default=Severity.INFO
+        )
+
+
+@dataclass(slots=True)
+class Total:
+    owner: Owner
+    worst: Finding  # the one whose remedy comes first
+    kinds: set[str] = field(default_factory=set)
+    pods: int = 0
+    leaked: int | None = None  # None where it has findings only from specs
+    at_risk: int = 0
+
+
+def rejections(finding: Finding) -> int:
+    if finding.kind != "pod_rejected":
+        return 0
+    return int(found[1]) if (found := _REJECTED.match(finding.summary)) else 1
+
+
+def by_workload(rows: Iterable[Row]) -> list[Total]:
+    """The most wasteful first, and what is measured before what may be."""
+    totals: dict[Owner, Total] = {}
+    for row in rows:
+        counted, pods = EMPTY, set()
+        for finding in row.findings:
+            if not finding.workload:
+                continue
+            owner = Owner(finding.namespace, finding.workload.kind, finding.workload.name)
+            total = totals.get(owner) or totals.setdefault(owner, Total(owner, finding))
+            total.worst = min(total.worst, finding, key=_urgency)
+            total.kinds.add(finding.kind)
+            total.pods += rejections(finding) or (owner, finding.pod) not in pods
+            pods.add((owner, finding.pod))
+            if row.leaked is not None:
+                cpus = (finding.cpus & row.leaked) - counted if finding.kind in _LEAKS else EMPTY
+                total.leaked, counted = (total.leaked or 0) + len(cpus), counted | cpus
+        for owner, count in row.at_risk.items():
+            totals[owner].at_risk += count
+    return sorted(
+        totals.values(),
+        key=lambda t: (-(t.leaked or 0), -t.at_risk, RANK[t.worst.severity], -t.pods, t.owner),
+    )
+
+
+def _urgency(finding: Finding) -> tuple[bool, bool, int]:
+    return finding.kind != _LEAKS[0], finding.kind != _LEAKS[1], RANK[finding.severity]

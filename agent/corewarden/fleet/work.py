@@ -1,0 +1,40 @@
+"""One job for each node, a bounded number at a time."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from queue import SimpleQueue
+from typing import Protocol, TypeVar
+
+from corewarden.kube.session import CONNECTIONS
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Track(Protocol):
+    """Passes the items on, and may show how far they have come."""
+
+    def __call__(self, items: Iterable[T], label: str, length: int | None = None) -> Iterable[T]: ...
+
+
+def each(job: Callable[[T], R], items: Sequence[T], stopping: threading.Event) -> Iterator[R]:
+    """In the order in which they end. No exit waits for these threads, as it would for an executor's."""
+    waiting, lock = iter(items), threading.Lock()
+    results: SimpleQueue[R | Exception] = SimpleQueue()
+
+    def work() -> None:
+        while not stopping.is_set():
+            with lock:
+                if (item := next(waiting, None)) is None:
+                    return
+            try:
+                results.put(job(item))
+            except Exception as error:
+                results.put(error)
+
+    for _ in items[:CONNECTIONS]:
+        threading.Thread(target=work, daemon=True).start()
+    for _ in items:
+        if isinstance(result := results.get(), Exception):
+            raise result
+        yield result

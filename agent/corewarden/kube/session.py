@@ -1,0 +1,72 @@
+"""The apiserver for a command that a person runs: kubectl's configuration, and its patience."""
+
+import os
+import threading
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import urllib3
+from kubernetes import config
+
+from corewarden.kube.api import Api, ApiError
+from corewarden.kube.kubeconfig import kubeconfig_files, read_context
+from corewarden.model.backoff import backoff
+from corewarden.model.errors import InputError
+
+CONNECTIONS = 64
+TRIES = 10
+LONGEST_WAIT = 60.0
+
+
+class Session(Api):
+    def __init__(self, kubeconfig: Path | None, context: str = "") -> None:
+        files = kubeconfig_files(kubeconfig)
+        if not files and (context or "KUBERNETES_SERVICE_HOST" not in os.environ):
+            where = os.environ.get("KUBECONFIG") or "~/.kube/config"
+            raise InputError(f"there is no kubeconfig at {where}. Set KUBECONFIG, or give --kubeconfig.")
+        super().__init__(files[0] if files else None)
+        self._context = read_context(files, context) if files else None
+        self.namespace = (self._context and self._context.namespace) or "default"
+        self.stopping = threading.Event()  # once set, only a deletion is tried again
+        self._not_before = 0.0
+
+    def open(
+        self, method: str, path: str, *, headers: Mapping[str, str] | None = None, **options: Any
+    ) -> urllib3.HTTPResponse:
+        """One `Retry-After` holds back every thread: the apiserver is busy for all of them."""
+        sent = urllib3.HTTPHeaderDict(headers or {})
+        if self._context:
+            sent.extend(self._context.impersonation)
+            if not self._context.cluster.get("disable-compression"):
+                sent.setdefault("Accept-Encoding", "gzip")
+        failures = 0
+        while True:
+            while (wait := self._not_before - time.monotonic()) > 0:
+                if method == "DELETE":
+                    time.sleep(wait)
+                elif self.stopping.wait(wait):
+                    raise ApiError("interrupted")
+            try:
+                return super().open(method, path, headers=sent, **options)
+            except ApiError as error:
+                failures += 1
+                if error.status == 401 and failures == 1:
+                    continue  # with new credentials
+                busy = error.status == 429 or (error.status >= 500 and error.retry_after)
+                if not busy or failures == TRIES or error.retry_after > LONGEST_WAIT:
+                    raise
+                pause = error.retry_after or backoff(failures, 0.25, 5)
+                self._not_before = max(self._not_before, time.monotonic() + pause)
+
+    def _load(self, settings: Any) -> None:
+        settings.connection_pool_maxsize = CONNECTIONS
+        if not self._context:
+            super()._load(settings)
+            return
+        config.load_kube_config_from_dict(
+            self._context.resolved(), client_configuration=settings, persist_config=False
+        )
+        if not settings.verify_ssl:
+            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)  # the kubeconfig asks for it
