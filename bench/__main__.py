@@ -4,7 +4,7 @@ import argparse
 import signal
 import sys
 
-from bench import prevention, real, shield, simulated, storm
+from bench import cluster, prevention, real, shield, simulated, storm
 from bench.process import BenchError
 from bench.table import HEADER
 from corewarden.settings import Mode
@@ -12,6 +12,7 @@ from corewarden.settings import Mode
 PARTS = {
     "simulated": ("On the simulated node", HEADER, simulated.rows),
     "storm": ("In a storm, on a real apiserver", HEADER, storm.rows),
+    "cluster": ("Across a cluster", HEADER, cluster.rows),
     "real": ("On the real node", HEADER, real.rows),
     "shield": ("Beside a host process, on the real node", shield.HEADER, shield.rows),
     "mix": ("The pod mix, on the real node", prevention.HEADER, prevention.rows),

@@ -114,7 +114,7 @@ class Api:
     def _credentials(self) -> tuple[Any, dict[str, str]]:
         with self._lock:
             try:
-                self._client = self._client or _connect(self._configure())
+                self._client = self._client or self._connect()
                 auth = self._client.configuration.auth_settings().values()
             except SourceError as error:
                 raise ApiError(str(error)) from None
@@ -127,6 +127,9 @@ class Api:
                 )
                 raise ApiError(f"cannot use {what}: {error}") from None
             return self._client, {each["key"]: each["value"] for each in auth if each["value"]}
+
+    def _connect(self) -> Any:
+        return _client_for(self._configure())
 
     def _configure(self) -> Any:
         settings = Configuration(proxy="")
@@ -155,7 +158,7 @@ class Api:
             raise SourceError("not running in a pod, so there is no service account: give --kubeconfig")
 
 
-def _connect(settings: Any) -> Any:
+def _client_for(settings: Any) -> Any:
     try:
         client = ApiClient(settings)
     except ImportError:

@@ -60,6 +60,14 @@ class Session(Api):
                 pause = error.retry_after or backoff(failures, 0.25, 5)
                 self._not_before = max(self._not_before, time.monotonic() + pause)
 
+    def _connect(self) -> Any:
+        """Each port-forward is a connection, and urllib3 would read the CA's file again for each."""
+        client = super()._connect()
+        options = client.rest_client.pool_manager.connection_pool_kw
+        if options.get("ssl_context") and options["ca_certs"]:
+            options["ssl_context"].load_verify_locations(options.pop("ca_certs"))
+        return client
+
     def _load(self, settings: Any) -> None:
         settings.connection_pool_maxsize = CONNECTIONS
         if not self._context:
