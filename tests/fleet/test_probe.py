@@ -11,7 +11,8 @@ import pytest
 from corewarden.fleet import probepod
 from tests.agent.harness import COMMAND, environment, wait_for
 from tests.fleet.apiserver import Refusal, set_state
-from tests.fleet.objects import agent, leaky, node, rejected
+from tests.fleet.objects import agent, container, leaky, node, rejected
+from tests.fleet.objects import pod as plain_pod
 
 CACHE = leaky("cache-a", "n1")
 UID = CACHE["metadata"]["uid"]
@@ -51,14 +52,14 @@ def test_the_pod_asks_for_as_little_as_it_can(api, probe):
     api.configure(namespace="mine")
     assert probe("--image=tiny", "--kubelet-dir=/data/root", "--timeout=10m").code == 0
     [pod] = api.created
-    spec, [container] = pod["spec"], pod["spec"]["containers"]
-    assert (pod["metadata"]["namespace"], container["image"]) == ("mine", "tiny")
+    spec, [own] = pod["spec"], pod["spec"]["containers"]
+    assert (pod["metadata"]["namespace"], own["image"]) == ("mine", "tiny")
     assert [each["hostPath"] for each in spec["volumes"]] == [{"path": "/data/root", "type": "Directory"}]
-    assert [(m["readOnly"], m["mountPropagation"]) for m in container["volumeMounts"]] == [
+    assert [(m["readOnly"], m["mountPropagation"]) for m in own["volumeMounts"]] == [
         (True, "HostToContainer")
     ]
-    assert container["securityContext"]["capabilities"] == {"drop": ["ALL"]}
-    assert "cpu" not in json.dumps(container["resources"])
+    assert own["securityContext"]["capabilities"] == {"drop": ["ALL"]}
+    assert "cpu" not in json.dumps(own["resources"])
     assert (spec["automountServiceAccountToken"], spec["activeDeadlineSeconds"]) == (False, 600)
     assert spec["tolerations"] == [{"operator": "Exists"}]
 
@@ -138,6 +139,34 @@ def test_policy_none_is_unknown_where_an_agent_may_manage(api, probe, mode, cond
     ran = probe("--namespace=probes")
     assert (ran.code, ran.nodes["n1"]["leaked_cpus"]) == (code, None if code else "")
     assert ("--from agents" in (ran.nodes["n1"]["error"] or "")) == bool(code)
+
+
+@pytest.mark.parametrize(
+    "sign",
+    [
+        {"env": [{"name": "COREWARDEN_MODE", "value": "manage"}]},
+        {"image": "team/corewarden:1", "args": ["run", "--mode=manage"]},
+        {"command": ["corewarden", "run", "--mode", "manage"]},
+    ],
+)
+def test_a_managing_agent_is_noticed_without_the_chart_s_label(api, probe, sign):
+    checkpoint(api, NONE)
+    api.add(plain_pod("own", "n1", container("it", "20m") | sign))
+    assert "--from agents" in probe().nodes["n1"]["error"]
+
+
+def test_a_pod_that_an_earlier_try_made_is_removed(api, probe):
+    def admit(call):
+        if call.method == "DELETE" and tries:
+            deleted.append(call.path)
+        if call.method == "POST":
+            tries.append(call)
+            raise Refusal(409) if tries[1:] else Refusal(504, retry_after=1)
+
+    tries, deleted = [], []
+    api.add(node("n1"))
+    api.admit = admit
+    assert (probe().code, len(tries), len(deleted)) == (2, 2, 1)
 
 
 def test_a_checkpoint_that_cannot_be_read_is_never_clean(api, probe):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from corewarden.kube.api import Api, Json
 from corewarden.kube.pages import list_all
 from corewarden.kube.portforward import pod_path
+from corewarden.settings import Mode
 
 _LABEL, _NAME, _PORT = "app.kubernetes.io/name", "corewarden", 9770
 
@@ -15,7 +16,6 @@ class AgentPod:
     namespace: str
     name: str
     port: int
-    manages: bool  # or may: its mode can come from a ConfigMap
     idle: str  # why it does not run, if it does not
     rank: tuple[bool, ...]  # among several on one node, the lowest speaks for it
 
@@ -23,11 +23,11 @@ class AgentPod:
 def find_agents(api: Api, namespace: str | None) -> dict[str, AgentPod]:
     """By node."""
     path = pod_path(namespace) if namespace else "/api/v1/pods"
-    pods = filter(None, map(agent_pod, list_all(api, path, labelSelector=f"{_LABEL}={_NAME}")))
+    pods = filter(None, map(_agent_pod, list_all(api, path, labelSelector=f"{_LABEL}={_NAME}")))
     return {pod.node: pod for pod in sorted(pods, key=lambda pod: pod.rank, reverse=True)}
 
 
-def agent_pod(raw: Json) -> AgentPod | None:
+def _agent_pod(raw: Json) -> AgentPod | None:
     meta, spec, status = raw["metadata"], raw["spec"], raw.get("status") or {}
     if (meta.get("labels") or {}).get(_LABEL) != _NAME or not spec.get("nodeName"):
         return None
@@ -43,14 +43,24 @@ def agent_pod(raw: Json) -> AgentPod | None:
     own = [each for each in status.get("containerStatuses") or () if each["name"] == containers[0]["name"]]
     waiting = (own[0].get("state", {}).get("waiting") or {}).get("reason", "") if own else ""
     idle = waiting or ("" if status.get("phase") == "Running" else status.get("phase", "Pending"))
-    manages = any(map(_manages, containers))
-    rank = not by_daemon_set, "deletionTimestamp" in meta, not manages, bool(idle)
-    return AgentPod(spec["nodeName"], meta["namespace"], meta["name"], port or _PORT, manages, idle, rank)
+    rank = not by_daemon_set, "deletionTimestamp" in meta, agent_mode(raw) is not Mode.MANAGE, bool(idle)
+    return AgentPod(spec["nodeName"], meta["namespace"], meta["name"], port or _PORT, idle, rank)
 
 
-def _manages(container: Json) -> bool:
-    words = " ".join((*(container.get("command") or ()), *(container.get("args") or ())))
-    modes = [each.get("value") for each in container.get("env") or () if each["name"] == "COREWARDEN_MODE"]
-    if "--mode manage" in words.replace("=", " "):
-        return True
-    return modes[-1] not in ("audit", "") if modes else bool(container.get("envFrom"))
+def agent_mode(raw: Json) -> Mode | None:
+    """None unless the pod has any sign of an agent. One whose mode comes from a ConfigMap may manage."""
+    if (raw.get("status") or {}).get("phase") in ("Succeeded", "Failed"):
+        return None
+    labelled = (raw["metadata"].get("labels") or {}).get(_LABEL) == _NAME
+    modes = {_mode(container, labelled) for container in raw["spec"]["containers"]}
+    return next((mode for mode in (Mode.MANAGE, Mode.AUDIT) if mode in modes), None)
+
+
+def _mode(container: Json, labelled: bool) -> Mode | None:
+    words = " ".join((*(container.get("command") or ()), *(container.get("args") or ()))).replace("=", " ")
+    values = [each.get("value") for each in container.get("env") or () if each["name"] == "COREWARDEN_MODE"]
+    if not (labelled or values or _NAME in f"{container.get('image')} {words}"):
+        return None
+    if "--mode manage" in words or (values[-1] not in ("audit", "") if values else container.get("envFrom")):
+        return Mode.MANAGE
+    return Mode.AUDIT if values or "run" in words.split() else None

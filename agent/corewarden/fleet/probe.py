@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Self
 
 from corewarden.fleet import probepod
-from corewarden.fleet.agentpods import AgentPod, agent_pod
+from corewarden.fleet.agentpods import agent_mode
 from corewarden.fleet.confirm import confirmed
 from corewarden.fleet.nodes import LOST, Node, pods_on
 from corewarden.fleet.rows import Row, Way
@@ -20,7 +20,7 @@ from corewarden.kube.session import Session
 from corewarden.kubelet.checkpoints import MAX_CHECKPOINT_BYTES
 from corewarden.model.errors import SourceError
 from corewarden.model.podjson import parse_pod
-from corewarden.model.pods import Pod
+from corewarden.settings import Mode
 
 TIMEOUT = 120.0
 POLL = 1.0
@@ -95,12 +95,14 @@ class Prober:
     def _probe(self, node: Node, name: str) -> Row:
         pod = self._create(node.name, name)
         deadline, path = time.monotonic() + self._timeout, pod_path(self._namespace, name)
-        lists, agents = [], []
+        lists, modes = [], set()
 
         def look() -> None:
-            pods, found = self._list(node.name, pod["metadata"]["resourceVersion"])
+            pods = []
+            for raw in pods_on(self._api, node.name, pod["metadata"]["resourceVersion"]):
+                pods.append(parse_pod(raw))
+                modes.add(agent_mode(raw))
             lists.append(pods)
-            agents.extend(found)
 
         look()
         while "terminated" not in (state := _state(pod := self._api.request("GET", path))):
@@ -121,12 +123,8 @@ class Prober:
             reads = probepod.reads(log.data.decode(errors="replace"))
         look()
         # An agent that is not a pod shows only by its condition, which does not tell its mode.
-        managed = any(agent.manages for agent in agents) if agents else node.has_condition
+        managed = Mode.MANAGE in modes or (node.has_condition and Mode.AUDIT not in modes)
         return confirmed(node.name, reads, lists, managed=managed)
-
-    def _list(self, node: str, not_before: str) -> tuple[list[Pod], list[AgentPod]]:
-        found = [(parse_pod(raw), agent_pod(raw)) for raw in pods_on(self._api, node, not_before)]
-        return [pod for pod, _ in found], [agent for _, agent in found if agent]
 
     def _require_hope(self, pod: Json, state: Json, deadline: float) -> None:
         status, waiting = pod.get("status") or {}, (state.get("waiting") or {}).get("reason")
@@ -160,7 +158,7 @@ class Prober:
         try:
             return self._api.request("POST", pod_path(self._namespace), body=body)
         except ApiError as error:
-            if 400 <= error.status < 500:
+            if 400 <= error.status < 500 and error.status != 409:  # that is ours, from an earlier try
                 with self._changed:
                     self._pods.discard(name)
             if "violates PodSecurity" in str(error):
