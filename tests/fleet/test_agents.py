@@ -85,7 +85,7 @@ def metrics(source):
 FAULTS = {
     "connection refused": refused,
     "503: the first pass has not ended": answering(report=(503, "the first pass has not ended")),
-    "404: nginx": answering(report=(404, "nginx")),
+    "400: nginx": answering(report=(400, "nginx")),
     "not a report": answering(report=(200, "<html>")),
     "a report of": answering(report=(200, CLEAN | {"findings": [{"kind": 1}]})),
     "cannot tell": answering(report=(200, CLEAN | {"leaked_cpus": None})),
