@@ -27,7 +27,7 @@ def drift_actions(
     drifts = [finding for finding in audit.findings if finding.kind == cpuset_drift.__name__]
     if not drifts or snapshot.pods is None or snapshot.pins is None or state is None or not _trusted(state):
         return
-    if any(refusal.subject.startswith("cpu ") for refusal in refusals(snapshot)):
+    if any(refusal.manager == "cpu" for refusal in refusals(snapshot)):
         return
     for finding in drifts:
         record = snapshot.pods.get(finding.pod_uid)
