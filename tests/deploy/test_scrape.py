@@ -54,7 +54,7 @@ def fleet(tmp_path_factory):
         audited, managed = (stack.enter_context(SimNode(policy)) for policy in ("static", "none"))
         agents = {
             "audited": stack.enter_context(agent_on(audited, "--repair=drift")),
-            "managed": stack.enter_context(agent_on(managed, "--mode=manage")),
+            "managed": stack.enter_context(agent_on(managed, "--mode=manage", "--shield=pause")),
         }
         for node in (audited, managed):
             node.run(best_effort("web"))

@@ -42,7 +42,7 @@ def kill_at(patch, step):
 
         patch.setattr(owner, name, write)
 
-    for owner, name in (os, "fsync"), (Path, "replace"), (Cri, "update"), (cgroups, "_write"):
+    for owner, name in (os, "fsync"), (Path, "replace"), (Cri, "update"), (cgroups, "write_value"):
         guard(owner, name)
 
 
@@ -317,7 +317,7 @@ def test_an_owner_waits_for_a_neighbour_that_cannot_be_moved_but_not_for_ever(ma
     stuck = rig.run(best_effort("web")).containers["app"].id
     update = Cri.update
     monkeypatch.setattr(Cri, "update", lambda cri, cid, pin: cid == stuck or update(cri, cid, pin))
-    monkeypatch.setattr(cgroups, "_write", lambda *_: None)
+    monkeypatch.setattr(cgroups, "write_value", lambda *_: None)
     db = node.run(LEAKER)
 
     rig.look()
