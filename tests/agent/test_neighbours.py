@@ -160,7 +160,7 @@ def test_exposure_follows_each_kind_of_outsider(make_node, manage):
     rig.outlast_grace()
     [finding] = of_kind(rig.outlast_grace(), "cpu_exposed")
     assert (finding.severity, finding.cpus) == ("info", db.cpus())
-    assert "the host (system.slice); other pods' pause containers; interrupt 24 (eth0)." in finding.summary
+    assert "the host's system.slice; other pods' pause containers; interrupt 24 (eth0)." in finding.summary
     assert rig.scrape().by("exposed_exclusive_cpus", "to") == {"host": 2, "pause": 2, "irq": 1}
     put(host, str(ALL_CPUS - db.cpus())), put(irq, "0\n")
     rig.outlast_grace()

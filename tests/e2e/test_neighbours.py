@@ -1,11 +1,11 @@
 """Others on an exclusive CPU, by the real kernel's counters."""
 
 from tests.e2e.agent import MANAGE
-from tests.e2e.node import ALL
+from tests.e2e.node import ALL, cpu_list
 from tests.e2e.pods import container, pod
 from tests.e2e.waiting import until
 
-SLICES = "system.slice user.slice init.scope"
+UNITS = "system.slice", "user.slice", "init.scope"
 # More threads than CPUs, so that they wait on each other.
 SPIN = "for i in 1 2 3; do while :; do :; done & done; trap exit TERM; wait"
 
@@ -19,15 +19,14 @@ def test_a_host_process_on_an_exclusive_cpu_is_seen_and_named(node, agent, figur
         return agent.scrape().by("exposed_exclusive_cpus", "to")
 
     def allow(allowed):
-        node.sh(
-            f"for unit in {SLICES}; do systemctl set-property --runtime $unit AllowedCPUs={allowed}; done"
-        )
+        for unit in UNITS:
+            node.sh(f"systemctl set-property --runtime {unit} AllowedCPUs={cpu_list(allowed)}")
 
     until("the exposure", lambda: exposed() == {"host": 1, "pause": 1, "irq": 1})
     until("the finding", lambda: agent.scrape().total("findings", kind="cpu_exposed"))
     assert agent.scrape().total("findings", kind="cpu_contended") == 0
     before = agent.scrape().total("container_cpu_wait_seconds_total", pod="busy")
-    node.sh(f"systemd-run -q --collect --unit thief taskset -c {cpus} sh -c 'while :; do :; done'")
+    node.sh(f"systemd-run -q --collect --unit thief taskset -c {cpu_list(cpus)} sh -c 'while :; do :; done'")
     try:
         until("the contention", lambda: "cpu_contended" in agent.scrape().findings)
         [finding] = [f for f in agent.report()["findings"] if f["kind"] == "cpu_contended"]
@@ -47,5 +46,6 @@ def test_a_host_process_on_an_exclusive_cpu_is_seen_and_named(node, agent, figur
     finally:
         node.sh("systemctl stop thief; echo ff >/sys/devices/virtual/workqueue/cpumask", check=False)
         allow(ALL)
+        allow(frozenset())
     node.clear()
     until("the exposure to end", lambda: agent.scrape().total("findings", kind="cpu_exposed") == 0)

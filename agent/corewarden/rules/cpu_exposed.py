@@ -13,7 +13,7 @@ from corewarden.rules.phrases import cpu_list, finding
 from corewarden.rules.pinned import running_pinned
 
 _WORDS = {
-    Outsider.HOST: "the host ({})",
+    Outsider.HOST: "the host's {}",
     Outsider.PAUSE: "other pods' pause containers",
     Outsider.IRQ: "interrupt {}",
 }
