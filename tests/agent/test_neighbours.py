@@ -96,6 +96,23 @@ def test_one_stolen_cpu_of_many_shows_with_its_candidates(make_node, audit):
     assert not of_kind(report, "cpu_contended") and "cpu_contended" in report.audit.judged
 
 
+@pytest.mark.parametrize("shown_by", ["its own waiting", "its cpuset"])
+def test_a_small_thief_is_named_before_busier_daemons(make_node, audit, shown_by):
+    rig = audit(make_node("static"))
+    db, host = rig.run(DB), rig.settings.cgroup_root / "system.slice"
+    thief = (0.2, 0.8, "0-7") if shown_by == "its own waiting" else (0.2, 0, db.cpus())
+    units = {"thief": thief} | {f"daemon{n}": (0.5, 0.02, "0-7") for n in range(4)}
+
+    def others_run(at):
+        for name, (use, queued, cpus) in units.items():
+            put(host / f"{name}.service/cpuset.cpus.effective", str(cpus))
+            put(host / f"{name}.service/cpu.stat", f"usage_usec {at * use * 1e6:.0f}\n")
+            put(host / f"{name}.service/cpu.pressure", f"some avg10=0.00 total={at * queued * 1e6:.0f}\n")
+
+    [finding] = of_kind(live_through(rig, db, [(0.8, 0.2, 0), (1, 0, 0)], each=others_run), "cpu_contended")
+    assert "Candidates: system.slice/thief.service (0.20 CPUs in all), system.slice/daemon" in finding.summary
+
+
 @pytest.mark.parametrize(
     ("cpus", "kinds"),
     [

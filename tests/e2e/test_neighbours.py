@@ -18,6 +18,11 @@ def test_a_host_process_on_an_exclusive_cpu_is_seen_and_named(node, agent, figur
     def exposed():
         return agent.scrape().by("exposed_exclusive_cpus", "to")
 
+    def naming_the_thief():
+        said = " ".join(f["summary"] for f in agent.report()["findings"] if f["kind"] == "cpu_contended")
+        assert "Candidates: system.slice/thief.service" in said, said
+        return said
+
     def allow(allowed):
         for unit in UNITS:
             node.sh(f"systemctl set-property --runtime {unit} AllowedCPUs={cpu_list(allowed)}")
@@ -28,10 +33,7 @@ def test_a_host_process_on_an_exclusive_cpu_is_seen_and_named(node, agent, figur
     before = agent.scrape().total("container_cpu_wait_seconds_total", pod="busy")
     node.sh(f"systemd-run -q --collect --unit thief taskset -c {cpu_list(cpus)} sh -c 'while :; do :; done'")
     try:
-        until("the contention", lambda: "cpu_contended" in agent.scrape().findings)
-        [finding] = [f for f in agent.report()["findings"] if f["kind"] == "cpu_contended"]
-        figure(finding["summary"])
-        assert "system.slice/thief.service" in finding["summary"]
+        figure(until("the thief to be named first", naming_the_thief))
         assert agent.scrape().total("container_cpu_wait_seconds_total", pod="busy") > before
         allow(ALL - cpus)
         node.sh(f"echo {sum(1 << cpu for cpu in ALL - cpus):x} >/sys/devices/virtual/workqueue/cpumask")

@@ -73,8 +73,9 @@ def host_cgroups(cgroups: Cgroups, depth: int) -> Iterator[tuple[str, str, CpuSe
                 yield name, entry.path, cpus
 
 
-def ran(folder: str) -> float:
-    return _stat(folder).get("usage_usec", 0) / 1e6
+def ran_and_queued(folder: str) -> tuple[float, float]:
+    some = re.search(r"^some .*total=([0-9]+)", _text(f"{folder}/cpu.pressure"), re.MULTILINE)
+    return _stat(folder).get("usage_usec", 0) / 1e6, int(some[1]) / 1e6 if some else 0.0
 
 
 def _throttled(stat: dict[str, int]) -> float | None:

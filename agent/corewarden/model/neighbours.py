@@ -50,6 +50,21 @@ class Counters:
 
 
 @dataclass(frozen=True, slots=True)
+class Candidate:
+    """A host cgroup that may run on a contended container's CPUs."""
+
+    name: str
+    use: float  # CPUs, on any of them
+    queued: float  # the share of the time in which some of it waited for one
+    overlap: float  # the share of its CPUs that are the container's
+
+    @property
+    def suspicion(self) -> float:
+        """Who competes for a busy CPU waits too, unless it is real-time: then assume an even spread."""
+        return max(min(self.use, self.queued), self.use * self.overlap)
+
+
+@dataclass(frozen=True, slots=True)
 class Harm:
     """What an exclusive container has lost: in all, and over the last seconds."""
 
@@ -57,7 +72,7 @@ class Harm:
     throttled: float | None
     losing: float | None = None  # CPUs
     throttled_share: float | None = None  # of its CFS periods
-    candidates: Mapping[str, float] = field(default_factory=dict)  # cgroup -> CPUs in use, on any CPU
+    candidates: tuple[Candidate, ...] = ()
     interrupts: Mapping[str, float] = field(default_factory=dict)  # a second, on its CPUs
 
 

@@ -1,3 +1,4 @@
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from corewarden.model.cpuset import CpuSet
@@ -34,8 +35,10 @@ def cpu_contended(
             for c in other.active
             if c.id != container.id and c.id in pins and not pins[c.id].cpus.isdisjoint(cpus)
         ][:_NAMED]
-        candidates += (f"{name} ({use:.2f} CPUs in all)" for name, use in _top(own.candidates, _BUSY_CGROUP))
-        candidates += (f"interrupt {name} ({n:.0f}/s)" for name, n in _top(own.interrupts, _BUSY_INTERRUPT))
+        busy = sorted((c for c in own.candidates if c.use >= _BUSY_CGROUP), key=lambda c: -c.suspicion)
+        candidates += (f"{each.name} ({each.use:.2f} CPUs in all)" for each in busy[:_NAMED])
+        fired = Counter(own.interrupts).most_common(_NAMED)
+        candidates += (f"interrupt {name} ({n:.0f}/s)" for name, n in fired if n >= _BUSY_INTERRUPT)
         yield finding(
             f"Container {container.name} of pod {pod_name(pod)} is losing {own.losing:.0%} of one CPU to "
             f"others on its {cpu_list(cpus)}. Candidates: {', '.join(candidates) or 'kernel threads'}.",
@@ -57,7 +60,3 @@ def _shares_by_design(
         return True
     siblings = state.entries.get(pod.uid, {}) if pod.uid in state.pod_entries else {}
     return any(c.name != container.name and siblings.get(c.name) == cpus for c in pod.active)
-
-
-def _top(rates: Mapping[str, float], least: float) -> list[tuple[str, float]]:
-    return sorted((each for each in rates.items() if each[1] >= least), key=lambda each: -each[1])[:_NAMED]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from corewarden.linux import cpustat, interrupts
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.health import Need, Source
-from corewarden.model.neighbours import CONTENDED, Counters, Harm, waited
+from corewarden.model.neighbours import CONTENDED, Candidate, Counters, Harm, waited
 from corewarden.model.snapshot import Reading
 from corewarden.rules.pinned import running_pinned
 from corewarden.sources.reader import Clients, Reader
@@ -18,7 +18,8 @@ class _History:
     samples: deque[tuple[float, Counters]]
     harm: Harm
     cpus: CpuSet
-    around: tuple[float, Mapping[str, float], Mapping[str, int]] | None = None  # kept only while it is losing
+    # Kept only while it is losing: the time, the host's cgroups, and the interrupts.
+    around: tuple[float, Mapping[str, tuple[float, float]], Mapping[str, int]] | None = None
 
 
 class CpuCounters(Reader):
@@ -74,7 +75,8 @@ class CpuCounters(Reader):
 
     def _look_around(self, history: _History, at: float, cpus: CpuSet) -> None:
         settings, hosts = self.clients.settings, cpustat.host_cgroups(self.clients.cgroups, depth=2)
-        ran = {name: cpustat.ran(folder) for name, folder, reach in hosts if not reach.isdisjoint(cpus)}
+        near = {name: (folder, reach) for name, folder, reach in hosts if not reach.isdisjoint(cpus)}
+        ran = {name: cpustat.ran_and_queued(folder) for name, (folder, _) in near.items()}
         fired = {
             each.name: sum(
                 n for cpu, n in enumerate(interrupts.counts(settings.sysfs_root, each)) if cpu in cpus
@@ -84,9 +86,14 @@ class CpuCounters(Reader):
         }
         if history.around:
             began, had_run, had_fired = history.around
+            candidates = []
+            for name, (_, reach) in near.items():
+                spans = zip(had_run.get(name, (0, 0)), ran[name], strict=True)
+                use, queued = ((now - then) / (at - began) for then, now in spans)
+                candidates.append(Candidate(name, use, queued, len(reach & cpus) / len(reach)))
             history.harm = replace(
                 history.harm,
-                candidates={name: (s - had_run.get(name, 0)) / (at - began) for name, s in ran.items()},
+                candidates=tuple(candidates),
                 interrupts={name: (n - had_fired.get(name, n)) / (at - began) for name, n in fired.items()},
             )
         history.around = at, ran, fired
