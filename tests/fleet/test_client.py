@@ -1,6 +1,7 @@
 """The kubeconfig, proxies, paging and a busy apiserver: as in kubectl."""
 
 import json
+import os
 import select
 import socket
 import socketserver
@@ -11,7 +12,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from corewarden.kube import pages
+from corewarden.kube import kubeconfig, pages
 from tests.fleet.apiserver import FleetServer, Refusal, answering
 from tests.fleet.objects import agent, leaky, node
 
@@ -54,6 +55,26 @@ def test_the_home_folder_is_the_last_resort(api, cluster, tmp_path, monkeypatch)
     (tmp_path / ".kube").mkdir()
     api.kubeconfig.rename(tmp_path / ".kube/config")
     assert cluster().code == 0
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_kubeconfig_that_powershell_saved_is_read(api, cluster, encoding):
+    with_agent(api)
+    api.kubeconfig.write_text(api.kubeconfig.read_text() + "\r\n", encoding)
+    assert cluster().code == 0
+
+
+def test_a_kubeconfig_in_a_pipe_is_waited_for(api, cluster, tmp_path):
+    with_agent(api)
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Timer(0.2, pipe.write_text, [api.kubeconfig.read_text()]).start()
+    assert cluster(f"--kubeconfig={pipe}").code == 0
+
+
+def test_an_unreadable_kubeconfig_is_named(api, cluster, tmp_path, monkeypatch):
+    assert f"kubeconfig {tmp_path}: Is a directory" in cluster(f"--kubeconfig={tmp_path}").err
+    monkeypatch.setattr(kubeconfig, "MAX_BYTES", 10)
+    assert f"kubeconfig {api.kubeconfig}: it is larger than 10 bytes" in cluster().err
 
 
 @pytest.mark.parametrize(
