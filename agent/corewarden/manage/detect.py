@@ -3,7 +3,7 @@
 from contextlib import closing, suppress
 from dataclasses import replace
 
-from corewarden.manage.keeper import boot_id
+from corewarden.linux.files import boot_id
 from corewarden.manage.ledgerfile import LedgerFile
 from corewarden.model.errors import CorewardenError
 from corewarden.model.policy import CpuOption
@@ -18,7 +18,7 @@ def with_mode(settings: Settings) -> Settings:
         if not (seen := observer.read()).kubelet_cpu or seen.kubelet_cpu.pins:
             return settings
         ledger = LedgerFile(settings.state_dir).load()
-        if ledger is None or ledger.boot_id != boot_id(settings):
+        if ledger is None or ledger.boot_id != boot_id(settings.proc_root):
             return settings
         if seen.topology and seen.pins:  # the ledger does not tell whether the reservation is strict
             pool, found = seen.topology.online - ledger.exclusive, [pin.cpus for pin in seen.pins.values()]

@@ -12,7 +12,7 @@ from corewarden.allocate.ledger import allocate
 from corewarden.allocate.plan import Plan
 from corewarden.allocate.pod import Machine
 from corewarden.allocate.sweep import sweep_ledger
-from corewarden.linux.files import read_text
+from corewarden.linux.files import boot_id
 from corewarden.linux.netlink import interface_nodes
 from corewarden.manage.foreign import Foreign
 from corewarden.manage.ledgerfile import LedgerFile
@@ -54,7 +54,7 @@ class Keeper:
         """Become the writer and load the ledger, unless that is done. RefusedError for a newer format."""
         with self._lock:
             try:
-                self._boot_id = self._boot_id or boot_id(self._settings)
+                self._boot_id = self._boot_id or boot_id(self._settings.proc_root)
                 owner = not read_only and (self._settings.dry_run or self._file.lock())
                 if not (owner and self.access is Access.WRITER):
                     self.access, self.plan = Access.NONE, None
@@ -121,10 +121,6 @@ class Keeper:
             _log_changes(self.ledger or Ledger(), ledger, records)
             self.ledger = ledger
         self.problem = None
-
-
-def boot_id(settings: Settings) -> str:
-    return read_text(settings.proc_root / "sys/kernel/random/boot_id").strip()
 
 
 def _next_ledger(ledger: Ledger, records: Records, machine: Machine, synced: bool) -> Ledger:
