@@ -1,9 +1,8 @@
 """`corewarden run`: the agent, until it is told to stop."""
 
-import ctypes
 import signal
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 
 import structlog
@@ -13,18 +12,15 @@ from corewarden.agent.loop import FIRST_LIST_WAIT, Agent
 from corewarden.export import logs
 from corewarden.export.http import Server
 from corewarden.export.jsonreport import report_json
+from corewarden.linux import heap
 from corewarden.settings import Mode, Settings
 
 log = structlog.get_logger()
 
-_M_ARENA_MAX = -8
-
 
 @logs.never_blocking()
 def run(settings: Settings) -> int:
-    # glibc gives each thread, and so each scrape, a heap that it then keeps: up to 8 for each CPU.
-    with suppress(AttributeError):  # another C library
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+    heap.keep_small()
     agent = Agent(settings)
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, lambda *_: agent.stop())

@@ -1,0 +1,27 @@
+import platform
+import subprocess
+import sys
+
+import pytest
+
+_KEPT = """
+import pathlib, sys
+from corewarden.linux import heap
+
+def resident():
+    return int(pathlib.Path("/proc/self/status").read_text().partition("RssAnon:")[2].split()[0])
+
+if sys.argv[1] == "set":
+    heap.keep_small()
+size, before = 8 << 20, resident()
+for _ in range(2):
+    block = b"x" * size
+    del block
+print(resident() - before > 4096)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+@pytest.mark.parametrize(("how", "kept"), [("default", "True"), ("set", "False")])
+def test_a_large_block_goes_back_to_the_kernel_each_time(how, kept):
+    assert subprocess.check_output([sys.executable, "-c", _KEPT, how], text=True).strip() == kept
