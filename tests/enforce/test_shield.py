@@ -536,6 +536,25 @@ def test_a_scope_that_has_ended_is_no_fault(world):
     assert w.release() == 0
 
 
+@pytest.mark.parametrize("call", ["access", "statvfs", "open"])
+@pytest.mark.parametrize("what", ["pause", "irq"])
+def test_what_ends_between_two_system_calls_is_no_fault(world, monkeypatch, what, call):
+    w = world()
+    sandbox = w.rig.run(best_effort("passing")).containers["app"].sandbox.id
+    folder = w.node.cgroups.folder(sandbox) if what == "pause" else w.rig.settings.irq / "1"
+    real, name = getattr(os, call), "cpuset.cpus" if what == "pause" else "smp_affinity_list"
+
+    def ending_first(path, *args, **options):
+        if path in (folder / name, str(folder / name)) and folder.exists():
+            folder.rename(w.node.cgroups.root.parent / "ended")
+        return real(path, *args, **options)
+
+    monkeypatch.setattr(os, call, ending_first)
+    with capture_logs() as logs:
+        w.rig.run(DB)
+    assert not folder.exists() and "shield_down" not in {each["event"] for each in logs}
+
+
 def test_a_write_that_never_takes_is_a_fault_and_no_rival(world, monkeypatch):
     w = world()
     monkeypatch.setattr(w.host.systemd, "allow", lambda *_: None)

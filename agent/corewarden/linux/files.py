@@ -72,10 +72,11 @@ def write_value(path: Path | str, value: object) -> None:
 
 
 def require_writable(path: Path | str, *, mount_only: bool = False) -> None:
-    with suppress(FileNotFoundError):  # the write will tell
+    allowed = mount_only or os.access(path, os.W_OK)  # first, as it says no of a file that has just gone
+    with suppress(OSError):  # the write will tell
         if os.statvfs(path).f_flag & os.ST_RDONLY:
             raise SourceError(f"cannot write {path}: it is mounted read-only")
-        if not (mount_only or os.access(path, os.W_OK)):
+        if not allowed:
             raise SourceError(f"cannot write {path}: permission denied")
 
 

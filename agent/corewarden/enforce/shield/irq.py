@@ -31,9 +31,12 @@ class Interrupt(Knob[CpuSet]):
         return self.node.settings.irq / self.name / "smp_affinity_list"
 
     def read(self) -> CpuSet | None:
-        if self.node.settings.irq.is_dir() and not self.file.parent.exists():
-            return None
-        return CpuSet.parse(read_text(self.file))
+        try:
+            return CpuSet.parse(read_text(self.file))
+        except SourceError:
+            if self.node.settings.irq.is_dir() and not self.file.exists():
+                return None
+            raise
 
     def prepare(self) -> None:
         with suppress(OSError):
