@@ -19,12 +19,12 @@ def counters(cgroups: Cgroups, folder: str) -> Counters | None:
     scope = folder.removesuffix("/container")  # crun's child cgroup lies under a quota of its parent's too
     own = _stat(cgroups.beside(folder, "cpu"))
     above = (_stat(cgroups.beside(each, "cpu")) for each in {scope, scope.rpartition("/")[0]} - {folder})
-    full = re.search(r"^full .*total=([0-9]+)", _text(f"{folder}/cpu.pressure"), re.MULTILINE)
-    if not (own or full):
+    stalled = _pressure(folder, "full")
+    if not own and stalled is None:
         return None
     return Counters(
         ran=own.get("usage_usec", 0) / 1e6,
-        stalled=int(full[1]) / 1e6 if full else None,
+        stalled=stalled,
         throttled=_throttled(own),
         pod_throttled=sum(_throttled(each) or 0.0 for each in above),
         periods=own.get("nr_periods", 0),
@@ -74,8 +74,12 @@ def host_cgroups(cgroups: Cgroups, depth: int) -> Iterator[tuple[str, str, CpuSe
 
 
 def ran_and_queued(folder: str) -> tuple[float, float]:
-    some = re.search(r"^some .*total=([0-9]+)", _text(f"{folder}/cpu.pressure"), re.MULTILINE)
-    return _stat(folder).get("usage_usec", 0) / 1e6, int(some[1]) / 1e6 if some else 0.0
+    return _stat(folder).get("usage_usec", 0) / 1e6, _pressure(folder, "some") or 0.0
+
+
+def _pressure(folder: str, line: str) -> float | None:
+    found = re.search(rf"^{line} .*total=([0-9]+)", _text(f"{folder}/cpu.pressure"), re.MULTILINE)
+    return int(found[1]) / 1e6 if found else None
 
 
 def _throttled(stat: dict[str, int]) -> float | None:
