@@ -66,6 +66,7 @@ def pytest_runtest_makereport(item, call):
     if report.failed and call.when == "call" and (node := item.funcargs.get("node")):
         item.stash[FAILED] = True
         for title, text in {
+            "guest": node.why_down(),
             "agent log": node.sh(f"journalctl -u {UNIT} -o cat -n 80", check=False),
             "kubelet checkpoints": node.sh("grep '' /var/lib/kubelet/*_manager_state", check=False),
             "pods": node.kubectl("get", "pods", "-A", check=False),
@@ -91,7 +92,7 @@ def boot() -> Iterator[Callable[[str], Agent]]:
     booted: dict[str, Agent] = {}
 
     def agent_on(suite: str) -> Agent:
-        if suite not in booted:
+        if suite not in booted or not booted[suite].node.is_up():
             booted.clear()
             agent = Agent(Node(suite))
             agent.install()
@@ -111,6 +112,8 @@ def node(request, boot, suite) -> Iterator[Node]:
         agent.remove()
     yield agent.node
     if request.node.stash.get(FAILED, False):
+        if not agent.node.is_up():
+            return
         agent.remove()
     agent.node.clear()
 

@@ -18,6 +18,7 @@ BOOTS = 3
 KUBELET_DIR = "/var/lib/kubelet"
 CPU_STATE = f"{KUBELET_DIR}/cpu_manager_state"
 MEMORY_STATE = f"{KUBELET_DIR}/memory_manager_state"
+HOST_UNITS = "system.slice", "user.slice", "init.scope"
 
 Cpus = frozenset[int]
 ALL = frozenset(range(8))
@@ -75,6 +76,10 @@ class Node:
 
     def is_up(self) -> bool:
         return self.lab("status", check=False).startswith(f"{self.suite} ")
+
+    def why_down(self) -> str:
+        """The end of the guest's console, if it does not answer."""
+        return subprocess.run([SCRIPT, "status"], capture_output=True, text=True).stderr
 
     def sh(self, command: str, stdin: str = "", check: bool = True) -> str:
         return self.lab("ssh", command, stdin=stdin, check=check)
@@ -191,6 +196,11 @@ class Node:
 
     def overwrite_cpus(self, pod: str, cpus: Cpus) -> None:
         self.sh(f"echo {cpu_list(cpus)} >{self.running(pod).cgroup}/cpuset.cpus")
+
+    def allow(self, cpus: Cpus, *units: str) -> None:
+        """Confine these systemd units, or all the host's, as an administrator would. No CPUs lifts that."""
+        for unit in units or HOST_UNITS:
+            self.sh(f"systemctl set-property --runtime {unit} AllowedCPUs={cpu_list(cpus)}")
 
     def finish(self, pod: str, container: str = "app") -> None:
         """Have an idling container exit with success."""

@@ -5,7 +5,6 @@ from tests.e2e.node import ALL, cpu_list
 from tests.e2e.pods import container, pod
 from tests.e2e.waiting import until
 
-UNITS = "system.slice", "user.slice", "init.scope"
 # More threads than CPUs, so that they wait on each other.
 SPIN = "for i in 1 2 3; do while :; do :; done & done; trap exit TERM; wait"
 
@@ -23,10 +22,6 @@ def test_a_host_process_on_an_exclusive_cpu_is_seen_and_named(node, agent, figur
         assert "Candidates: system.slice/thief.service" in said, said
         return said
 
-    def allow(allowed):
-        for unit in UNITS:
-            node.sh(f"systemctl set-property --runtime {unit} AllowedCPUs={cpu_list(allowed)}")
-
     until("the exposure", lambda: exposed() == {"host": 1, "pause": 1, "irq": 1})
     until("the finding", lambda: agent.scrape().total("findings", kind="cpu_exposed"))
     assert agent.scrape().total("findings", kind="cpu_contended") == 0
@@ -35,7 +30,7 @@ def test_a_host_process_on_an_exclusive_cpu_is_seen_and_named(node, agent, figur
     try:
         figure(until("the thief to be named first", naming_the_thief))
         assert agent.scrape().total("container_cpu_wait_seconds_total", pod="busy") > before
-        allow(ALL - cpus)
+        node.allow(ALL - cpus)
         node.sh(f"echo {sum(1 << cpu for cpu in ALL - cpus):x} >/sys/devices/virtual/workqueue/cpumask")
         until("the contention to end", lambda: agent.scrape().total("findings", kind="cpu_contended") == 0)
         until("the host to be off it", lambda: exposed()["host"] == 0)
@@ -47,7 +42,7 @@ def test_a_host_process_on_an_exclusive_cpu_is_seen_and_named(node, agent, figur
         until("the throttling to end", lambda: agent.scrape().total("findings", kind="cpu_throttled") == 0)
     finally:
         node.sh("systemctl stop thief; echo ff >/sys/devices/virtual/workqueue/cpumask", check=False)
-        allow(ALL)
-        allow(frozenset())
+        node.allow(ALL)
+        node.allow(frozenset())
     node.clear()
     until("the exposure to end", lambda: agent.scrape().total("findings", kind="cpu_exposed") == 0)

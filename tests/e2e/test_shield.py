@@ -6,11 +6,10 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.agent import MANAGE, Agent
-from tests.e2e.node import ALL, Node, cpu_list, parse_cpus
+from tests.e2e.node import ALL, HOST_UNITS, Node, parse_cpus
 from tests.e2e.pods import IDLE, IMAGE, container, pinned, pod
 from tests.e2e.waiting import eventually, until
 
-UNITS = "system.slice", "user.slice", "init.scope"
 WHOLE = "shield={host,pause,irq,quota}"
 QUICK = "extraArgs={--interval=2s,--grace=5s}"
 OWN_BAN = frozenset({7})
@@ -30,7 +29,7 @@ def from_mask(text):
 
 
 def host(node: Node):
-    files = [f"/sys/fs/cgroup/{unit}/cpuset.cpus.effective" for unit in UNITS]
+    files = [f"/sys/fs/cgroup/{unit}/cpuset.cpus.effective" for unit in HOST_UNITS]
     *units, workers = node.sh(f"cat {' '.join(files)} /sys/devices/virtual/workqueue/cpumask").split()
     return [*map(parse_cpus, units), from_mask(workers)]
 
@@ -53,24 +52,19 @@ def quotas(node: Node, name, member="app"):
     return node.sh(f"cut -d' ' -f1 {cgroup}/cpu.max {Path(cgroup).parent}/cpu.max").split()
 
 
-def allow(node: Node, unit, cpus):
-    node.sh(f"systemctl set-property --runtime {unit} AllowedCPUs={cpu_list(cpus)}")
-
-
 @pytest.fixture
 def tidy(node):
     yield
     node.sh("systemctl stop irqbalance rival; rm -f /etc/default/irqbalance", check=False)
     node.sh("echo ff >/sys/devices/virtual/workqueue/cpumask")
-    for unit in UNITS:
-        allow(node, unit, ALL)
-        allow(node, unit, frozenset())
+    node.allow(ALL)
+    node.allow(frozenset())
 
 
 def test_beside_kubelet_the_chart_shields_and_releases(node, tidy, release):
     node.use_policy("static")
     node.sh("echo IRQBALANCE_BANNED_CPULIST=7 >/etc/default/irqbalance; systemctl start irqbalance")
-    allow(node, "user.slice", frozenset(range(6)))
+    node.allow(frozenset(range(6)), "user.slice")
     node.start(pod("web"))
     found = host(node)
     release.install(WHOLE, QUICK)
@@ -101,7 +95,7 @@ def test_beside_kubelet_the_chart_shields_and_releases(node, tidy, release):
     release.upgrade("mode=release")
     assert (host(node), pause(node, "web"), node.cpus("db")) == (found, ALL, own)
     assert from_mask(node.sh(_BANS)) == OWN_BAN
-    assert node.sh(f"systemctl show -P AllowedCPUs {' '.join(UNITS)}").split() == ["0-5"]
+    assert node.sh(f"systemctl show -P AllowedCPUs {' '.join(HOST_UNITS)}").split() == ["0-5"]
     assert not node.sh("ls /var/lib/corewarden")
 
 
