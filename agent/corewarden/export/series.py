@@ -1,0 +1,116 @@
+"""What a Report shows to Prometheus. What cannot be told has no series."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from corewarden.model.findings import Audit, Reason
+from corewarden.model.leftovers import OrphanState
+from corewarden.model.report import Report
+from corewarden.model.snapshot import Snapshot
+from corewarden.rules.engine import RULES
+from corewarden.rules.phrases import identity
+from corewarden.rules.pinned import running_pinned
+from corewarden.rules.pools import pools
+
+# The name, its meaning, the labels' names, and the value for each tuple of labels. `_total` ends a counter.
+Family = tuple[str, str, str, Mapping[Any, float]]
+Sums = Counter[tuple[str, ...]]
+
+
+def report_series(report: Report) -> Iterator[Family]:
+    yield from _leaks(report.audit)
+    yield from _findings(report.audit)
+    yield from _node(report.snapshot, report.audit)
+    yield from _agent(report)
+    yield from _containers(report.snapshot, report.audit)
+
+
+def _leaks(audit: Audit) -> Iterator[Family]:
+    # Summed by pod, because a deleted pod and its successor can have one name.
+    if audit.leaks is not None:
+        total, by_pod = Sums({(reason,): 0 for reason in Reason}), Sums()
+        for leak in audit.leaks:
+            total[leak.reason,] += len(leak.cpus)
+            if leak.pod_uid:
+                by_pod[leak.namespace, leak.pod or leak.pod_uid, leak.reason] += len(leak.cpus)
+        yield "leaked_exclusive_cpus", "Exclusive CPUs that no container can use.", "reason", total
+        yield "pod_leaked_exclusive_cpus", "Leaked CPUs that a pod holds.", "namespace pod reason", by_pod
+    if audit.unaccounted is not None:
+        over = Sums()
+        for each in audit.unaccounted:
+            over[each.namespace, each.pod or each.pod_uid] += each.count
+        meaning = "Exclusive CPUs that are held although the scheduler thinks them free."
+        yield "unaccounted_exclusive_cpus", meaning, "", {(): audit.unaccounted_cpus}
+        yield (
+            "pod_unaccounted_exclusive_cpus",
+            "CPUs that a pod holds beyond its need.",
+            "namespace pod",
+            over,
+        )
+
+
+def _findings(audit: Audit) -> Iterator[Family]:
+    counts = Sums({(kind, severity): 0 for kind in audit.judged for severity in RULES[kind].severities})
+    counts.update((f.kind, f.severity) for f in audit.findings)
+    by_pod = Sums((f.namespace, f.pod, f.kind, f.severity) for f in audit.findings if f.pod and not f.example)
+    yield "rule_up", "0 while a rule fails.", "kind", {(kind,): kind not in audit.failed for kind in RULES}
+    yield "findings", "Open findings.", "kind severity", counts
+    yield "pod_findings", "Open findings that concern a pod.", "namespace pod kind severity", by_pod
+    refused = Sums()
+    for group in audit.rejected or ():
+        refused[group.namespace, str(group.workload or "others"), group.reason] += group.count
+    meaning = "Pods that kubelet rejected and the apiserver still lists."
+    yield "rejected_pods", meaning, "namespace workload reason", refused
+    if audit.orphans is not None:
+        states = {(state,): list(audit.orphans.values()).count(state) for state in OrphanState}
+        yield "orphaned_pod_cgroups", "Pod cgroups without a pod.", "state", states
+
+
+def _node(snapshot: Snapshot, audit: Audit) -> Iterator[Family]:
+    if snapshot.topology and (by_pool := pools(snapshot, audit)):
+        nodes = {str(node): cpus for node, cpus in snapshot.topology.numa_nodes.items() if cpus}
+        sizes = {(pool, n): len(cpus & own) for pool, cpus in by_pool.items() for n, own in nodes.items()}
+        yield "cpus", "Online CPUs by pool.", "pool numa_node", sizes
+    if snapshot.pods is not None:
+        entries = Sums()
+        for manager, state in ("cpu", snapshot.kubelet_cpu), ("memory", snapshot.kubelet_memory):
+            if state:
+                entries.update({(manager, "live"): 0, (manager, "stale"): 0})
+                for uid, containers in state.entries.items():
+                    live = uid in snapshot.pods and snapshot.pods[uid].live
+                    entries[manager, "live" if live else "stale"] += len(containers)
+        if by_id := snapshot.kubelet_cpu and snapshot.kubelet_cpu.by_container_id:
+            known = {c.id for record in snapshot.pods.values() for c in record.containers}
+            entries.update(("cpu", "live" if cid in known else "stale") for cid in by_id)
+        yield "kubelet_checkpoint_entries", "Containers in kubelet's checkpoints.", "manager state", entries
+    if (dying := snapshot.dying_cgroups) is not None:
+        yield "dying_cgroups", "Removed cgroups that the kernel has not freed.", "", {(): dying}
+
+
+def _agent(report: Report) -> Iterator[Family]:
+    up = {(source,): not down for source, down in report.snapshot.health.items()}
+    yield "source_up", "Whether the last pass could read a source.", "source", up
+    parts = {(part,): not why for part, why in report.snapshot.shield.parts.items()}
+    yield "shield_up", "0 while a part of the shield cannot be applied or undone.", "part", parts
+    yield "map_entries", "Entries in the agent's own maps.", "map", {(m,): n for m, n in report.maps.items()}
+    meaning = "Ended pods of which the node or the apiserver still shows something."
+    yield "ended_pods", meaning, "", {(): report.ended_pods}
+    if runtime := report.snapshot.runtime:
+        objects = {("sandboxes",): len(runtime.sandboxes), ("containers",): len(runtime.containers)}
+        yield "runtime_objects", "What the container runtime lists.", "kind", objects
+
+
+def _containers(snapshot: Snapshot, audit: Audit) -> Iterator[Family]:
+    labels, pods, harm = "namespace pod container", snapshot.pods or {}, snapshot.harm or {}
+    own = {(c.namespace, c.pod, c.container, str(c.cpus)): len(c.cpus) for c in audit.containers or ()}
+    yield "container_exclusive_cpus", "CPUs that a container has to itself.", f"{labels} cpus", own
+    exposed = {(kind,): len(reached) for kind, reached in (audit.exposed or {}).items()}
+    yield "exposed_exclusive_cpus", "Exclusive CPUs that others may run on.", "to", exposed
+    # A series must not repeat, and a pod that was deleted by force can share its name with its successor.
+    measured = (c for c, _ in running_pinned(snapshot) if c.id in harm)
+    named = {(*identity(pods[c.pod_uid])[1:], c.name): harm[c.id] for c in measured}
+    waited = {name: each.waited for name, each in named.items() if each.waited is not None}
+    yield "container_cpu_wait_seconds_total", "CPU time that it lost to others.", labels, waited
+    held = {name: each.throttled for name, each in named.items() if each.throttled is not None}
+    yield "container_cpu_throttled_seconds_total", "CPU time that its quota withheld.", labels, held
