@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from corewarden.kubelet.checkpoints import cpu_checksum_v2
+from corewarden.kubelet.checksums import cpu_checksum_v2
 from tests.e2e.agent import GRACE
 from tests.e2e.node import ALL, CPU_STATE, MEMORY_STATE, NAME, parse_cpus
 from tests.e2e.pods import leaky, pinned
@@ -24,15 +24,15 @@ def test_a_leak_reaches_events_the_node_condition_and_check(node, agent):
         return node.get("events", "--field-selector", selector)["items"]
 
     agent.run(*PATIENT, policy="static")
-    until("a clean condition", lambda: condition().get("status") == "False")
-    assert agent.check() == (0, {"leaked_cpus": "", "unaccounted_cpus": 0, "findings": []})
+    until("a clean condition", lambda: condition().get("status") in (None, "False"))  # absent until a leak
+    assert agent.check() == (0, {"leaked_cpus": "", "unaccounted_cpus": 0, "containers": [], "findings": []})
 
     node.start(leaky())
     uid, held = node.uid("leaky"), node.assigned("leaky")
     unaccounted = len(held["warm"] | held["app"]) - 4
     told = until("an Event", events)
     assert [event["reason"] for event in told] == ["InitContainerLeak"]
-    until("the condition", lambda: condition()["status"] == "True")
+    until("the condition", lambda: condition().get("status") == "True")
     raised = condition()
     assert "leaky" in raised["message"]
 
