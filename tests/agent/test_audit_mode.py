@@ -9,7 +9,8 @@ import pytest
 from corewarden.demo.sim.cgroups import Layout
 from corewarden.demo.sim.kubelet import Fault
 from corewarden.demo.sim.manifest import app, best_effort, burstable, guaranteed, init, sidecar
-from corewarden.kubelet.checkpoints import cpu_checksum_v2, read_cpu_checkpoint
+from corewarden.kubelet.checkpoints import read_cpu_checkpoint
+from corewarden.kubelet.checksums import cpu_checksum_v2
 from corewarden.model.cpuset import CpuSet
 from tests.agent.harness import LEAKER, files, wait_for
 

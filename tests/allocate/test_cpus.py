@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from corewarden.allocate.cpus import check_options, default_reserved, select_cpus
+from corewarden.allocate.cpus import check_options, select_cpus
 from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.errors import InputError
 from corewarden.model.policy import CpuOption, TopologyPolicy
@@ -146,12 +146,12 @@ def test_exactly_the_options_that_kubelet_refuses_are_refused():
 
 
 def test_default_reservation_fills_the_lowest_cores():
-    assert default_reserved(without(BOX, CpuSet([0])), 4) == CpuSet.parse("1-4")
-    assert default_reserved(BOX, 99) == BOX.online
+    assert without(BOX, CpuSet([0])).lowest(4) == CpuSet.parse("1-4")
+    assert BOX.lowest(99) == BOX.online
 
 
 def test_default_reservation_follows_siblings_on_a_real_machine():
-    assert default_reserved(saved_machine("xeon-112"), 3) == CpuSet.parse("0-1,56")
+    assert saved_machine("xeon-112").lowest(3) == CpuSet.parse("0-1,56")
 
 
 def whole_core_sums(topology, cpus):

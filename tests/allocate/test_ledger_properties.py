@@ -5,7 +5,6 @@ from dataclasses import replace
 from itertools import combinations
 from random import Random
 
-from corewarden.allocate.cpus import default_reserved
 from corewarden.allocate.plan import Plan
 from corewarden.allocate.pod import Machine
 from corewarden.model.cpuset import EMPTY, CpuSet, union
@@ -23,7 +22,7 @@ def random_books(rng: Random) -> Books:
     topology = machine(sockets=sockets, nodes=nodes, caches=4, cores=rng.choice([4, 8, 12]))
     options = rng.choice(OPTION_SETS) | ({STRICT} if rng.random() < 0.2 else set())
     policy = Policy(options, rng.choice(list(TopologyPolicy)), rng.choice(list(Scope)), rng.random() < 0.5)
-    reserved = default_reserved(topology, 2 if FULL in options else rng.randint(1, 2))
+    reserved = topology.lowest(2 if FULL in options else rng.randint(1, 2))
     return Books(Machine(topology, policy, reserved, 2 * GI, {"eth1": nodes - 1}))
 
 

@@ -27,7 +27,7 @@ class World:
         self.assigned, self.unapplied, self.plan = {}, {}, None
         self.replan()
         writer = CpusetWriter(self, self, lambda *_: None, dry_run=False)
-        self.enforcer = Enforcer(lambda: self.plan, set, self, self, writer, lambda: 0.0, dry_run=False)
+        self.enforcer = Enforcer(lambda: self.plan, set, self, self, writer, lambda: 0.0)
 
     def replan(self):
         pods = {name: Entry({"app": cpus}) for name, cpus in self.assigned.items()}

@@ -7,7 +7,8 @@ from structlog.testing import capture_logs
 
 from corewarden.enforce.limits import LONGEST_WAIT, PER_MINUTE, Limiter
 from corewarden.enforce.repairs import Repairs
-from corewarden.kubelet.checkpoints import cpu_checksum_v2, read_cpu_checkpoint
+from corewarden.kubelet.checkpoints import read_cpu_checkpoint
+from corewarden.kubelet.checksums import cpu_checksum_v2
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.findings import Audit, Finding, Severity
 from corewarden.model.ledger import Ledger
@@ -76,7 +77,7 @@ def test_an_orphan_is_throttled_once_and_removed_after_the_unmount(tmp_path, ver
     with capture_logs() as logs:
         for now in 0, 1000, 2000:
             node.repairs.run(*node.orphaned(now))
-        assert weight.read_text() == least
+        assert weight.read_text().strip() == least
         node.mount()
         node.repairs.run(*node.orphaned(2001))
     assert not list(tmp_path.rglob("podu"))

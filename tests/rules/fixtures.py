@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 
-from corewarden.kubelet.checkpoints import cpu_checksum_v2
+from corewarden.kubelet.checksums import cpu_checksum_v2
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.podjson import parse_pod
 from corewarden.model.runtime import Pin

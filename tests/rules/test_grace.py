@@ -91,9 +91,9 @@ def test_timers_are_bounded_by_what_is_there():
     for n in range(50):
         grace.confirm(audit(live("0-6", {f"gone-{n}": {"app": "7"}})), n)
         grace.confirm(audit(BLIND), n)
-        assert len(grace) == 3
+        assert sum(map(len, grace._since.values())) == 3
     grace.confirm(audit(CLEAN), 50)
-    assert len(grace) == 0
+    assert sum(map(len, grace._since.values())) == 0
 
 
 def test_an_orphan_keeps_its_timer_when_its_state_changes():

@@ -9,10 +9,7 @@ from corewarden.model.pods import Pod
 from corewarden.model.records import PodRecord
 
 PASS_GAP = 0.05  # lets a burst of changes share one pass
-BURST, REFILL = (
-    10,
-    10.0,
-)  # changes that can wait get this many passes at once, and then one in so many seconds
+BURST, REFILL = 10, 10.0  # what can wait gets this many passes at once, and then one in so many seconds
 
 
 def is_urgent(pod: Pod, record: PodRecord | None) -> bool:

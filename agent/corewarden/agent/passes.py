@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from corewarden.agent.auditor import Auditor
 from corewarden.enforce.shield.shield import Shield
@@ -21,46 +21,38 @@ from corewarden.sources.observer import Observer
 _MAPS = "pods", "containers", "cpu_assignments", "memory_assignments", "topology_hints"
 
 
+@dataclass
 class Passes:
-    def __init__(
-        self,
-        observer: Observer,
-        pods: PodMap,
-        mode: Auditor | Manager,
-        shield: Shield | None,
-        metrics: Metrics,
-        clock: Callable[[], float],
-        grace: Grace,
-    ) -> None:
-        self._observer, self._pods, self._mode, self._metrics, self._clock = (
-            observer,
-            pods,
-            mode,
-            metrics,
-            clock,
-        )
+    observer: Observer
+    pods: PodMap
+    mode: Auditor | Manager
+    shield: Shield | None
+    metrics: Metrics
+    clock: Callable[[], float]
+    grace: Grace
+
+    def __post_init__(self) -> None:
         self._steady = remember_last(audit_steady)
-        self._shield, self._grace = shield, grace
         self._teardowns: Mapping[str, Teardown] = {}
 
     def observe(self) -> Reading:
-        assigned, seen = self._mode.open(), self._observer.read()
-        self._pods.observe(seen.runtime, self._observer.traces() | assigned)
+        assigned, seen = self.mode.open(), self.observer.read()
+        self.pods.observe(seen.runtime, self.observer.traces() | assigned)
         return seen
 
     def run(self, go_on: Callable[[], bool]) -> Report:
-        snapshot = self._mode.step(self.observe(), go_on)
-        if self._shield and not self._mode.standby:
-            snapshot = replace(snapshot, shield=self._shield.step(snapshot, go_on))
-        snapshot = self._observer.finish(replace(snapshot, now=self._clock(), wall_time=time.time()))
+        snapshot = self.mode.step(self.observe(), go_on)
+        if self.shield and not self.mode.standby:
+            snapshot = replace(snapshot, shield=self.shield.step(snapshot, go_on))
+        snapshot = self.observer.finish(replace(snapshot, now=self.clock(), wall_time=time.time()))
         self._teardowns, finished = follow(self._teardowns, snapshot)
         for phase, seconds in finished:
-            self._metrics.time_teardown(phase, seconds)
+            self.metrics.time_teardown(phase, seconds)
         snapshot = replace(snapshot, teardowns=self._teardowns)
         found = audit(snapshot, self._steady)
-        records = (snapshot.pods or self._pods.records).values()
+        records = (snapshot.pods or self.pods.records).values()
         live, containers = sum(r.live for r in records), sum(len(r.containers) for r in records)
-        maps = dict(zip(_MAPS, (live, containers, *self._mode.maps(snapshot)), strict=True))
+        maps = dict(zip(_MAPS, (live, containers, *self.mode.maps(snapshot)), strict=True))
         dormant = snapshot.dormant or {}
         ended = len(dormant) + sum(not r.live and r.uid not in dormant for r in records)
-        return Report(snapshot, self._grace.confirm(found, snapshot.now), found, maps, ended)
+        return Report(snapshot, self.grace.confirm(found, snapshot.now), found, maps, ended)

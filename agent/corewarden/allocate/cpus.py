@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from collections.abc import Set as AbstractSet
-from itertools import islice
 
 from corewarden.allocate.packing import Packer, around, ranked
 from corewarden.model.cpuset import EMPTY, CpuSet
@@ -30,11 +29,6 @@ def check_options(
             f"the CPU policy option {CpuOption.ALIGN_BY_SOCKET} and the topology policy {topology_policy} "
             "exclude each other: drop the option, or use restricted"
         )
-
-
-def default_reserved(topology: Topology, count: int) -> CpuSet:
-    """`count` CPUs from the lowest cores."""
-    return CpuSet(islice((cpu for core in topology.cores for cpu in core), max(count, 0)))
 
 
 def select_cpus(

@@ -2,11 +2,12 @@
 
 import os
 import sys
+from collections.abc import Iterable
 
 from corewarden.export.jsonreport import report_json
 from corewarden.export.terminal import cpu_map, findings_text, owners_text, paragraph, totals
 from corewarden.model.errors import InputError
-from corewarden.model.findings import Audit, Severity
+from corewarden.model.findings import Audit, Finding, Severity
 from corewarden.model.health import outages
 from corewarden.model.report import blind_spots
 from corewarden.model.snapshot import Snapshot
@@ -71,7 +72,11 @@ def _conclude(result: Audit, text: str, complete: bool) -> int:
     for kind, trace in result.failed.items():
         print(paragraph(f"Rule {kind} failed: {trace.splitlines()[-1]}", rest="  "), file=sys.stderr)
     write(text)
-    if any(finding.severity is not Severity.INFO for finding in result.findings):
+    return exit_code(result.findings, complete=complete)
+
+
+def exit_code(findings: Iterable[Finding], *, complete: bool) -> int:
+    if any(finding.severity is not Severity.INFO for finding in findings):
         return FOUND
     return CLEAN if complete else UNKNOWN
 

@@ -11,13 +11,12 @@ from typing import Any, TypeVar
 
 import click
 
-from corewarden.cli.check import CLEAN, FOUND, UNKNOWN, wants_colour, write
+from corewarden.cli.check import exit_code, wants_colour, write
 from corewarden.export.terminal import printable
 from corewarden.fleet.output import json_lines, text
 from corewarden.fleet.rows import Way
 from corewarden.fleet.survey import Request, survey
 from corewarden.kube.session import Session
-from corewarden.model.findings import Severity
 
 T = TypeVar("T")
 
@@ -41,9 +40,8 @@ def cluster(*, way: str | None, kubeconfig: Path | None, context: str, output: s
         rows = survey(api, Request(Way(way) if way else None, **request), _track, warn)
         for line in json_lines(rows) if output == "json" else [text(rows, colour=wants_colour())]:
             write(line)
-    if any(row.severity is not Severity.INFO for row in rows):
-        return FOUND
-    return UNKNOWN if warnings or any(row.error for row in rows) else CLEAN
+    complete = not (warnings or any(row.error for row in rows))
+    return exit_code((finding for row in rows for finding in row.findings), complete=complete)
 
 
 def _track(items: Iterable[T], label: str, length: int | None = None) -> Iterable[T]:

@@ -4,10 +4,9 @@ import json
 import sys
 from collections.abc import Collection, Sequence
 
-from corewarden.cli.check import CLEAN, FOUND, UNKNOWN, wants_colour, write
+from corewarden.cli.check import exit_code, wants_colour, write
 from corewarden.export.jsonreport import finding_json
 from corewarden.export.terminal import findings_text, printable, tally
-from corewarden.model.findings import Severity
 from corewarden.model.policy import CpuOption
 from corewarden.offline.lint import Linted, Located, lint_files, shown
 
@@ -26,9 +25,7 @@ def lint(
         print(f"corewarden: {printable(problem)}", file=sys.stderr)
     if result.templates or not result.problems:
         write(_json(result) if output == "json" else _text(result))
-    if any(each.finding.severity is not Severity.INFO for each in result.found):
-        return FOUND
-    return UNKNOWN if result.problems else CLEAN
+    return exit_code((each.finding for each in result.found), complete=not result.problems)
 
 
 def _json(result: Linted) -> str:

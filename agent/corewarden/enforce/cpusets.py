@@ -22,12 +22,12 @@ class CpusetWriter:
     def __init__(
         self, cri: Cri, cgroups: Cgroups, count: Callable[[str, str], None], *, dry_run: bool
     ) -> None:
-        self._cri, self._cgroups, self._count, self._dry_run = cri, cgroups, count, dry_run
+        self._cri, self._cgroups, self._count, self.dry_run = cri, cgroups, count, dry_run
         self._hung_until = 0.0
 
     def write(self, container: Container, pin: Pin, still_due: StillDue = lambda: nullcontext(True)) -> bool:
         """Whether it took. `still_due` says whether `pin` is still the target, and keeps it so meanwhile."""
-        if self._dry_run:
+        if self.dry_run:
             self._note(container, pin, "cri", "dry_run")
             return False
         refusal = self._through_runtime(container, pin)

@@ -53,11 +53,9 @@ class Enforcer:
         cgroups: Cgroups,
         writer: CpusetWriter,
         clock: Callable[[], float],
-        *,
-        dry_run: bool,
     ) -> None:
         self._plan, self._pods, self._cgroups, self._writer = plan, pods, cgroups, writer
-        self._foreign, self._clock, self._dry_run = foreign, clock, dry_run
+        self._foreign, self._clock, self._dry_run = foreign, clock, writer.dry_run
         self._lock = threading.Lock()  # over the slots. Never held across a call to the runtime.
         self._slots: dict[str, _Slot] = {}
         self._calm: object = None  # what a pass last found nothing to do about, until a reply moves anyone

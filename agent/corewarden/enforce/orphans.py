@@ -7,7 +7,8 @@ from pathlib import Path
 from corewarden.enforce.action import Action
 from corewarden.linux import podcgroups
 from corewarden.linux.cgroups import Cgroups
-from corewarden.linux.mounts import MountReader
+from corewarden.linux.files import write_value
+from corewarden.linux.mounts import mounted_volumes
 from corewarden.model.errors import SourceError
 from corewarden.model.findings import Audit
 from corewarden.model.leftovers import OrphanState
@@ -17,9 +18,8 @@ from corewarden.rules.orphaned_pod_cgroup import orphaned_pod_cgroup
 
 class OrphanRepair:
     def __init__(self, cgroups: Cgroups, kubelet_dir: Path, proc_root: Path) -> None:
-        self._cgroups = cgroups
-        self._proc_root = proc_root
-        self._mounts = MountReader(kubelet_dir, proc_root)
+        self._cgroups, self._proc_root = cgroups, proc_root
+        self._mounted = partial(mounted_volumes, kubelet_dir, proc_root)
 
     def actions(self, snapshot: Snapshot, audit: Audit) -> Iterator[Action]:
         if snapshot.pods is None or not (snapshot.pod_cgroups and audit.orphans):
@@ -44,14 +44,14 @@ class OrphanRepair:
 
     def _throttle(self, uid: str) -> bool:
         change = podcgroups.weight_to_lower(self._cgroups, uid)
-        if change is None or uid not in self._mounts.read():
+        if change is None or uid not in self._mounted():
             return False
-        podcgroups.write_weight(*change)
+        write_value(*change)
         return True
 
     def _remove(self, uid: str) -> bool:
         paths = podcgroups.every_hierarchy(self._cgroups, uid)
-        if not paths or podcgroups.processes(paths, self._proc_root) or uid in self._mounts.read():
+        if not paths or podcgroups.processes(paths, self._proc_root) or uid in self._mounted():
             return False
         podcgroups.remove(paths)
         return True

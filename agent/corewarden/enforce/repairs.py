@@ -1,6 +1,7 @@
 """Runs the repairs that `--repair` names, on findings that have outlasted the grace period."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import structlog
 
@@ -23,16 +24,17 @@ class Repairs:
         self, settings: Settings, cgroups: Cgroups, writer: CpusetWriter, count: Callable[[str, str], None]
     ) -> None:
         assert settings.kubelet_dir is not None, "the settings have been through discover.locate"
-        self._settings = settings
-        self._kubelet_dir = settings.kubelet_dir
-        self._writer = writer
-        self._count = count
-        self._orphans = OrphanRepair(cgroups, settings.kubelet_dir, settings.proc_root)
+        self._settings, self._count = settings, count
+        self._actions: dict[Repair, Callable[[Snapshot, Audit], Iterator[Action]]] = {
+            Repair.DRIFT: partial(drift_actions, kubelet_dir=settings.kubelet_dir, writer=writer),
+            Repair.POD_CGROUPS: OrphanRepair(cgroups, settings.kubelet_dir, settings.proc_root).actions,
+        }
         self._limiter = Limiter()
         self._said: dict[tuple[str, str], str] = {}  # the last dry run or failure of each open action
 
     def run(self, snapshot: Snapshot, audit: Audit) -> None:
-        wanted = list(self._wanted(snapshot, audit))
+        asked = (repair for repair in Repair if repair in self._settings.repair)
+        wanted = [(repair, action) for repair in asked for action in self._actions[repair](snapshot, audit)]
         still_open = {(action.name, action.target) for _, action in wanted}
         self._said = {key: said for key, said in self._said.items() if key in still_open}
         for repair, action in wanted:
@@ -42,14 +44,6 @@ class Repairs:
                     self._count(repair, "dry_run")
             elif self._limiter.admit((action.name, action.target), snapshot.now):
                 self._apply(repair, action)
-
-    def _wanted(self, snapshot: Snapshot, audit: Audit) -> Iterator[tuple[Repair, Action]]:
-        if Repair.DRIFT in self._settings.repair:
-            for action in drift_actions(snapshot, audit, self._kubelet_dir, self._writer):
-                yield Repair.DRIFT, action
-        if Repair.POD_CGROUPS in self._settings.repair:
-            for action in self._orphans.actions(snapshot, audit):
-                yield Repair.POD_CGROUPS, action
 
     def _apply(self, repair: Repair, action: Action) -> None:
         try:

@@ -1,13 +1,14 @@
 """The Node condition `ExclusiveCPUsLeaked`."""
 
+import time
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Any
-from urllib.parse import quote
 
 from corewarden.kube.api import Api
+from corewarden.kube.node import conditions, node_path
+from corewarden.model.errors import first_of
 from corewarden.model.findings import Audit
 from corewarden.model.report import Report
+from corewarden.rules.phrases import utc
 from corewarden.settings import Settings
 
 TYPE = "ExclusiveCPUsLeaked"
@@ -51,15 +52,13 @@ class Judge:
 
 def _leaking(audit: Audit) -> Verdict:
     pods = sorted({f"{leak.namespace}/{leak.pod}".lstrip("/") for leak in audit.leaks or () if leak.pod})
-    more = f" and {len(pods) - _NAMED_PODS} more" if len(pods) > _NAMED_PODS else ""
-    holders = f" Held by {', '.join(pods[:_NAMED_PODS])}{more}." if pods else ""
+    holders = f" Held by {first_of(pods, _NAMED_PODS)}." if pods else ""
     return Verdict("True", "CPUsLeaked", f"Leaked exclusive CPUs: {audit.leaked_cpus}.{holders}")
 
 
 class ConditionWriter:
     def __init__(self, api: Api, node_name: str) -> None:
-        self._api = api
-        self._path = f"/api/v1/nodes/{quote(node_name, safe='')}"
+        self._api, self._path = api, node_path(node_name)
         self._settled: tuple[Verdict, str] | None = None
 
     def write(self, verdict: Verdict, node_uid: str) -> bool:
@@ -68,12 +67,11 @@ class ConditionWriter:
         if self._settled == (verdict, node_uid):
             return False
         self._settled = None  # a patch that times out may still have landed
-        conditions = (self._api.request("GET", self._path).get("status") or {}).get("conditions") or ()
-        old: dict[str, Any] = next((each for each in conditions if each.get("type") == TYPE), {})
+        old = conditions(self._api.request("GET", self._path)).get(TYPE, {})
         new = {"type": TYPE, "status": verdict.status, "reason": verdict.reason, "message": verdict.message}
         # A node that has never leaked gets no condition: auditing it writes nothing.
         if (old or verdict.status == "True") and any(old.get(key) != value for key, value in new.items()):
-            now = timestamp()
+            now = utc(time.time())
             since = old.get("lastTransitionTime") if old.get("status") == verdict.status else None
             new |= {"lastHeartbeatTime": now, "lastTransitionTime": since or now}
             self._api.request(
@@ -84,7 +82,3 @@ class ConditionWriter:
             )
         self._settled = verdict, node_uid
         return True
-
-
-def timestamp() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

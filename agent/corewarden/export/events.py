@@ -2,17 +2,19 @@
 
 import hashlib
 import threading
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import structlog
 
-from corewarden.export.condition import ConditionWriter, Judge, Verdict, timestamp
+from corewarden.export.condition import ConditionWriter, Judge, Verdict
 from corewarden.kube.api import Api, ApiError
 from corewarden.model.backoff import backoff
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.report import Report
+from corewarden.rules.phrases import utc
 from corewarden.settings import Settings
 
 log = structlog.get_logger()
@@ -78,7 +80,7 @@ class EventWriter:
         # The same finding always gets the same name, so the apiserver refuses a second Event for it.
         identity = "\0".join((self._node_name, about["uid"], *finding.key, finding.severity))
         digest = hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:16]
-        now = timestamp()
+        now = utc(time.time())
         return {
             "apiVersion": "v1",
             "kind": "Event",

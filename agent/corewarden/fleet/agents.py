@@ -62,11 +62,8 @@ def _ask(api: Api, pod: AgentPod, timeout: float) -> Row:
 
 
 def _row(node: str, report: Json) -> Row:
-    leaked, unaccounted, containers = (
-        report["leaked_cpus"],
-        report["unaccounted_cpus"],
-        report.get("containers"),
-    )
+    leaked, unaccounted = report["leaked_cpus"], report["unaccounted_cpus"]
+    containers = report.get("containers")
     return Row(
         node,
         Way.AGENTS,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from corewarden.export.condition import TYPE
 from corewarden.kube.api import Api, Json
+from corewarden.kube.node import conditions
 from corewarden.kube.pages import list_all
 
 LOST = "its kubelet has stopped posting status"
@@ -20,10 +21,9 @@ class Node:
 
 def list_nodes(api: Api, selector: str) -> Iterator[Node]:
     for raw in list_all(api, "/api/v1/nodes", labelSelector=selector):
-        meta, status = raw["metadata"], raw.get("status") or {}
-        conditions = {each.get("type"): each.get("status") for each in status.get("conditions") or ()}
+        meta, has = raw["metadata"], conditions(raw)
         linux = (meta.get("labels") or {}).get("kubernetes.io/os", "linux") == "linux"
-        yield Node(meta["name"], conditions.get("Ready") == "Unknown", linux, TYPE in conditions)
+        yield Node(meta["name"], has.get("Ready", {}).get("status") == "Unknown", linux, TYPE in has)
 
 
 def pods_on(api: Api, node: str, not_before: str = "") -> Iterator[Json]:

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from corewarden.export.jsonreport import report_fields
 from corewarden.export.terminal import WIDTH, findings_text, paragraph, printable, tally
-from corewarden.fleet.rows import RANK, Row, Total, Way, by_workload, rejections
-from corewarden.model.findings import Finding, Severity
+from corewarden.fleet.rows import Row, Total, Way, by_workload, rejections
+from corewarden.model.errors import first_of
+from corewarden.model.findings import RANK, Finding, Severity
 from corewarden.rules.engine import RULES
 
 WORKLOADS, NODES, REASONS, FINDINGS = 8, 8, 4, 8  # the most that the text shows
@@ -149,8 +150,7 @@ def _unknown(rows: Sequence[Row]) -> Iterator[str]:
     if groups:
         yield "Unknown nodes"
     for reason, names in groups[:REASONS]:
-        others = f" and {len(names) - 2:,} more" if len(names) > 2 else ""
-        yield _short(", ".join(names[:2]) + others, "  ", "  ", 2)
+        yield _short(first_of(names, 2), "  ", "  ", 2)
         yield _short(reason, "    ", "    ", 6)
     yield from _more(sum(len(names) for _, names in groups[REASONS:]), "node")
 

@@ -5,6 +5,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Self
 
 from corewarden.fleet import probepod
@@ -18,6 +19,7 @@ from corewarden.kube.api import ApiError, Json, describe, transport_errors
 from corewarden.kube.portforward import pod_path
 from corewarden.kube.session import Session
 from corewarden.kubelet.checkpoints import MAX_CHECKPOINT_BYTES
+from corewarden.model.documents import part
 from corewarden.model.errors import SourceError
 from corewarden.model.podjson import parse_pod
 from corewarden.settings import Mode
@@ -30,20 +32,18 @@ _WILL_NOT_START = {
 }
 
 
+@dataclass
 class Prober:
     """Leaving it, by whatever way, removes the pods that it has made."""
 
-    def __init__(
-        self,
-        api: Session,
-        namespace: str,
-        image: str,
-        kubelet_dir: str,
-        timeout: float,
-        warn: Callable[[str], None],
-    ) -> None:
-        self._api, self._namespace, self._timeout, self._warn = api, namespace, timeout, warn
-        self._image, self._kubelet_dir = image, kubelet_dir
+    api: Session
+    namespace: str
+    image: str
+    kubelet_dir: str
+    timeout: float
+    warn: Callable[[str], None]
+
+    def __post_init__(self) -> None:
         self._run, self._numbers = secrets.token_hex(4), itertools.count()
         self._changed = threading.Condition()
         self._creating = 0
@@ -66,18 +66,18 @@ class Prober:
                 self._remove_all()
                 return
             except KeyboardInterrupt:
-                self._warn("still removing the probes")
+                self.warn("still removing the probes")
 
     def _remove_all(self) -> None:
         with self._changed:
-            self._api.stopping.set()
+            self.api.stopping.set()
             # A deletion that overtook its pod's creation would find nothing.
             self._changed.wait_for(lambda: not self._creating)
             left = list(self._pods)
         if not all(list(each(self._remove, left, threading.Event()))):
-            self._warn(
+            self.warn(
                 "probe pods may be left. Remove them with: "
-                f"kubectl delete pods -n {self._namespace} -l {probepod.RUN}={self._run}"
+                f"kubectl delete pods -n {self.namespace} -l {probepod.RUN}={self._run}"
             )
 
     def probe(self, node: Node) -> Row:
@@ -94,31 +94,31 @@ class Prober:
 
     def _probe(self, node: Node, name: str) -> Row:
         pod = self._create(node.name, name)
-        deadline, path = time.monotonic() + self._timeout, pod_path(self._namespace, name)
+        deadline, path = time.monotonic() + self.timeout, pod_path(self.namespace, name)
         lists, modes = [], set()
 
         def look() -> None:
             pods = []
-            for raw in pods_on(self._api, node.name, pod["metadata"]["resourceVersion"]):
+            for raw in pods_on(self.api, node.name, pod["metadata"]["resourceVersion"]):
                 pods.append(parse_pod(raw))
                 modes.add(agent_mode(raw))
             lists.append(pods)
 
         look()
-        while "terminated" not in (state := _state(pod := self._api.request("GET", path))):
+        while "terminated" not in (state := _state(pod := self.api.request("GET", path))):
             self._require_hope(pod, state, deadline)
             pause = POLL
             if "running" in state and len(lists) == 1:
                 look()  # has the pods that came while it started, and may be gone before it ends
                 pause = max(POLL, probepod.GAP - 2 * POLL)
-            if self._api.stopping.wait(max(0.0, min(pause, deadline - time.monotonic()))):
+            if self.api.stopping.wait(max(0.0, min(pause, deadline - time.monotonic()))):
                 raise SourceError("interrupted")
         if (ended := state["terminated"]).get("exitCode"):
             self._require_time(pod, deadline)
             said = str(ended.get("message") or ended.get("reason"))[-200:]
             raise SourceError(f"it ended with code {ended['exitCode']}: {said}. Has --image a shell?")
         query = {"container": "probe", "limitBytes": str(MAX_CHECKPOINT_BYTES)}
-        log = self._api.open("GET", f"{path}/log", query=query, headers={"Accept": "*/*"})
+        log = self.api.open("GET", f"{path}/log", query=query, headers={"Accept": "*/*"})
         with transport_errors():
             reads = probepod.reads(log.data.decode(errors="replace"))
         look()
@@ -127,43 +127,43 @@ class Prober:
         return confirmed(node.name, reads, lists, managed=managed)
 
     def _require_hope(self, pod: Json, state: Json, deadline: float) -> None:
-        status, waiting = pod.get("status") or {}, (state.get("waiting") or {}).get("reason")
+        status, waiting = part(pod, "status"), part(state, "waiting").get("reason")
         if waiting in _WILL_NOT_START:
             advice = _WILL_NOT_START[waiting] or str(state["waiting"].get("message"))[:200]
-            raise SourceError(f"it cannot start from {self._image}: {waiting}. {advice}")
+            raise SourceError(f"it cannot start from {self.image}: {waiting}. {advice}")
         self._require_time(pod, deadline)
         if status.get("phase") == "Failed":
             raise SourceError(f"kubelet refused it: {status.get('reason')}")
 
     def _require_time(self, pod: Json, deadline: float) -> None:
-        if time.monotonic() < deadline and (pod.get("status") or {}).get("reason") != "DeadlineExceeded":
+        if time.monotonic() < deadline and part(pod, "status").get("reason") != "DeadlineExceeded":
             return
         state = _state(pod)
         if not state or "running" in state:
             raise SourceError(
-                f"it did not {'end' if state else 'start'} in {self._timeout:g} s: see --timeout"
+                f"it did not {'end' if state else 'start'} in {self.timeout:g} s: see --timeout"
             )
         raise SourceError(
-            f"it did not end in {self._timeout:g} s. If it never started, `kubectl get events -n "
-            f"{self._namespace}` says why: a slow image pull, say, or no folder at --kubelet-dir."
+            f"it did not end in {self.timeout:g} s. If it never started, `kubectl get events -n "
+            f"{self.namespace}` says why: a slow image pull, say, or no folder at --kubelet-dir."
         )
 
     def _create(self, node: str, name: str) -> Json:
-        body = probepod.manifest(name, self._run, node, self._image, self._kubelet_dir, self._timeout)
+        body = probepod.manifest(name, self._run, node, self.image, self.kubelet_dir, self.timeout)
         with self._changed:
-            if self._refusal or self._api.stopping.is_set():
+            if self._refusal or self.api.stopping.is_set():
                 raise SourceError(self._refusal or "interrupted")
             self._creating += 1
             self._pods.add(name)  # first: the answer can be lost, and the pod made
         try:
-            return self._api.request("POST", pod_path(self._namespace), body=body)
+            return self.api.request("POST", pod_path(self.namespace), body=body)
         except ApiError as error:
             if 400 <= error.status < 500 and error.status != 409:  # that is ours, from an earlier try
                 with self._changed:
                     self._pods.discard(name)
             if "violates PodSecurity" in str(error):
                 self._refusal = (
-                    f"Pod Security in namespace {self._namespace} forbids its hostPath mount. Run `kubectl "
+                    f"Pod Security in namespace {self.namespace} forbids its hostPath mount. Run `kubectl "
                     "create namespace corewarden` and `kubectl label namespace corewarden "
                     "pod-security.kubernetes.io/enforce=privileged`, then add --namespace corewarden. Or use "
                     "--from specs."
@@ -189,12 +189,12 @@ class Prober:
     def _delete(self, name: str) -> None:
         try:
             # At once, or a node that has stopped answering would keep it for ever.
-            self._api.request("DELETE", pod_path(self._namespace, name), query={"gracePeriodSeconds": "0"})
+            self.api.request("DELETE", pod_path(self.namespace, name), query={"gracePeriodSeconds": "0"})
         except ApiError as error:
             if error.status != 404:
                 raise
 
 
 def _state(pod: Json) -> Json:
-    statuses = (pod.get("status") or {}).get("containerStatuses") or ()
+    statuses = part(pod, "status").get("containerStatuses") or ()
     return next((each.get("state") or {} for each in statuses if each["name"] == "probe"), {})

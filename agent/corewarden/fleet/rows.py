@@ -7,10 +7,9 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from corewarden.model.cpuset import EMPTY, CpuSet
-from corewarden.model.findings import Finding, Severity
+from corewarden.model.findings import RANK, Finding, Severity
 from corewarden.model.neighbours import Pinned
 
-RANK = {Severity.CRITICAL: 0, Severity.WARNING: 1, Severity.INFO: 2}
 _LEAKS = "init_container_leak", "stale_assignment"
 _REJECTED = re.compile(r"kubelet rejected ([0-9]{1,9}) pods ")  # an agent's report has the count only there
 
@@ -41,9 +40,7 @@ class Row:
 
     @property
     def severity(self) -> Severity:
-        return min(
-            (finding.severity for finding in self.findings), key=RANK.__getitem__, default=Severity.INFO
-        )
+        return min((each.severity for each in self.findings), key=RANK.__getitem__, default=Severity.INFO)
 
 
 @dataclass(slots=True)

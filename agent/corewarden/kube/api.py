@@ -54,16 +54,8 @@ class Api:
         self._lock = threading.Lock()
         self._client: Any = None
 
-    def request(
-        self,
-        method: str,
-        path: str,
-        *,
-        query: Mapping[str, str] | None = None,
-        body: object = None,
-        content_type: str = "application/json",
-    ) -> Json:
-        response = self.open(method, path, query=query, body=body, content_type=content_type)
+    def request(self, method: str, path: str, **options: Any) -> Json:
+        response = self.open(method, path, **options)
         with transport_errors():
             return decode(response.data)
 
@@ -86,14 +78,14 @@ class Api:
         if body is not None:
             headers["Content-Type"] = content_type
         url = client.configuration.host.rstrip("/") + path + (f"?{urlencode(query)}" if query else "")
-        timeout = CONNECT_TIMEOUT, read_timeout
         with transport_errors():
-            response: urllib3.HTTPResponse = client.call_api(
-                method, url, headers, body, None, timeout
-            ).response
+            sent = client.call_api(method, url, headers, body, None, (CONNECT_TIMEOUT, read_timeout))
+            response: urllib3.HTTPResponse = sent.response
             if response.status < 300:
                 return response
-            answer = _status(response.data)
+            answer: Json = {}
+            with suppress(ApiError):
+                answer = decode(response.data)
         detail = str(answer.get("message", ""))[:400] or response.reason
         if response.status == 401 and client is self._client:
             self.close()  # the token may have been rotated: read it again
@@ -122,16 +114,11 @@ class Api:
                 # The parser's own message quotes the file, which holds credentials.
                 raise ApiError(f"the kubeconfig {self._kubeconfig} is not valid YAML") from None
             except Exception as error:  # the loader lets all kinds through for a file of the wrong shape
-                what = (
-                    f"the kubeconfig {self._kubeconfig}" if self._kubeconfig else "the pod's service account"
-                )
-                raise ApiError(f"cannot use {what}: {error}") from None
+                what = f"kubeconfig {self._kubeconfig}" if self._kubeconfig else "pod's service account"
+                raise ApiError(f"cannot use the {what}: {error}") from None
             return self._client, {each["key"]: each["value"] for each in auth if each["value"]}
 
     def _connect(self) -> Any:
-        return _client_for(self._configure())
-
-    def _configure(self) -> Any:
         settings = Configuration(proxy="")
         self._load(settings)
         if settings.proxy:
@@ -141,7 +128,7 @@ class Api:
         # A watch can be quiet for minutes. The kernel finds within one that its peer has gone.
         settings.socket_options = tcp_keepalive_socket_options(idle=30, interval=10, count=3)
         settings.retries = False  # the callers back off
-        return settings
+        return _client_for(settings)
 
     def _load(self, settings: Any) -> None:
         if self._kubeconfig:
@@ -207,10 +194,3 @@ def decode(data: bytes | bytearray) -> Json:
     if not isinstance(decoded, dict):
         raise ApiError("the apiserver's answer is not a JSON object: is a proxy in the way?")
     return decoded
-
-
-def _status(data: bytes) -> Json:
-    try:
-        return decode(data)
-    except ApiError:
-        return {}

@@ -17,7 +17,7 @@ from typing import Any
 import yaml
 
 from corewarden.kube.api import Json
-from corewarden.linux.files import read_chunks
+from corewarden.linux.files import read_given
 from corewarden.model.errors import InputError, SourceError, quoted
 
 MAX_BYTES = 16 << 20
@@ -72,15 +72,13 @@ def read_context(files: Sequence[Path], name: str) -> Context:
     named: dict[str, dict[str, Json]] = {"context": {}, "cluster": {}, "user": {}}
     for path in files:
         try:
-            with path.open("rb") as file:  # waits for a pipe, as in `--kubeconfig <(...)`
-                document = yaml.safe_load(b"".join(read_chunks(file.fileno(), MAX_BYTES))) or {}
+            document = yaml.safe_load(b"".join(read_given(path, MAX_BYTES))) or {}
             name = name or str(document.get("current-context") or "")
             for kind, known in named.items():
                 for entry in document.get(f"{kind}s") or ():
                     known.setdefault(str(entry["name"]), _anchored(entry.get(kind) or {}, path))
-        except (OSError, SourceError) as error:
-            why = getattr(error.__cause__ or error, "strerror", error)
-            raise InputError(f"cannot read the kubeconfig {path}: {why}") from None
+        except SourceError as error:
+            raise InputError(f"cannot read the kubeconfig {path}: {error.why}") from None
         except (yaml.YAMLError, RecursionError):  # the parser's message quotes the file, and so credentials
             raise InputError(f"the kubeconfig {path} is not valid YAML") from None
         except (AttributeError, KeyError, TypeError):

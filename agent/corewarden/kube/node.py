@@ -2,14 +2,22 @@
 
 from urllib.parse import quote
 
-from corewarden.kube.api import Api, ApiError
+from corewarden.kube.api import Api, ApiError, Json
 from corewarden.model.pods import NodeInfo
 from corewarden.model.quantity import parse_bytes, parse_millis
 
 
+def node_path(name: str) -> str:
+    return f"/api/v1/nodes/{quote(name, safe='')}"
+
+
+def conditions(node: Json) -> dict[str, Json]:
+    return {each.get("type"): each for each in (node.get("status") or {}).get("conditions") or ()}
+
+
 def read_node(api: Api, name: str) -> NodeInfo:
     try:
-        node = api.request("GET", f"/api/v1/nodes/{quote(name, safe='')}")
+        node = api.request("GET", node_path(name))
     except ApiError as error:
         if error.status != 404:
             raise

@@ -69,14 +69,8 @@ class PodStore:
         if self._meanwhile is not None:
             self._meanwhile[uid] = version, new
         old = self.pods.get(uid)
-        if deleted:
-            changed = old is not None
-        else:
-            changed = version > self._listed and (old, self.pods.unread.get(uid)) != (
-                parsed.pod,
-                parsed.unread,
-            )
-        if changed:
+        differs = (old, self.pods.unread.get(uid)) != (parsed.pod, parsed.unread)
+        if changed := old is not None if deleted else differs and version > self._listed:
             self.pods.put(uid, new)
         return changed
 

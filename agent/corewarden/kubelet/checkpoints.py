@@ -6,14 +6,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
-from corewarden.kubelet.checksums import cpu_checksum_v2
 from corewarden.kubelet.cpustate import parse_cpu_state
 from corewarden.kubelet.memorystate import parse_memory_state
 from corewarden.linux.files import read_if_present
 from corewarden.model.errors import SourceError
 from corewarden.model.state import CpuState, MemoryState
-
-__all__ = ["cpu_checksum_v2", "read_cpu_checkpoint", "read_memory_checkpoint"]
 
 MAX_CHECKPOINT_BYTES = 16 << 20
 T = TypeVar("T")

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from corewarden.kubelet.configfiles import drop_in_folders, drop_ins, find_config
-from corewarden.linux.files import read_bytes, read_if_present, stamp
+from corewarden.linux.files import modified, read_bytes, read_if_present
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.documents import load_documents
 from corewarden.model.errors import DamagedCheckpointError, InputError, SourceError, quoted
@@ -61,9 +61,9 @@ def read_kubelet_config(kubelet_dir: Path, given: Path | None = None) -> Kubelet
     values = _parse(config, texts, tuple(flags.items()))
     if folders is None:  # any of it may be overridden
         return KubeletConfig(path=str(config))
-    written = max(map(_modified, (*files, *folders, flags_file)))
-    accepted = _modified(kubelet_dir / DEVICE_SOCKET)
-    if written < (accepted or _modified(kubelet_dir / POD_RESOURCES_SOCKET)):
+    written = max(modified(each) or 0 for each in (*files, *folders, flags_file))
+    accepted = modified(kubelet_dir / DEVICE_SOCKET)
+    if written < (accepted or modified(kubelet_dir / POD_RESOURCES_SOCKET) or 0):
         # A kubelet that refuses its checkpoint makes the second socket all the same.
         presumed = values.presumed
         if accepted:
@@ -81,10 +81,6 @@ def read_kubelet_config(kubelet_dir: Path, given: Path | None = None) -> Kubelet
 def _text(file: Path) -> str:
     data = read_bytes(file, _MAX_BYTES)
     return data.decode(json.detect_encoding(data), "replace")
-
-
-def _modified(path: Path) -> int:
-    return (stamp(path) or (0, 0))[1]
 
 
 @lru_cache(maxsize=1)
@@ -156,16 +152,13 @@ def _values(raw: Json, path: str) -> KubeletConfig:
     def option(name: str) -> bool:
         return str(_field(raw, "cpuManagerPolicyOptions", dict).get(name)).lower() in ("true", "t", "1")
 
-    policy, reserved, strict = (
-        text("cpuManagerPolicy"),
-        text("reservedSystemCPUs"),
-        CpuOption.STRICT_RESERVATION,
-    )
+    policy, reserved = text("cpuManagerPolicy"), text("reservedSystemCPUs")
+    strict = option(CpuOption.STRICT_RESERVATION)
     stated = KubeletConfig(
         cpu_policy=policy,
         memory_policy=text("memoryManagerPolicy"),
         reserved=CpuSet.parse(reserved) if reserved else None,
-        strict_reservation=option(strict) if policy or option(strict) else None,
+        strict_reservation=strict if policy or strict else None,
         # Under this option kubelet is content with one socket, so no policy asks for one NUMA node.
         topology_policy=None if option(CpuOption.ALIGN_BY_SOCKET) else text("topologyManagerPolicy"),
         topology_scope=text("topologyManagerScope"),
@@ -173,16 +166,10 @@ def _values(raw: Json, path: str) -> KubeletConfig:
         reserved_memory=_reserved_memory(_field(raw, "reservedMemory", list)) or None,
         path=path,
     )
-    millis = sum(
-        parse_millis(_field(raw, key, dict).get("cpu") or 0) for key in ("kubeReserved", "systemReserved")
-    )
-    presumed = replace(
-        stated,
-        cpu_policy=policy or "none",
-        memory_policy=stated.memory_policy or "None",
-        reserved_count=math.ceil(millis / 1000),
-    )
-    return replace(stated, presumed=presumed)
+    amounts = (_field(raw, key, dict).get("cpu") or 0 for key in ("kubeReserved", "systemReserved"))
+    presumed = replace(stated, cpu_policy=policy or "none", memory_policy=stated.memory_policy or "None")
+    count = math.ceil(sum(map(parse_millis, amounts)) / 1000)
+    return replace(stated, presumed=replace(presumed, reserved_count=count))
 
 
 def _reserved_memory(entries: list[Any]) -> dict[int, Mapping[str, int]]:

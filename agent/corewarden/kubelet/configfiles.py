@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from corewarden.linux.files import trying
 from corewarden.model.errors import SourceError
 
 MAX_ENTRIES = 256  # in the drop-in folders together
@@ -47,17 +49,14 @@ def drop_in_folders(config: Path, kubelet_dir: Path, config_dir: str | None) -> 
 
 def drop_ins(folders: list[Path]) -> list[Path]:
     """As kubelet takes them: each `.conf` file, in subfolders too, by name."""
-    try:
-        entries = list(islice((each for folder in folders for each in _walk(folder)), MAX_ENTRIES + 1))
-    except OSError as error:
-        raise SourceError(f"cannot list {error.filename}: {error.strerror}") from None
+    entries = list(islice((each for folder in folders for each in _walk(folder)), MAX_ENTRIES + 1))
     if len(entries) > MAX_ENTRIES:
         raise SourceError(f"{folders[0]} has over {MAX_ENTRIES} entries. Is it kubelet's drop-in folder?")
     return [Path(each) for each in entries if each.name.endswith(".conf") and not _is_folder(each)]
 
 
 def _walk(folder: Path) -> Iterator[os.DirEntry[str]]:
-    with os.scandir(folder) as listing:
+    with trying(f"list {folder}"), os.scandir(folder) as listing:
         entries = sorted(islice(listing, MAX_ENTRIES + 1), key=lambda each: each.name)
     for each in entries:
         yield each
@@ -75,10 +74,6 @@ def _host_root(kubelet_dir: Path) -> Path | None:
 
 def _present(path: Path) -> bool:
     """A file in a folder that may not be searched is not absent."""
-    try:
-        path.lstat()
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    except OSError as error:
-        raise SourceError(f"cannot read {path}: {error.strerror}") from None
-    return True
+    with trying(f"read {path}"), suppress(FileNotFoundError, NotADirectoryError):
+        return bool(path.lstat())
+    return False

@@ -11,12 +11,12 @@ from corewarden.model.state import MemoryBlock
 
 @dataclass(frozen=True, slots=True)
 class Table:
+    abridged: bool  # kubelet writes every column, so a person has left some out
     total: int
     system_reserved: int
     allocatable: int
     assigned: int  # kubelet calls it "reserved"
     free: int
-    abridged: bool  # kubelet writes every column, so a person has left some out
 
 
 @dataclass(frozen=True, slots=True)

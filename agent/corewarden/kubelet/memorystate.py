@@ -64,9 +64,7 @@ def _node(raw: object) -> Node:
 
 
 def _table(raw: dict[str, object]) -> Table:
-    total, system_reserved, allocatable, assigned, free = (_size(raw.get(key)) for key in _COLUMNS)
-    abridged = not {"allocatable", "free"} <= raw.keys()
-    return Table(total, system_reserved, allocatable, assigned, free, abridged)
+    return Table(not {"allocatable", "free"} <= raw.keys(), *(_size(raw.get(key)) for key in _COLUMNS))
 
 
 def _blocks(raw: object) -> tuple[MemoryBlock, ...]:

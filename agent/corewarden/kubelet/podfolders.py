@@ -11,6 +11,7 @@ import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from corewarden.linux.files import trying
 from corewarden.model.errors import SourceError
 
 # kubelet removes a pod's folder only once these are empty. Its mounts lie two or more levels down in them.
@@ -19,10 +20,8 @@ _HOLDERS = ("volumes", "volume-subpaths")
 
 def pod_folders(kubelet_dir: Path) -> frozenset[str]:
     """The UIDs that have a folder."""
-    try:
+    with trying(f"list {kubelet_dir}/pods"):
         return frozenset(os.listdir(kubelet_dir / "pods"))
-    except OSError as error:
-        raise SourceError(f"cannot list {error.filename}: {error.strerror}") from None
 
 
 def volume_folders(kubelet_dir: Path, uid: str, mounts: Collection[str]) -> tuple[str, ...]:

@@ -1,16 +1,16 @@
 """kubelet's PodResources socket: the only place on the node that shows that it runs, and what it reserves."""
 
-import socket
 from pathlib import Path
 
 from corewarden.kubelet.config import DEVICE_SOCKET, POD_RESOURCES_SOCKET
-from corewarden.linux.files import stamp
+from corewarden.linux.files import modified, refusal
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import SourceError
 from corewarden.runtime.rpc import Channel, RejectedError, TimedOutError
 from corewarden.runtime.stubs import podresources_pb2 as pb
 
 TIMEOUT = 3.0
+_DEAD = ConnectionRefusedError | FileNotFoundError | BlockingIOError | None
 
 
 class SilentError(SourceError):
@@ -41,31 +41,18 @@ class PodResources:
         except RejectedError:
             return None
         except SourceError as error:
-            if isinstance(error, TimedOutError) or not self._forbidden():
+            # gRPC gives one code for a socket that is dead and one that we may not open.
+            if isinstance(error, TimedOutError) or isinstance(refusal(self._socket, TIMEOUT), _DEAD):
                 raise SilentError(str(error)) from None
             raise
 
     def made_at(self) -> float | None:
         """When kubelet last started."""
-        return _modified(self._socket)
+        return modified(self._socket)
 
     def accepted_at(self) -> float | None:
         """When kubelet last got past its checkpoints. None under a moved root."""
-        return _modified(self._device_socket)
+        return modified(self._device_socket)
 
     def close(self) -> None:
         self._channel.close()
-
-    def _forbidden(self) -> bool:
-        """gRPC gives one code for a socket that is dead and one that we may not open."""
-        try:
-            with socket.socket(socket.AF_UNIX) as probe:
-                probe.settimeout(TIMEOUT)
-                probe.connect(str(self._socket))
-        except OSError as error:
-            return not isinstance(error, ConnectionRefusedError | FileNotFoundError | BlockingIOError)
-        return False
-
-
-def _modified(path: Path) -> float | None:
-    return found[1] / 1e9 if (found := stamp(path)) else None

@@ -1,13 +1,12 @@
 """Where pods and containers are in the cgroup tree, and their cpusets."""
 
-import errno
 import os
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from corewarden.linux.files import read_text, write_value
+from corewarden.linux.files import read_text, subfolders, vanished, write_value
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import CorewardenError, SourceError
 from corewarden.model.runtime import Container, Pin
@@ -73,7 +72,7 @@ class Cgroups:
         except CorewardenError as error:
             del self._found[container.id]
             # A new cgroup gets its cpuset files a moment after it is made, and before it gets a process.
-            if vanished(error.__cause__) and not _populated(folder):
+            if vanished(error) and not _populated(folder):
                 return None
             raise SourceError(f"the cpuset of container {container.id[:13]} is unknown: {error}") from None
 
@@ -145,10 +144,6 @@ class Cgroups:
         return not (_populated(folder) or _populated(f"{folder}/container") or _has_other(file, none))
 
 
-def vanished(error: BaseException | None) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOENT, errno.ENODEV)
-
-
 def _populated(folder: str) -> bool:
     return _has_other(f"{folder}/cgroup.procs", "")
 
@@ -157,20 +152,10 @@ def _has_other(file: str, first_line: str) -> bool:
     try:
         return read_text(file).partition("\n")[0] != first_line
     except SourceError as error:
-        return not vanished(error.__cause__)
+        return not vanished(error)
 
 
 @lru_cache(maxsize=512)  # most containers show the same text: the shared pool
 def _pin(cpus: str, mems: str) -> Pin | None:
     pin = Pin(CpuSet.parse(cpus), CpuSet.parse(mems))
     return pin if pin.cpus else None
-
-
-def subfolders(folder: str) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as entries:
-            return [entry for entry in entries if entry.is_dir()]
-    except FileNotFoundError:
-        return []
-    except OSError as error:
-        raise SourceError(f"cannot list {folder}: {error.strerror}") from None

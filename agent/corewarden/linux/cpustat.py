@@ -1,15 +1,13 @@
 """The kernel's CPU counters of a cgroup, and the host's own cgroups."""
 
-import errno
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from corewarden.linux.cgroups import TOPS, Cgroups, subfolders, vanished
-from corewarden.linux.files import read_text
+from corewarden.linux.cgroups import TOPS, Cgroups
+from corewarden.linux.files import read_optional, subfolders
 from corewarden.model.cpuset import CpuSet
-from corewarden.model.errors import SourceError
 from corewarden.model.neighbours import Counters
 from corewarden.model.shield import NO_QUOTA
 
@@ -38,10 +36,8 @@ def quota_file(cgroups: Cgroups, folder: str) -> str:
 
 def quota(cgroups: Cgroups, folder: str) -> tuple[int, int] | None:
     """The CFS quota and its period, in microseconds. None if the cgroup has gone or the kernel has none."""
-    file = quota_file(cgroups, folder)
-    text = _text(file) + (
-        _text(file.replace("cfs_quota_us", "cfs_period_us")) if cgroups.version == 1 else ""
-    )
+    text = _text(file := quota_file(cgroups, folder))
+    text += _text(file.replace("cfs_quota_us", "cfs_period_us")) if cgroups.version == 1 else ""
     found = re.fullmatch(r"(max|-?[0-9]+)\s+([0-9]+)\s*", text)
     return (NO_QUOTA if found[1] == "max" else int(found[1]), int(found[2])) if found else None
 
@@ -93,10 +89,4 @@ def _stat(folder: str) -> dict[str, int]:
 
 
 def _text(file: str) -> str:
-    """Empty if the kernel lacks it, has it switched off (`psi=0`), or the cgroup has gone."""
-    try:
-        return read_text(file)
-    except SourceError as error:
-        if vanished(error.__cause__) or getattr(error.__cause__, "errno", 0) == errno.EOPNOTSUPP:
-            return ""
-        raise
+    return read_optional(file) or ""

@@ -2,11 +2,28 @@
 
 import errno
 import os
-from collections.abc import Iterator
-from contextlib import suppress
+import socket
+import sys
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from corewarden.model.errors import SourceError
+
+# A kernel's file has gone with its cgroup or device, is not built in, or is switched off, as by `psi=0`.
+_NO_CONTROL = errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP
+
+
+@contextmanager
+def trying(to: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SourceError(f"cannot {to}: {error.strerror}") from error
+
+
+def vanished(error: BaseException) -> bool:
+    return getattr(error, "errno", None) in (errno.ENOENT, errno.ENODEV)
 
 
 def read_chunks(source: Path | str | int, limit: int) -> Iterator[bytes]:
@@ -28,6 +45,12 @@ def read_chunks(source: Path | str | int, limit: int) -> Iterator[bytes]:
         raise SourceError(f"cannot read {source}: {error.strerror}") from error
 
 
+def read_given(path: Path | None, limit: int) -> Iterator[bytes]:
+    """A file that a person has named, or standard input. A pipe is waited for, as in `<(kubectl ...)`."""
+    with trying(f"read {path}"), path.open("rb") if path else nullcontext(sys.stdin.buffer) as file:
+        yield from read_chunks(file.fileno(), limit)
+
+
 def read_bytes(path: Path | str, limit: int) -> bytes:
     return b"".join(read_chunks(path, limit))
 
@@ -36,14 +59,35 @@ def read_text(path: Path | str, limit: int = 16 << 20) -> str:
     return b"".join(read_chunks(path, limit)).decode(errors="replace")
 
 
-def read_if_present(path: Path, limit: int) -> str | None:
-    """None only if the folder is there without it: a missing mount or a dangling link hides a file."""
+def read_optional(
+    path: Path | str, limit: int = 16 << 20, absent: Container[int | None] = _NO_CONTROL
+) -> str | None:
     try:
         return read_text(path, limit)
     except SourceError as error:
-        if isinstance(error.__cause__, FileNotFoundError) and path.parent.is_dir() and not path.is_symlink():
+        if error.errno in absent:
             return None
         raise
+
+
+def read_if_present(path: Path, limit: int) -> str | None:
+    """None only if the folder is there without it: a missing mount or a dangling link hides a file."""
+    if (text := read_optional(path, limit, [errno.ENOENT])) is None and (
+        path.is_symlink() or not path.parent.is_dir()
+    ):
+        return read_text(path, limit)
+    return text
+
+
+def entries(folder: Path | str) -> list[os.DirEntry[str]]:
+    """Empty if there is no such folder."""
+    with trying(f"list {folder}"), suppress(FileNotFoundError), os.scandir(folder) as found:
+        return list(found)
+    return []
+
+
+def subfolders(folder: Path | str) -> list[os.DirEntry[str]]:
+    return [entry for entry in entries(folder) if entry.is_dir()]
 
 
 def stamp(path: Path) -> tuple[int, int, int] | None:
@@ -55,20 +99,29 @@ def stamp(path: Path) -> tuple[int, int, int] | None:
     return status.st_ino, status.st_mtime_ns, status.st_size
 
 
+def modified(path: Path) -> float | None:
+    return found[1] / 1e9 if (found := stamp(path)) else None
+
+
+def refusal(path: Path, timeout: float) -> OSError | None:
+    """Why a Unix socket takes no connection."""
+    try:
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.settimeout(timeout)
+            probe.connect(str(path))
+    except OSError as error:
+        return error
+    return None
+
+
 def boot_id(proc_root: Path) -> str:
     return read_text(proc_root / "sys/kernel/random/boot_id").strip()
 
 
 def write_value(path: Path | str, value: object) -> None:
-    """To one of the kernel's files."""
-    try:
-        descriptor = os.open(path, os.O_WRONLY | os.O_TRUNC)  # never O_CREAT: the kernel makes these files
-        try:
-            os.write(descriptor, f"{value}\n".encode())
-        finally:
-            os.close(descriptor)
-    except OSError as error:
-        raise SourceError(f"cannot write {path}: {error.strerror}") from error
+    """To one of the kernel's files, and so never with O_CREAT."""
+    with trying(f"write {path}"), os.fdopen(os.open(path, os.O_WRONLY | os.O_TRUNC), "wb", 0) as file:
+        file.write(f"{value}\n".encode())
 
 
 def require_writable(path: Path | str, *, mount_only: bool = False) -> None:
@@ -80,14 +133,15 @@ def require_writable(path: Path | str, *, mount_only: bool = False) -> None:
             raise SourceError(f"cannot write {path}: permission denied")
 
 
-def replace_file(path: Path, text: str) -> None:
-    """A kill at any moment leaves the old text or the new, whole."""
+def replace_file(path: Path, text: str, before: Callable[[], None] = lambda: None) -> None:
+    """A kill at any moment leaves the old text or the new, whole. `before` runs once the new is on disk."""
     draft = path.with_suffix(".tmp")
     try:
         with draft.open("w") as file:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())
+        before()
         draft.replace(path)
     except OSError:
         with suppress(OSError):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from corewarden.linux.files import read_bytes, stamp
 from corewarden.model.errors import SourceError
+from corewarden.model.memo import remember_last
 
 Volumes = Mapping[str, tuple[str, ...]]  # pod UID -> mount points
 
@@ -15,30 +16,21 @@ _MAX_TABLE_BYTES = 64 << 20
 _ESCAPE = re.compile(r"\\([0-3][0-7]{2})")
 
 
-class MountReader:
+def mounted_volumes(kubelet_dir: Path, proc_root: Path) -> Volumes:
     """Reads the mount table only. Touching a mount point would hang on a dead NFS server."""
-
-    def __init__(self, kubelet_dir: Path, proc_root: Path) -> None:
-        self._kubelet_dir = kubelet_dir
-        self._mountinfo = proc_root / "self/mountinfo"
-        self._last: tuple[bytes, Volumes] | None = None
-
-    def read(self) -> Volumes:
-        if stamp(self._kubelet_dir / "pods") is None:  # or every pod would seem to have no volumes
-            raise SourceError(f"cannot see {self._kubelet_dir / 'pods'}. Check --kubelet-dir.")
-        table = read_bytes(self._mountinfo, _MAX_TABLE_BYTES)
-        if self._last is None or self._last[0] != table:
-            # The kernel lists real paths, and MicroK8s links /var/lib/kubelet to its own folder.
-            roots = {os.path.realpath(self._kubelet_dir), str(self._kubelet_dir)}
-            self._last = table, _volumes(table.decode(errors="replace"), roots)
-        return self._last[1]
+    if stamp(kubelet_dir / "pods") is None:  # or every pod would seem to have no volumes
+        raise SourceError(f"cannot see {kubelet_dir / 'pods'}. Check --kubelet-dir.")
+    return _volumes(read_bytes(proc_root / "self/mountinfo", _MAX_TABLE_BYTES), kubelet_dir)
 
 
-def _volumes(table: str, roots: set[str]) -> Volumes:
+@remember_last
+def _volumes(table: bytes, kubelet_dir: Path) -> Volumes:
+    # The kernel lists real paths, and MicroK8s links /var/lib/kubelet to its own folder.
+    roots = {os.path.realpath(kubelet_dir), str(kubelet_dir)}
     prefixes = [f"{root}/pods/" for root in roots]
     found: defaultdict[str, set[str]] = defaultdict(set)
     cut_off = ""
-    for line in filter(None, table.split("\n")):
+    for line in filter(None, table.decode(errors="replace").split("\n")):
         fields = line.split(" ", 5)
         if len(fields) < 6:
             raise SourceError("the mount table is not in the format of mountinfo")

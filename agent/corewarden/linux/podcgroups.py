@@ -1,12 +1,12 @@
-"""Pod-level cgroups: what is in them, and the two writes that `--repair pod-cgroups` makes."""
+"""Pod-level cgroups: what is in them, and what `--repair pod-cgroups` does to them."""
 
-import errno
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from corewarden.linux.cgroups import Cgroups, vanished
+from corewarden.linux.cgroups import Cgroups
+from corewarden.linux.files import read_optional, read_text, subfolders, vanished
 from corewarden.model.errors import SourceError
 
 _V1_CONTROLLERS = ("cpu", "memory", "pids")  # besides cpuset: a removal that failed can leave any of them
@@ -25,10 +25,7 @@ def pod_cgroups(cgroups: Cgroups, controllers: Iterable[str] = _V1_CONTROLLERS) 
 
 def every_hierarchy(cgroups: Cgroups, uid: str) -> list[str]:
     """A fresh look for one pod's cgroup, under all controllers."""
-    try:
-        names = [each.name for each in cgroups.root.iterdir() if each.is_dir()]
-    except OSError as error:
-        raise SourceError(f"cannot list {cgroups.root}: {error.strerror}") from None
+    names = [each.name for each in subfolders(cgroups.root)]
     # `cpu` and `cpuacct` are links to one hierarchy.
     return sorted({os.path.realpath(path) for path in pod_cgroups(cgroups, names).get(uid, ())})
 
@@ -54,8 +51,8 @@ def processes(paths: Iterable[str], proc_root: Path) -> tuple[str, ...]:
 
 def dying_cgroups(cgroups: Cgroups) -> int | None:
     """Cgroups that were removed but that the kernel still holds. Only v2 counts them."""
-    with suppress(OSError, ValueError, IndexError):
-        words = (cgroups.root / "cgroup.stat").read_text().split()
+    with suppress(SourceError, ValueError, IndexError):
+        words = read_text(cgroups.root / "cgroup.stat").split()
         return int(words[words.index("nr_dying_descendants") + 1])
     return None
 
@@ -67,14 +64,6 @@ def weight_to_lower(cgroups: Cgroups, uid: str) -> tuple[Path, str] | None:
     if path is None or _words(Path(path, name)) == [least]:
         return None
     return Path(path, name), least
-
-
-def write_weight(file: Path, weight: str) -> None:
-    try:
-        with os.fdopen(os.open(file, os.O_WRONLY | os.O_TRUNC), "w") as stream:
-            stream.write(weight)
-    except OSError as error:
-        raise SourceError(f"cannot write {file}: {error.strerror}") from None
 
 
 def remove(paths: Iterable[str]) -> None:
@@ -98,21 +87,16 @@ def _bottom_up(path: Path) -> Iterator[Path]:
 
 def _words(file: Path) -> list[str]:
     """The numbers in a control file; none if it has gone."""
-    try:
-        words = file.read_text(encoding="ascii", errors="replace").split()
-    except OSError as error:
-        # A threaded cgroup refuses the read, and its parent lists its processes.
-        if vanished(error) or error.errno == errno.EOPNOTSUPP:
-            return []
-        raise SourceError(f"cannot read {file}: {error.strerror}") from None
-    if not all(word.isdecimal() for word in words):
+    # A threaded cgroup refuses the read, and its parent lists its processes.
+    words = (read_optional(file) or "").split()
+    if not all(word.isascii() and word.isdecimal() for word in words):
         raise SourceError(f"{file} does not hold numbers")
     return words
 
 
 def _describe(pid: int, proc_root: Path) -> str:
     try:
-        command = (proc_root / str(pid) / "comm").read_text(errors="replace").strip()
-    except OSError:
+        command = read_text(proc_root / str(pid) / "comm").strip()
+    except SourceError:
         return f"pid {pid}"
     return f"pid {pid} ({''.join(c if c.isprintable() else '?' for c in command)})"

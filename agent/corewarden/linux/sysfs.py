@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from corewarden.linux.files import read_text
+from corewarden.linux.files import entries, read_optional
 from corewarden.model.cpuset import EMPTY, MAX_IDS, CpuSet, union
 from corewarden.model.errors import InputError, SourceError, quoted
+from corewarden.model.memo import remember_last
 from corewarden.model.topology import Topology
 
 _LONGEST_FILE = 1 << 16
@@ -28,18 +29,12 @@ class TopologyReader:
         self._cpus = sysfs_root / "devices/system/cpu"
         self._nodes = sysfs_root / "devices/system/node"
         self._machine_pools = sysfs_root / "kernel/mm/hugepages"
-        self._last: tuple[object, Topology] | None = None
+        self._topology = remember_last(self._walk)
 
     def read(self) -> Topology:
-        online = self._online()
-        nodes = _numbered(self._nodes, _NODE)
+        online, nodes = self._online(), _numbered(self._nodes, _NODE)
         pools = self._pools(nodes)
-        memory = {node: self._memory(node, pools) for node in nodes}
-        key = (online, memory)
-        last = self._last
-        if last is None or last[0] != key:
-            last = self._last = (key, self._walk(online, nodes, memory))
-        return last[1]
+        return self._topology(online, nodes, {node: self._memory(node, pools) for node in nodes})
 
     def _online(self) -> CpuSet:
         online = _list(self._cpus / "online")
@@ -85,9 +80,8 @@ class TopologyReader:
     def _siblings(self, cpu: int) -> CpuSet:
         # Not by `core_id`, which repeats across sockets, and across the dies of one socket.
         folder = self._cpus / f"cpu{cpu}/topology"
-        return _members(folder, "thread_siblings_list", "thread_siblings") or _members(
-            folder, "core_cpus_list", "core_cpus"
-        )
+        siblings = _members(folder, "thread_siblings_list", "thread_siblings")
+        return siblings or _members(folder, "core_cpus_list", "core_cpus")
 
     def _l3(self, cpu: int) -> CpuSet:
         caches = self._cpus / f"cpu{cpu}/cache"
@@ -158,18 +152,13 @@ def _pages(folder: Path, size: int) -> int:
 def _members(folder: Path, list_name: str, mask_name: str) -> CpuSet:
     """From the list file, or from the hexadecimal mask that is all that old kernels have."""
     listed = _list(folder / list_name)
-    if listed is not None:
-        return listed
-    digits = (_text(folder / mask_name) or "0").replace(",", "")
-    if not re.fullmatch(r"[0-9a-fA-F]+", digits):
-        raise SourceError(f"{folder / mask_name}: {quoted(digits)} is not a CPU mask")
-    return CpuSet.from_bits(int(digits, 16))
+    return _list(folder / mask_name, CpuSet.from_mask) or EMPTY if listed is None else listed
 
 
-def _list(path: Path) -> CpuSet | None:
+def _list(path: Path, parse: Callable[[str], CpuSet] = CpuSet.parse) -> CpuSet | None:
     text = _text(path)
     try:
-        return None if text is None else CpuSet.parse(text)
+        return None if text is None else parse(text)
     except InputError as error:
         raise SourceError(f"{path}: {error}") from error
 
@@ -181,24 +170,12 @@ def _number(path: Path, text: str) -> int:
 
 
 def _text(path: Path) -> str | None:
-    """None if there is no such file."""
-    try:
-        return read_text(path, _LONGEST_FILE).replace("\0", "").strip()
-    except SourceError as error:
-        if isinstance(error.__cause__, FileNotFoundError):
-            return None
-        raise
+    return (text := read_optional(path, _LONGEST_FILE)) and text.replace("\0", "").strip()
 
 
 def _numbered(folder: Path, pattern: str) -> list[int]:
     """The numbers in the names of a folder's entries, ascending."""
-    try:
-        names = [entry.name for entry in folder.iterdir()]
-    except FileNotFoundError:
-        return []
-    except OSError as error:
-        raise SourceError(f"cannot list {folder}: {error.strerror}") from error
-    return sorted(int(found[1]) for name in names if (found := re.fullmatch(pattern, name)))
+    return sorted(int(found[1]) for each in entries(folder) if (found := re.fullmatch(pattern, each.name)))
 
 
 def _ids(folder: Path, pattern: str) -> CpuSet:

@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from corewarden.allocate.plan import Plan
-from corewarden.model.errors import SourceError
+from corewarden.linux.files import entries
 from corewarden.model.records import Records
 from corewarden.model.snapshot import Reading
 from corewarden.rules.platforms import explained, placed_by_runtime
@@ -24,12 +24,7 @@ class Foreign:
         self.ids: frozenset[str] = frozenset()
 
     def load(self) -> frozenset[str]:
-        try:
-            self._saved = frozenset(unquote(file.name) for file in self._folder.iterdir())
-        except FileNotFoundError:
-            self._saved = frozenset()
-        except OSError as error:
-            raise SourceError(f"cannot list {self._folder}: {error.strerror}") from None
+        self._saved = frozenset(unquote(file.name) for file in entries(self._folder))
         with self._lock:
             self.ids |= self._saved
         return self.ids

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import structlog
 
-from corewarden.allocate.cpus import default_reserved
 from corewarden.allocate.memory import allocatable_memory
 from corewarden.allocate.plan import Plan
 from corewarden.allocate.pod import Machine
@@ -50,15 +49,8 @@ class Manager:
         self._settings = settings = clients.settings
         self._pods, self._watcher, self._read_only = pods, clients.watcher, read_only
         self._keeper = keeper = Keeper(settings, pods)
-        self._enforcer = Enforcer(
-            lambda: keeper.plan,
-            lambda: keeper.foreign.ids,
-            pods,
-            clients.cgroups,
-            writer,
-            clock,
-            dry_run=settings.dry_run,
-        )
+        plan, foreign = lambda: keeper.plan, lambda: keeper.foreign.ids
+        self._enforcer = Enforcer(plan, foreign, pods, clients.cgroups, writer, clock)
         self._births = Births(keeper, self._enforcer, pods, self._watcher, metrics, wake)
         self._unmirrored = Unmirrored(clients.cri)
         self._nri: NriPlugin | None = None
@@ -136,11 +128,8 @@ class Manager:
 
     def maps(self, snapshot: Snapshot) -> tuple[int, int, int]:
         held = (self._keeper.ledger or Ledger()).pods.values()
-        return (
-            sum(len(e.cpus) for e in held),
-            sum(len(e.memory) for e in held),
-            sum(len(e.hints) for e in held),
-        )
+        cpus, memory = sum(len(e.cpus) for e in held), sum(len(e.memory) for e in held)
+        return cpus, memory, sum(len(e.hints) for e in held)
 
     def close(self) -> None:
         if self._nri:
@@ -174,7 +163,7 @@ class Manager:
             count = min(max(1, withheld), len(topology.online))
             # The lowest cores change when a CPU goes offline, and that must move no one but its owner.
             kept = before if before and len(before) == count else None
-            reserved = kept or default_reserved(topology, count)
+            reserved = kept or topology.lowest(count)
         unreserved = len(topology.online - reserved)
         if node.allocatable_milli_cpu // 1000 > unreserved:
             log.warning(

@@ -43,6 +43,13 @@ def _json(text: str) -> Iterator[Any]:
         yield value
 
 
+def part(value: object, *keys: str) -> dict[str, Any]:
+    """The mapping that lies under these keys, or an empty one."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
 def decode_json(text: str, at: int = 0, *, depth: int = 0) -> tuple[Any, int]:
     """The value that starts at `at`, `depth` levels down in its document, and where it ends."""
     try:

@@ -14,6 +14,15 @@ class InputError(CorewardenError, ValueError):
 class SourceError(CorewardenError):
     """Something on the node or in the cluster cannot be read or written now."""
 
+    @property
+    def errno(self) -> int | None:
+        """Of the OSError that it was raised from."""
+        return getattr(self.__cause__, "errno", None)
+
+    @property
+    def why(self) -> str:
+        return getattr(self.__cause__, "strerror", str(self))
+
 
 class DamagedCheckpointError(SourceError):
     """A checkpoint or configuration that kubelet could not parse either."""
@@ -25,6 +34,10 @@ class RefusedError(CorewardenError):
 
 def some(names: Sequence[str]) -> str:
     return "".join(names[:1]) + (f" (and {len(names) - 1} more)" if len(names) > 1 else "")
+
+
+def first_of(names: Sequence[str], count: int) -> str:
+    return ", ".join(names[:count]) + (f" and {len(names) - count:,} more" if len(names) > count else "")
 
 
 def quoted(value: object, limit: int = 60) -> str:

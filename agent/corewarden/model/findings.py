@@ -18,6 +18,9 @@ class Severity(StrEnum):
     CRITICAL = "critical"
 
 
+RANK = {Severity.CRITICAL: 0, Severity.WARNING: 1, Severity.INFO: 2}
+
+
 class Reason(StrEnum):
     STALE_ASSIGNMENT = "stale_assignment"
     INIT_CONTAINER = "init_container"
@@ -55,8 +58,7 @@ class Finding:
 
 
 def by_severity(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    rank = {Severity.CRITICAL: 0, Severity.WARNING: 1, Severity.INFO: 2}
-    return tuple(sorted(findings, key=lambda f: (rank[f.severity], f.kind, f.namespace, f.pod, f.key)))
+    return tuple(sorted(findings, key=lambda f: (RANK[f.severity], f.kind, f.namespace, f.pod, f.key)))
 
 
 @dataclass(frozen=True, slots=True)

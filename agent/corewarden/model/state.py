@@ -16,9 +16,7 @@ class CpuState:
     pod_entries: Mapping[str, CpuSet] = field(default_factory=dict)  # v3 and later: pod UID
     by_container_id: Mapping[str, CpuSet] = field(default_factory=dict)  # v1 only
     defects: tuple[str, ...] = ()  # what reading found that kubelet would refuse, such as a wrong checksum
-    platform: CpuSet = (
-        EMPTY  # reserved CPUs that platform containers share: an entry in them is no assignment
-    )
+    platform: CpuSet = EMPTY  # reserved CPUs that platform containers share: an entry there assigns nothing
 
     @property
     def pins(self) -> bool:

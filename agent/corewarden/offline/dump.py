@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Set
 from dataclasses import dataclass, field, replace
 
-from corewarden.model.errors import InputError, quoted
+from corewarden.model.errors import InputError, first_of, quoted
 from corewarden.model.ledger import Ledger
 from corewarden.model.pods import Pod
 from corewarden.model.snapshot import AGENT, Snapshot
@@ -104,6 +104,4 @@ def _doubt(dump: _Survey, node: str) -> str:
 
 
 def some_nodes(nodes: set[str]) -> str:
-    names = ", ".join(quoted(name) for name in sorted(nodes)[:3])
-    more = f" and {len(nodes) - 3} more" if len(nodes) > 3 else ""
-    return f"node{'s' * (len(nodes) > 1)} {names}{more}"
+    return f"node{'s' * (len(nodes) > 1)} {first_of([quoted(name) for name in sorted(nodes)], 3)}"

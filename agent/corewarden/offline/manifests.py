@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from corewarden.model.documents import part
 from corewarden.model.errors import InputError, quoted
 from corewarden.model.podjson import parse_template, pod_workload
 from corewarden.model.pods import Pod
@@ -71,7 +72,7 @@ def _collect(found: Contents, value: object, place: Place, implied: Json) -> Non
     if not isinstance(value, dict):
         return
     kind, version = (_text(value, key) or _text(implied, key) for key in ("kind", "apiVersion"))
-    meta = _part(value, "metadata")
+    meta = part(value, "metadata")
     if not (version or meta or "items" in value or "spec" in value):  # a chart's values can have a `kind`
         return
     if not kind:
@@ -91,9 +92,9 @@ def _collect(found: Contents, value: object, place: Place, implied: Json) -> Non
     elif kind == "Template" and "objects" in value:  # OpenShift's
         _collect(found, value["objects"], (*place, "objects"), {})
     elif (group, kind) == ("", "LimitRange"):
-        found.defaults.setdefault(namespace, {}).update(_defaults(_part(value, "spec").get("limits")))
+        found.defaults.setdefault(namespace, {}).update(_defaults(part(value, "spec").get("limits")))
     elif (path := _BUILT_IN.get((group, kind))) is not None:
-        holder = _part(value, *path)
+        holder = part(value, *path)
         where = (*place, *path, "spec")
         template = Template(
             identity, workload, owner, where, holder.get("metadata"), holder.get("spec"), False
@@ -101,9 +102,7 @@ def _collect(found: Contents, value: object, place: Place, implied: Json) -> Non
         found.templates.append(template)
     elif not _QUOTING.search(group):
         # A custom resource, whose group has a dot, need not keep its template under `spec`.
-        body = {
-            key: part for key, part in value.items() if key == "spec" or ("." in group and key != "status")
-        }
+        body = {key: own for key, own in value.items() if key == "spec" or ("." in group and key != "status")}
         for where, metadata, spec in _pod_specs(body, place):
             found.templates.append(Template(identity, workload, owner, where, metadata, spec, True))
 
@@ -133,16 +132,16 @@ def _is_pod_spec(value: object) -> bool:
 def _controller(meta: Json, namespace: str) -> Identity | None:
     owners = meta.get("ownerReferences")
     for owner in owners if isinstance(owners, list) else ():
-        if _part(owner).get("controller"):
+        if part(owner).get("controller"):
             return namespace, _text(owner, "kind"), _text(owner, "name")
     return None
 
 
 def _defaults(limits: object) -> dict[str, Json]:
     for entry in limits if isinstance(limits, list) else ():
-        if _part(entry).get("type") == "Container":
-            limit = {**_part(entry, "max"), **_part(entry, "default")}
-            request = {**_part(entry, "min"), **limit, **_part(entry, "defaultRequest")}
+        if part(entry).get("type") == "Container":
+            limit = {**part(entry, "max"), **part(entry, "default")}
+            request = {**part(entry, "min"), **limit, **part(entry, "defaultRequest")}
             return {"limits": limit, "requests": request}
     return {}
 
@@ -172,7 +171,7 @@ def _defaulted(container: object, unnamed: str, defaults: Mapping[str, Json]) ->
     if not isinstance(given, dict) or not all(isinstance(given.get(key) or {}, dict) for key in _SIDES):
         return named  # to be refused with the field's name
     # A value that a chart leaves empty is null.
-    limits, requests = ({r: n for r, n in _part(given, key).items() if n is not None} for key in _SIDES)
+    limits, requests = ({r: n for r, n in part(given, key).items() if n is not None} for key in _SIDES)
     resources = {
         "limits": {**defaults.get("limits", {}), **limits},
         "requests": {**defaults.get("requests", {}), **limits, **requests},
@@ -182,15 +181,9 @@ def _defaulted(container: object, unnamed: str, defaults: Mapping[str, Json]) ->
 
 def container_places(template: Template, pod: Pod) -> dict[str, Place]:
     """By name. A pod has its containers in the order of the manifest."""
-    spec = _part(template.spec)
+    spec = part(template.spec)
     places = ((*template.place, key, n) for key in _LISTS for n in range(len(spec.get(key) or ())))
     return {container.name: place for container, place in zip(pod.containers, places, strict=True)}
-
-
-def _part(value: object, *keys: str) -> Json:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, dict) else {}
 
 
 def _text(holder: Json, key: str) -> str:

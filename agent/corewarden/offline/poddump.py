@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from corewarden.model.documents import Item
+from corewarden.model.documents import Item, part
 from corewarden.model.errors import InputError, quoted
 from corewarden.model.podjson import parse_pod
 from corewarden.model.pods import Pod
@@ -32,7 +32,7 @@ def read_pods(chunks: Iterable[str], head: str) -> Iterator[Pod]:
             continue
         for raw, kind in _objects(value.value if isinstance(value, Item) else value):
             # The apiserver leaves `kind` out of a list's items, and the list's own can come last.
-            if kind == "Pod" or (not kind and _part(raw, "spec").get("containers")):
+            if kind == "Pod" or (not kind and part(raw, "spec").get("containers")):
                 pods += 1
                 yield _whole_pod(raw)
             elif kind:
@@ -70,7 +70,7 @@ def _objects(value: object, kind: str = "") -> Iterator[tuple[Json, object]]:
         for each in value:
             yield from _objects(each, kind)
     elif isinstance(value, dict) and "items" in value:
-        if _part(value, "metadata").get("continue"):
+        if part(value, "metadata").get("continue"):
             raise InputError(f"it is only one page of a longer list. {_SAVE_PODS}")
         # Half a YAML list still parses. kubectl writes `apiVersion` before the items, and `kind` after.
         if "apiVersion" in value and "kind" not in value:
@@ -84,8 +84,8 @@ def _objects(value: object, kind: str = "") -> Iterator[tuple[Json, object]]:
 
 def _whole_pod(raw: Json) -> Pod:
     """Half a pod still parses, as does one whose keys were renamed, and would pass for a clean one."""
-    for part in ("metadata", "spec", "status"):
-        if key := next((key for key in _part(raw, part) if "_" in key), None):
+    for name in ("metadata", "spec", "status"):
+        if key := next((key for key in part(raw, name) if "_" in key), None):
             raise InputError(
                 f"its keys are in snake_case ({quoted(key)}), as a client library's to_dict() writes them. "
                 f"{_SAVE_PODS}"
@@ -97,10 +97,6 @@ def _whole_pod(raw: Json) -> Pod:
             f"pod {quoted(pod.name)} has no {lacks}, so it is cut short or filtered. {_SAVE_PODS}"
         )
     return pod
-
-
-def _part(holder: Json, key: str) -> Json:
-    return value if isinstance(value := holder.get(key), dict) else {}
 
 
 def _what_else(head: str, kind: object) -> str:

@@ -6,11 +6,10 @@ import io
 import json
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
 
-from corewarden.linux.files import read_chunks
+from corewarden.linux.files import read_given
 from corewarden.model.errors import InputError, SourceError
 
 
@@ -19,13 +18,11 @@ def read_file(path: str, limit: int, advice: str = "") -> Iterator[str]:
     if path == "-" and sys.stdin is None:
         raise InputError("it is closed")
     try:
-        with nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as file:
-            yield from decode(read_chunks(file.fileno(), limit))
-    except (OSError, SourceError) as error:
-        cause = error.__cause__ or error
-        if getattr(cause, "errno", None) == errno.EFBIG:
+        yield from decode(read_given(None if path == "-" else Path(path), limit))
+    except SourceError as error:
+        if error.errno == errno.EFBIG:
             raise too_large(limit, advice) from None
-        raise InputError(f"cannot read it: {getattr(cause, 'strerror', cause)}") from None
+        raise InputError(f"cannot read it: {error.why}") from None
 
 
 def too_large(limit: int, advice: str) -> InputError:

@@ -4,15 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from corewarden.model.pods import ContainerSpec, Demotion, Pod, QosGap, Role
 from corewarden.model.quantity import parse_millis
-from corewarden.rules.edits import (
-    Advice,
-    Edit,
-    container_name,
-    instruction,
-    listed,
-    patch_command,
-    unpin,
-)
+from corewarden.rules.edits import Advice, Edit, container_name, instruction, listed, patch_command, unpin
 from corewarden.rules.phrases import cpu_count
 
 _EXAMPLES = {"cpu": "100m", "memory": "128Mi"}

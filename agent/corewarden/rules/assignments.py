@@ -44,10 +44,8 @@ def assigned_cpus(state: CpuState) -> CpuSet:
 
 
 def _exclusive(state: CpuState, uid: str) -> Mapping[str, CpuSet]:
-    held = state.entries.get(uid, {})
-    return (
-        {name: cpus for name, cpus in held.items() if not cpus <= state.platform} if state.platform else held
-    )
+    held, shared = state.entries.get(uid, {}), state.platform
+    return {name: cpus for name, cpus in held.items() if not cpus <= shared} if shared else held
 
 
 def _by_container_id(entries: Mapping[str, CpuSet], records: Records) -> Assignments:

@@ -139,9 +139,8 @@ def _memory_reservation(state: MemoryState, config: KubeletConfig) -> Iterator[R
     for node, tables in state.system_reserved.items():
         then = {resource: size for resource, size in tables.items() if size}
         asked = config.reserved_memory.get(node, {})
-        if then != (
-            now := {resource: size for resource, size in asked.items() if size and resource in tables}
-        ):
+        now = {resource: size for resource, size in asked.items() if size and resource in tables}
+        if then != now:
             why = f"it reserves {_sizes(then)} on NUMA node {node}, and {config.path} now says {_sizes(now)}"
             undo = f"set reservedMemory of NUMA node {node} back to {_sizes(then)}"
             yield Refusal("memory", f"reserved {node}", f"{why} ({_FLAGS})", undo=undo)
@@ -152,9 +151,7 @@ def _huge(sizes: Mapping[str, int]) -> dict[str, int]:
 
 
 def _sizes(sizes: Mapping[str, int]) -> str:
-    return (
-        " and ".join(f"{size} bytes of {resource}" for resource, size in sorted(sizes.items())) or "nothing"
-    )
+    return " and ".join(f"{size} bytes of {name}" for name, size in sorted(sizes.items())) or "nothing"
 
 
 def _finding(refusal: Refusal, *, saved: bool) -> Finding:

@@ -7,10 +7,7 @@ from corewarden.model.errors import some
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.snapshot import Snapshot
 from corewarden.rules.declare import CannotTellError, rule
-from corewarden.rules.phrases import (
-    finding,
-    pod_name,
-)
+from corewarden.rules.phrases import finding, pod_name
 from corewarden.rules.platforms import placed_by_runtime
 
 

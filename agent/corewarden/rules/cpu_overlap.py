@@ -3,6 +3,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from corewarden.model.cpuset import CpuSet, union
+from corewarden.model.errors import first_of
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.pods import Role, Status
 from corewarden.model.records import Records
@@ -100,13 +101,13 @@ def _intruded(
         if not (cpus := own & trespassed):
             continue
         guests = [(other, c) for other, c, extra in strays if not extra.isdisjoint(own)]
-        more = f" and {len(guests) - 1} more" if len(guests) > 1 else ""
+        who = first_of([f"container {c.name} of pod {pod_name(other)}" for other, c in guests], 1)
         remedy = "Repair the cpuset_drift of the other containers."
         if all(other.forgotten for other, _ in guests):
             remedy = "The other pod was deleted by force and has not stopped yet. This ends when it does."
         yield finding(
             f"Container {container.name} of pod {pod_name(pod)} should have {cpu_list(cpus)} to itself, but "
-            f"container {guests[0][1].name} of pod {pod_name(guests[0][0])}{more} can run there too.",
+            f"{who} can run there too.",
             snapshot.pinner.remedy or remedy,
             pod,
             container=container.name,

@@ -22,10 +22,6 @@ class Grace:
         self._since: dict[str, dict[Hashable, float]] = {}
         self._last_admission = float("-inf")
 
-    def __len__(self) -> int:
-        """The number of running timers."""
-        return sum(map(len, self._since.values()))
-
     def confirm(self, audit: Audit, now: float) -> Audit:
         if audit.last_admission is not None:
             self._last_admission = max(self._last_admission, audit.last_admission)
@@ -35,17 +31,14 @@ class Grace:
                 findings += self._findings(kind, found, now)
             else:
                 self._since.pop(kind, None)
-        audit = replace(audit, findings=by_severity(findings))
-        if audit.leaks is not None:
-            audit = replace(audit, leaks=tuple(self._leaks(audit.leaks, now)))
-        if audit.unaccounted is not None:
-            audit = replace(audit, unaccounted=tuple(self._unaccounted(audit.unaccounted, now)))
-        if audit.orphans is not None:
-            ripe = self._ripe("orphans", audit.orphans, now)
-            audit = replace(
-                audit, orphans={uid: state for uid, state in audit.orphans.items() if uid in ripe}
-            )
-        return audit
+        leaks = None if audit.leaks is None else tuple(self._leaks(audit.leaks, now))
+        excess = None if audit.unaccounted is None else tuple(self._unaccounted(audit.unaccounted, now))
+        if (orphans := audit.orphans) is not None:
+            ripe = self._ripe("orphans", orphans, now)
+            orphans = {uid: state for uid, state in orphans.items() if uid in ripe}
+        return replace(
+            audit, findings=by_severity(findings), leaks=leaks, unaccounted=excess, orphans=orphans
+        )
 
     def _ripe(self, group: str, seen: Iterable[Hashable], now: float) -> set[Hashable]:
         before = self._since.get(group, {})

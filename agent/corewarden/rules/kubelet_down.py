@@ -1,9 +1,8 @@
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, islice
 
-from corewarden.model.cpuset import EMPTY, CpuSet, union
+from corewarden.model.cpuset import EMPTY, union
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.kubelet import KubeletStatus, Liveness
 from corewarden.model.snapshot import Snapshot
@@ -31,15 +30,10 @@ def kubelet_down(snapshot: Snapshot, kubelet: KubeletStatus) -> Iterator[Finding
 
 def _diagnosis(snapshot: Snapshot, kubelet: KubeletStatus, shown: list[Refusal]) -> tuple[str, str]:
     """In the order in which kubelet would fail."""
-    config = snapshot.kubelet_config
+    config, topology = snapshot.kubelet_config, snapshot.topology
     if (down := snapshot.health.get("kubelet_config")) and down.damaged:
         return f"It cannot parse {down.reason}", "Correct that file, then `systemctl restart kubelet`."
-    if (
-        config
-        and config.reserved
-        and snapshot.topology
-        and (gone := config.reserved - snapshot.topology.online)
-    ):
+    if config and config.reserved and topology and (gone := config.reserved - topology.online):
         cause = f"It cannot reserve {cpu_list(gone)}, not online, as {config.path} asks."
         return cause, "Correct reservedSystemCPUs or bring those online, then `systemctl restart kubelet`."
     if shown:
@@ -47,11 +41,7 @@ def _diagnosis(snapshot: Snapshot, kubelet: KubeletStatus, shown: list[Refusal])
     if presumed := list(refusals(_presumed(snapshot))):
         way_out = _way_out(snapshot, kubelet, presumed)
         return f"It probably refuses {_causes(presumed)}.", f"Confirm that in {_LOG}. {way_out}"
-    blind = [
-        name
-        for name in ("cpu_checkpoint", "memory_checkpoint", "kubelet_config")
-        if snapshot.health.get(name)
-    ]
+    blind = list(filter(snapshot.health.get, ("cpu_checkpoint", "memory_checkpoint", "kubelet_config")))
     unread = f" ({', '.join(blind)} could not be read)" if blind else ""
     return f"Its files show no cause{unread}.", f"See `systemctl status kubelet` and {_LOG} on the node."
 
@@ -61,8 +51,7 @@ def _presumed(snapshot: Snapshot) -> Snapshot:
     if (config := snapshot.kubelet_config and snapshot.kubelet_config.presumed) is None:
         return snapshot
     if config.reserved is None and config.reserved_count and snapshot.topology:
-        lowest = CpuSet(islice(chain.from_iterable(snapshot.topology.cores), config.reserved_count))
-        config = replace(config, reserved=lowest)
+        config = replace(config, reserved=snapshot.topology.lowest(config.reserved_count))
     # Without a strict reservation, the checkpoint must list every online CPU, whichever are reserved.
     reserved = snapshot.kubelet_reserved or (EMPTY if config.strict_reservation is False else None)
     return replace(snapshot, kubelet_config=config, kubelet_reserved=reserved)

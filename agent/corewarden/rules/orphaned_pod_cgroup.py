@@ -6,11 +6,7 @@ from corewarden.model.leftovers import ByPod, OrphanState
 from corewarden.model.records import Records
 from corewarden.model.snapshot import Snapshot
 from corewarden.rules.declare import rule, total
-from corewarden.rules.phrases import (
-    END_THE_PROCESS,
-    FREE_THE_MOUNT,
-    finding,
-)
+from corewarden.rules.phrases import END_THE_PROCESS, FREE_THE_MOUNT, finding
 
 _REMEDIES = {
     OrphanState.HAS_PROCESSES: END_THE_PROCESS,

@@ -5,9 +5,7 @@ from corewarden.model.leftovers import PodVeth
 from corewarden.model.records import PodRecord
 from corewarden.model.snapshot import Snapshot
 from corewarden.rules.declare import rule
-from corewarden.rules.phrases import (
-    finding,
-)
+from corewarden.rules.phrases import finding
 
 
 @rule(Severity.WARNING)

@@ -4,9 +4,7 @@ from corewarden.model.findings import Finding, Severity
 from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
 from corewarden.rules.declare import rule
-from corewarden.rules.phrases import (
-    finding,
-)
+from corewarden.rules.phrases import finding
 
 
 @rule(Severity.CRITICAL)

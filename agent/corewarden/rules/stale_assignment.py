@@ -6,14 +6,7 @@ from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
 from corewarden.rules.assignments import assignments
 from corewarden.rules.declare import rule
-from corewarden.rules.phrases import (
-    cpu_list,
-    doubted,
-    fate,
-    finding,
-    pod_name,
-    reset,
-)
+from corewarden.rules.phrases import cpu_list, doubted, fate, finding, pod_name, reset
 
 SAVE_AGAIN = "First save both files again, from this node and all namespaces. "
 _REMEDY = (

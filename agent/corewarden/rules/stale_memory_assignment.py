@@ -30,9 +30,7 @@ def stale_memory_assignment(
             f"NUMA node{'s' * (len(nodes) > 1)} {nodes}."
         )
         yield finding(
-            summary if pod.spec else doubted(summary, snapshot),
-            snapshot.pinner.remedy or _REMEDY,
-            pod,
+            summary if pod.spec else doubted(summary, snapshot), snapshot.pinner.remedy or _REMEDY, pod
         )
 
 

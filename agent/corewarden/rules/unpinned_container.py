@@ -29,10 +29,8 @@ def unpinned_container(snapshot: Snapshot, cpu_state: CpuState, pods: Records) -
         for c in pod.spec.containers:
             if not c.exclusive_cpus or c.name not in running:
                 continue
-            if (
-                cpu_state.platform
-                and cpu_state.entries.get(pod.uid, {}).get(c.name, cpu_state.default) <= cpu_state.platform
-            ):
+            entry = cpu_state.entries.get(pod.uid, {}).get(c.name, cpu_state.default)
+            if cpu_state.platform and entry <= cpu_state.platform:
                 continue
             has = held.containers.get(c.name, EMPTY) if held else EMPTY
             # The agent leaves a container what it has when it loses a CPU or cannot grow.

@@ -3,14 +3,18 @@
 import math
 from collections.abc import Sequence, Set
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 
+from google.protobuf.message import Message
+
 from corewarden.model.runtime import Container, Pin, Run, RuntimeView, Sandbox, State
-from corewarden.runtime.rpc import Channel
+from corewarden.runtime.rpc import Channel, M
 from corewarden.runtime.stubs import cri_pb2 as pb
 
 LIST_TIMEOUT = 5.0
 UPDATE_TIMEOUT = 10.0
+_AGE = attrgetter("created_at", "id")
 _STATES = {
     pb.CONTAINER_CREATED: State.CREATED,
     pb.CONTAINER_RUNNING: State.RUNNING,
@@ -27,9 +31,7 @@ class Cri:
     def run(self, container_id: str) -> Run | None:
         """None from a runtime that is too old to report resources."""
         request = pb.ContainerStatusRequest(container_id=container_id)
-        status = self._channel.call(
-            "ContainerStatus", request, pb.ContainerStatusResponse, LIST_TIMEOUT
-        ).status
+        status = self._call(request, pb.ContainerStatusResponse).status
         if not (asked := status.resources.linux).cpu_shares:
             return None
         pages = {each.page_size: each.limit for each in asked.hugepage_limits}
@@ -43,28 +45,16 @@ class Cri:
     def list(self) -> RuntimeView:
         """The same object for as long as nothing changes."""
         # Containers first: each one's sandbox is older than it, so it is in the list that follows.
-        containers = self._channel.call(
-            "ListContainers", pb.ListContainersRequest(), pb.ListContainersResponse, LIST_TIMEOUT
-        ).containers
-        sandboxes = self._channel.call(
-            "ListPodSandbox", pb.ListPodSandboxRequest(), pb.ListPodSandboxResponse, LIST_TIMEOUT
-        ).items
+        containers = self._call(pb.ListContainersRequest(), pb.ListContainersResponse).containers
+        sandboxes = self._call(pb.ListPodSandboxRequest(), pb.ListPodSandboxResponse).items
         # Nothing else about them ever changes. containerd lists in a different order each time.
         states = {c.id: c.state for c in containers}, {s.id: s.state for s in sandboxes}
         if states != self._last[0]:
             uids = {s.id: s.metadata.uid for s in sandboxes}
             abandoned = _abandoned(containers, sandboxes)
-            in_order = sorted(containers, key=lambda c: (c.created_at, c.id))
-            converted = (_container(c, uids, abandoned) for c in in_order)
-            view = RuntimeView(
-                tuple(
-                    _sandbox(s)
-                    for s in sorted(sandboxes, key=lambda s: (s.created_at, s.id))
-                    if s.metadata.uid
-                ),
-                tuple(c for c in converted if c.pod_uid),
-            )
-            self._last = states, view
+            pods = tuple(_sandbox(s) for s in sorted(sandboxes, key=_AGE) if s.metadata.uid)
+            converted = (_container(c, uids, abandoned) for c in sorted(containers, key=_AGE))
+            self._last = states, RuntimeView(pods, tuple(c for c in converted if c.pod_uid))
         return self._last[1]
 
     def update(self, container_id: str, pin: Pin) -> None:
@@ -76,9 +66,11 @@ class Cri:
 
     def _update(self, container_id: str, resources: pb.LinuxContainerResources) -> None:
         request = pb.UpdateContainerResourcesRequest(container_id=container_id, linux=resources)
-        self._channel.call(
-            "UpdateContainerResources", request, pb.UpdateContainerResourcesResponse, UPDATE_TIMEOUT
-        )
+        self._call(request, pb.UpdateContainerResourcesResponse, UPDATE_TIMEOUT)
+
+    def _call(self, request: Message, reply: type[M], timeout: float | None = None) -> M:
+        method = reply.__name__.removesuffix("Response")
+        return self._channel.call(method, request, reply, timeout or LIST_TIMEOUT)
 
     def close(self) -> None:
         self._channel.close()

@@ -16,8 +16,6 @@ from corewarden.runtime.nrievents import Handler
 from corewarden.runtime.nrisession import Lane, Session
 from corewarden.runtime.ttrpc import Link, LinkError
 
-__all__ = ["Handler", "NriPlugin"]
-
 log = structlog.get_logger()
 
 FIRST_RETRY, LAST_RETRY = 0.05, 1.0

@@ -76,10 +76,15 @@ def job_for(handler: Handler, method: str, payload: bytes) -> Job | None:
     asked = decode(pb.EventRequest, payload)
     if event == pb.CREATE_CONTAINER:
         cpu = asked.container.linux.resources.cpu
-        exclusive, given = may_be_exclusive(asked.pod.linux.cgroup_parent, cpu), (cpu.cpus, cpu.mems)
+        exclusive = may_be_exclusive(asked.pod.linux.cgroup_parent, cpu)
         sandbox, container = _sandbox(asked.pod), _container(asked, State.CREATED)
-        run = _run(asked) if sandbox.static else None
-        return Job(partial(_create, handler, sandbox, container, exclusive, given, run), creates=True)
+        run, given = _run(asked) if sandbox.static else None, (cpu.cpus, cpu.mems)
+
+        def create() -> bytes:
+            pin = Pin(*map(CpuSet.parse, given))
+            return _created(container, *handler.create(sandbox, container, exclusive, pin, run))
+
+        return Job(create, creates=True)
     if event == pb.UPDATE_CONTAINER:
         cpu = asked.linux_resources.cpu
         # An update that names no cpuset, as kubelet's resize, keeps the one in force and is left alone:
@@ -113,15 +118,7 @@ def _notice(handler: Handler, event: int, container_id: str) -> Job | None:
     return Job(handler.changed) if event in _CHANGES else None
 
 
-def _create(
-    handler: Handler,
-    sandbox: Sandbox,
-    container: Container,
-    exclusive: bool,
-    given: tuple[str, str],
-    run: Run | None,
-) -> bytes:
-    own, neighbours = handler.create(sandbox, container, exclusive, Pin(*map(CpuSet.parse, given)), run)
+def _created(container: Container, own: Pin | None, neighbours: Mapping[str, Pin]) -> bytes:
     reply = pb.CreateContainerResponse()
     if own is not None and (own.cpus or own.mems):
         reply.adjust.linux.resources.CopyFrom(resources(own))

@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from corewarden.linux import podcgroups
 from corewarden.model.errors import SourceError, some
@@ -41,13 +41,10 @@ class Cpusets(Reader):
 
 
 class PodCgroups(Reader):
-    source, gives = CGROUPS, "pod_cgroups"
+    source, gives, by_pod = CGROUPS, "pod_cgroups", True
 
     def read(self, seen: Reading) -> ByPod:
         return podcgroups.pod_cgroups(self.clients.cgroups)
-
-    def pod_uids(self, value: ByPod) -> Iterable[str]:
-        return value
 
 
 class Processes(Reader):

@@ -1,6 +1,7 @@
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 from corewarden.linux import cpustat, interrupts
 from corewarden.model.cpuset import CpuSet
@@ -35,13 +36,17 @@ class CpuCounters(Reader):
     def read(self, seen: Reading) -> Mapping[str, Harm] | None:
         if seen.pods is None or seen.pins is None:
             return None
-        known, idle = {}, None
+        # Read at most once a pass, however many containers ask.
+        known, settings = {}, self.clients.settings
+        idle_seconds = cache(partial(cpustat.idle_seconds, settings.proc_root))
+        self._hosts = cache(lambda: list(cpustat.host_cgroups(self.clients.cgroups, depth=2)))
+        self._interrupts = cache(lambda: list(interrupts.interrupts(settings.irq)))
         for container, cpus in running_pinned(seen):
             history, folder = self._known.get(container.id), self.clients.cgroups.folder(container)
             if history and seen.now - history.samples[-1][0] < SHORTEST:
                 known[container.id] = history
             elif folder and (now := cpustat.counters(self.clients.cgroups, folder)):
-                idle = cpustat.idle_seconds(self.clients.settings.proc_root) if idle is None else idle
+                idle = idle_seconds()
                 if all(cpu in idle for cpu in cpus):
                     now = replace(now, idle=sum(idle[cpu] for cpu in cpus))
                 known[container.id] = self._advance(history, seen.now, now, cpus)
@@ -74,14 +79,12 @@ class CpuCounters(Reader):
         return history
 
     def _look_around(self, history: _History, at: float, cpus: CpuSet) -> None:
-        settings, hosts = self.clients.settings, cpustat.host_cgroups(self.clients.cgroups, depth=2)
-        near = {name: (folder, reach) for name, folder, reach in hosts if not reach.isdisjoint(cpus)}
+        counts = partial(interrupts.counts, self.clients.settings.sysfs_root)
+        near = {name: (folder, reach) for name, folder, reach in self._hosts() if not reach.isdisjoint(cpus)}
         ran = {name: cpustat.ran_and_queued(folder) for name, (folder, _) in near.items()}
         fired = {
-            each.name: sum(
-                n for cpu, n in enumerate(interrupts.counts(settings.sysfs_root, each)) if cpu in cpus
-            )
-            for each in interrupts.interrupts(settings.irq)
+            each.name: sum(n for cpu, n in enumerate(counts(each)) if cpu in cpus)
+            for each in self._interrupts()
             if not each.cpus.isdisjoint(cpus)
         }
         if history.around:

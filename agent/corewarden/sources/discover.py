@@ -1,10 +1,10 @@
 """Where distributions put the runtime's socket and kubelet's root."""
 
-import socket
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from corewarden.kubelet.config import POD_RESOURCES_SOCKET
+from corewarden.linux.files import modified, refusal
 from corewarden.settings import Settings
 
 _STANDARD_SOCKET = "run/containerd/containerd.sock"
@@ -28,38 +28,17 @@ _KUBELET_DIRS = (
 
 def locate(settings: Settings, root: Path = Path("/")) -> Settings:
     """Fill in the locations that no flag gave. What answers beats what an earlier install left."""
-    return replace(
-        settings,
-        cri_socket=settings.cri_socket or _cri_socket(root),
-        kubelet_dir=settings.kubelet_dir
-        or max((root / each for each in _KUBELET_DIRS), key=_signs_of_kubelet),
-    )
+    folder = settings.kubelet_dir or max((root / each for each in _KUBELET_DIRS), key=_signs_of_kubelet)
+    return replace(settings, cri_socket=settings.cri_socket or _cri_socket(root), kubelet_dir=folder)
 
 
 def _cri_socket(root: Path) -> Path:
-    present = [root / each for each in _SOCKETS if _modified(root / each)]
+    made = {root / each: when for each in _SOCKETS if (when := modified(root / each)) is not None}
     # If none answers, the runtime is restarting, and it is the one that made its socket last.
-    return next(filter(_answers, present), None) or max(
-        present, key=_modified, default=root / _STANDARD_SOCKET
-    )
+    newest = max(made, key=made.__getitem__, default=root / _STANDARD_SOCKET)
+    return next((each for each in made if not refusal(each, 1)), newest)
 
 
-def _signs_of_kubelet(folder: Path) -> tuple[bool, float, float]:
-    running = _answers(folder / "pod-resources/kubelet.sock")
-    return running, _modified(folder / "pods"), _modified(folder / "cpu_manager_state")
-
-
-def _answers(path: Path) -> bool:
-    with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
-        probe.settimeout(1)
-        probe.connect(str(path))
-        return True
-    return False
-
-
-def _modified(path: Path) -> float:
-    """0 if it is not there."""
-    try:
-        return max(path.stat().st_mtime, 1)
-    except OSError:
-        return 0
+def _signs_of_kubelet(folder: Path) -> tuple[float, ...]:
+    times = (modified(folder / name) for name in ("pods", "cpu_manager_state"))
+    return not refusal(folder / POD_RESOURCES_SOCKET, 1), *(-1 if each is None else each for each in times)

@@ -1,20 +1,12 @@
-from collections.abc import Iterable
-
-from corewarden.linux.mounts import MountReader
+from corewarden.linux.mounts import mounted_volumes
 from corewarden.model.health import Need, Source
 from corewarden.model.leftovers import ByPod
 from corewarden.model.snapshot import Reading
-from corewarden.sources.reader import Clients, Reader
+from corewarden.sources.reader import Reader
 
 
 class Volumes(Reader):
-    source, gives = Source("mounts", Need.CHECK, "Pods' volumes in the mount table"), "volumes"
-
-    def __init__(self, clients: Clients) -> None:
-        self._mounts = MountReader(clients.kubelet_dir, clients.settings.proc_root)
+    source, gives, by_pod = Source("mounts", Need.CHECK, "Pods' volumes in the mount table"), "volumes", True
 
     def read(self, seen: Reading) -> ByPod:
-        return self._mounts.read()
-
-    def pod_uids(self, value: ByPod) -> Iterable[str]:
-        return value
+        return mounted_volumes(self.clients.kubelet_dir, self.clients.settings.proc_root)

@@ -66,9 +66,7 @@ class Observer:
         self.clients.pod_resources.close()
 
     def _read(self, seen: R, *, late: bool) -> R:
-        values = {
-            each.name: getattr(seen, each.name) for each in fields(seen)
-        }  # `replace` costs twice as much
+        values = {each.name: getattr(seen, each.name) for each in fields(seen)}  # half the cost of `replace`
         for reader in self._readers:
             if ("pods" in reader.after) != late:
                 continue

@@ -1,8 +1,8 @@
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 
 from corewarden.linux.cgroups import Cgroups
 from corewarden.linux.cpustat import host_cgroups
+from corewarden.linux.files import read_optional
 from corewarden.linux.interrupts import interrupts
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import SourceError, some
@@ -44,11 +44,9 @@ class Outsiders(Reader):
 
     def _host(self) -> Iterator[Reach]:
         settings = self.clients.settings
-        yield from (
-            Reach(Outsider.HOST, name, cpus) for name, _, cpus in host_cgroups(self._cgroups, depth=1)
-        )
-        with suppress(FileNotFoundError):
-            mask = (settings.sysfs_root / "devices/virtual/workqueue/cpumask").read_text()
+        for name, _, cpus in host_cgroups(self._cgroups, depth=1):
+            yield Reach(Outsider.HOST, name, cpus)
+        if (mask := read_optional(settings.sysfs_root / "devices/virtual/workqueue/cpumask")) is not None:
             yield Reach(Outsider.HOST, "unbound kernel workers", CpuSet.from_mask(mask))
         yield from interrupts(settings.irq)
 

@@ -1,5 +1,3 @@
-from collections.abc import Iterable
-
 from corewarden.kubelet import podfolders
 from corewarden.model.health import Need, Source
 from corewarden.model.leftovers import ByPod
@@ -11,13 +9,10 @@ POD_FOLDERS = Source("pod_folders", Need.CHECK, "Pods' folders under kubelet's r
 
 
 class PodFolders(Reader):
-    source, gives = POD_FOLDERS, "pod_folders"
+    source, gives, by_pod = POD_FOLDERS, "pod_folders", True
 
     def read(self, seen: Reading) -> frozenset[str]:
         return podfolders.pod_folders(self.clients.kubelet_dir)
-
-    def pod_uids(self, value: frozenset[str]) -> Iterable[str]:
-        return value
 
 
 class OrphanedVolumes(Reader):

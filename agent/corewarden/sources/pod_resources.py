@@ -1,6 +1,6 @@
 import time
-from urllib.parse import quote
 
+from corewarden.kube.node import conditions, node_path
 from corewarden.kubelet.podresources import SilentError
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import SourceError
@@ -52,11 +52,10 @@ class Kubelet(Reader):
         if api is None or watcher is None or watcher.problem:  # a pass must not wait for a dead apiserver
             return False
         try:
-            node = api.request("GET", f"/api/v1/nodes/{quote(self.clients.settings.node_name, safe='')}")
+            node = api.request("GET", node_path(self.clients.settings.node_name))
         except SourceError:
             return False
-        conditions = (node.get("status") or {}).get("conditions") or ()
-        return any((each.get("type"), each.get("status")) == ("Ready", "True") for each in conditions)
+        return conditions(node).get("Ready", {}).get("status") == "True"
 
 
 class AllocatableCpus(Reader):

@@ -40,6 +40,7 @@ class Reader(ABC):
     source: ClassVar[Source]
     gives: ClassVar[str]  # its field of the Reading
     after: ClassVar[tuple[str, ...]] = ()  # fields that are read first; "pods" are swept by then
+    by_pod: ClassVar[bool] = False  # its value is keyed by pod UID
 
     def __init__(self, clients: Clients) -> None:
         self.clients = clients
@@ -50,4 +51,4 @@ class Reader(ABC):
 
     def pod_uids(self, value: Any) -> Iterable[str]:
         """The pods that must keep a record while this source mentions them."""
-        return ()
+        return value if self.by_pod else ()

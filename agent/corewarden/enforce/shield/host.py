@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from corewarden.enforce.shield.knob import Aim, Goals, Knob, Node
-from corewarden.linux.cgroups import TOPS, Cgroups, subfolders
-from corewarden.linux.files import read_if_present, read_text, require_writable, write_value
+from corewarden.linux.cgroups import TOPS, Cgroups
+from corewarden.linux.files import read_if_present, read_text, require_writable, subfolders, write_value
 from corewarden.model.cpuset import EMPTY, CpuSet
 from corewarden.model.errors import SourceError
 from corewarden.model.shield import Part

@@ -48,7 +48,7 @@ class Interrupt(Knob[CpuSet]):
         try:
             write_value(self.file, value)
         except SourceError as error:
-            if getattr(error.__cause__, "errno", 0) in (errno.EPERM, errno.EIO):  # EIO on older kernels
+            if error.errno in (errno.EPERM, errno.EIO):  # EIO on older kernels
                 raise ImmovableError from None
             raise
 

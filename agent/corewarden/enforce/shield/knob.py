@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
+from corewarden.linux.cgroups import Cgroups
 from corewarden.model.cpuset import EMPTY, CpuSet
+from corewarden.model.runtime import Container
 from corewarden.model.shield import Part
 from corewarden.model.snapshot import Snapshot
 from corewarden.model.topology import Topology
@@ -62,6 +64,17 @@ class Knob(ABC, Generic[V]):
     def __init__(self, node: Node, name: str) -> None:
         self.node, self.name = node, name
 
+    @cached_property
+    def cgroups(self) -> Cgroups:
+        """Its own, to remember its folder."""
+        return Cgroups(self.node.settings.cgroup_root)
+
+    @cached_property
+    def container(self) -> Container:
+        """For one that is named `pod UID/ID`."""
+        uid, _, container_id = self.name.rpartition("/")
+        return Container(container_id, "", uid, "")
+
     @property
     @abstractmethod
     def label(self) -> str: ...
@@ -70,7 +83,6 @@ class Knob(ABC, Generic[V]):
     def read(self) -> V | None:
         """None only if it is gone, and never because it cannot be seen."""
 
-    @abstractmethod
     def prepare(self) -> None:
         """Fails, before anything is recorded, if a write cannot work."""
 
@@ -82,11 +94,9 @@ class Knob(ABC, Generic[V]):
 
     def leave(self, found: V, online: CpuSet) -> None:
         """In place of `restore`, for one that is gone."""
-        return
 
     def await_shown(self) -> None:
         """For one that lags."""
-        return
 
 
 KINDS: dict[str, type[Knob[Any]]] = {}

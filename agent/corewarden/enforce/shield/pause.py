@@ -3,10 +3,9 @@
 from functools import partial
 
 from corewarden.enforce.shield.knob import Aim, Goals, Knob, Node
-from corewarden.linux.cgroups import Cgroups
 from corewarden.linux.files import require_writable
 from corewarden.model.cpuset import EMPTY, CpuSet
-from corewarden.model.runtime import Container, Pin
+from corewarden.model.runtime import Pin
 from corewarden.model.shield import Part
 from corewarden.rules.declare import CannotTellError
 
@@ -14,28 +13,22 @@ from corewarden.rules.declare import CannotTellError
 class Pause(Knob[CpuSet]):
     kind, part = "pause", Part.PAUSE
 
-    def __init__(self, node: Node, name: str) -> None:
-        super().__init__(node, name)
-        uid, _, sandbox = name.rpartition("/")
-        self._container = Container(sandbox, sandbox, uid, "pause")
-        self._cgroups = Cgroups(node.settings.cgroup_root)  # its own, to remember the folder
-
     @property
     def label(self) -> str:
-        return f"the pause container of pod {self._container.pod_uid}"
+        return f"the pause container of pod {self.container.pod_uid}"
 
     def read(self) -> CpuSet | None:
-        pin = self._cgroups.read(self._container, mems=False)
+        pin = self.cgroups.read(self.container, mems=False)
         return pin.cpus if pin else None
 
     def prepare(self) -> None:
-        require_writable(f"{self._cgroups.folder(self._container)}/cpuset.cpus")
+        require_writable(f"{self.cgroups.folder(self.container)}/cpuset.cpus")
 
     def write(self, value: CpuSet) -> None:
-        self._cgroups.write(self._container, Pin(value))
+        self.cgroups.write(self.container, Pin(value))
 
     def restore(self, found: CpuSet, online: CpuSet) -> None:
-        self.write(found & online if self._cgroups.version == 1 else found)  # v1 refuses an offline CPU
+        self.write(found & online if self.cgroups.version == 1 else found)  # v1 refuses an offline CPU
 
 
 def goals(node: Node, aim: Aim) -> Goals:

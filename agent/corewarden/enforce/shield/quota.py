@@ -5,7 +5,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from corewarden.enforce.shield.knob import Aim, Goals, Knob, Node
-from corewarden.linux.cgroups import Cgroups
 from corewarden.linux.cpustat import quota, quota_file
 from corewarden.linux.files import require_writable, write_value
 from corewarden.model.errors import SourceError
@@ -21,43 +20,30 @@ class ContainerQuota(Knob[int]):
 
     kind, part, holds, remembered = "quota", Part.QUOTA, int, True
 
-    def __init__(self, node: Node, name: str) -> None:
-        super().__init__(node, name)
-        uid, _, container_id = name.rpartition("/")
-        self._container = Container(container_id, "", uid, "")
-        self._cgroups = Cgroups(node.settings.cgroup_root)
-
     @property
     def label(self) -> str:
-        return f"the quota of container {self._container.id[:13]} of pod {self._container.pod_uid}"
+        return f"the quota of container {self.container.id[:13]} of pod {self.container.pod_uid}"
 
     def read(self) -> int | None:
-        folder = self._cgroups.folder(self._container)
-        found = quota(self._cgroups, folder) if folder else None
+        folder = self.cgroups.folder(self.container)
+        found = quota(self.cgroups, folder) if folder else None
         return found[0] if found else None
 
-    def prepare(self) -> None:
-        return
-
     def write(self, value: int) -> None:
-        self.node.cri.set_quota(self._container.id, value)
+        self.node.cri.set_quota(self.container.id, value)
 
 
 class PodQuota(Knob[int]):
     kind, part, holds, remembered = "pod-quota", Part.QUOTA, int, True
-
-    def __init__(self, node: Node, name: str) -> None:
-        super().__init__(node, name)
-        self._cgroups = Cgroups(node.settings.cgroup_root)
-        self._folder, self._period = "", 0
+    _folder, _period = "", 0
 
     @property
     def label(self) -> str:
         return f"the quota of pod {self.name}"
 
     def read(self) -> int | None:
-        self._folder = self._folder or self._cgroups.pod_folder(self.name)
-        if not self._folder or (found := quota(self._cgroups, self._folder)) is None:
+        self._folder = self._folder or self.cgroups.pod_folder(self.name)
+        if not self._folder or (found := quota(self.cgroups, self._folder)) is None:
             return None
         self._period = found[1]
         return found[0]
@@ -66,14 +52,14 @@ class PodQuota(Knob[int]):
         if self._folder.endswith(".slice"):
             self.node.systemd.ping()
         else:
-            require_writable(quota_file(self._cgroups, self._folder))
+            require_writable(quota_file(self.cgroups, self._folder))
 
     def write(self, value: int) -> None:
-        file, lifted = quota_file(self._cgroups, self._folder), value == NO_QUOTA
+        file, lifted = quota_file(self.cgroups, self._folder), value == NO_QUOTA
         if self._folder.endswith(".slice"):
             per_second = None if lifted else -(-value * 1_000_000 // self._period)
             self.node.systemd.limit_cpu(Path(self._folder).name, per_second)
-        elif self._cgroups.version == 2:
+        elif self.cgroups.version == 2:
             write_value(file, f"{'max' if lifted else value} {self._period}")
         else:
             write_value(file, value)
