@@ -211,3 +211,10 @@ def test_cni_results_that_cannot_be_listed_take_the_source_down(host):
     host.results.rmdir()
     put(host.results)
     assert "results" in host.read().health["netlink"].reason
+
+
+def test_a_cni_result_that_cannot_be_read_takes_the_source_down(host):
+    host.pod_veth().write_text(" " * (2 << 20))
+    seen = host.read()
+    assert seen.orphaned_veths is None
+    assert "net-s1-veth1: it is larger than" in seen.health["netlink"].reason

@@ -5,13 +5,11 @@ links. The one record is the result that libcni keeps of each ADD, which ties th
 """
 
 import json
-import os
 from pathlib import Path
 
 from corewarden.linux import netlink
-from corewarden.linux.files import read_bytes
+from corewarden.linux.files import entries, read_optional
 from corewarden.linux.netlink import Listing
-from corewarden.model.errors import SourceError
 from corewarden.model.leftovers import PodVeth
 from corewarden.model.records import Records
 from corewarden.model.runtime import RuntimeView
@@ -41,13 +39,10 @@ class VethReader:
         return tuple(sorted((v for v in suspects if v.name in veths), key=lambda veth: veth.name))
 
     def _learn(self, listing: Listing) -> bool:
-        try:
-            with os.scandir(self._results) as entries:
-                present = [(entry.name, entry.inode()) for entry in entries]
-        except FileNotFoundError:
+        if not (present := entries(self._results)) and not self._results.is_dir():
             return False
         files = {}
-        for file in present:
+        for file in ((entry.name, entry.inode()) for entry in present if entry.is_file()):
             claims = self._files[file] if file in self._files else _read_claims(self._results / file[0])
             if claims is not None:
                 files[file] = claims
@@ -71,8 +66,8 @@ def _starting(veth: PodVeth, records: Records) -> bool:
 def _read_claims(file: Path) -> tuple[PodVeth, ...] | None:
     """None if it should be read again: libcni writes the file in place."""
     try:
-        cached = json.loads(read_bytes(file, _MAX_RESULT_BYTES))
-    except (SourceError, ValueError, RecursionError):
+        cached = json.loads(read_optional(file, _MAX_RESULT_BYTES) or "")
+    except (ValueError, RecursionError):
         return None
     try:
         args = dict(cached["cniArgs"])
