@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from bench.process import free_port
 from corewarden.agent.loop import WATCH_LAG, Agent
+from corewarden.demo.scenario import progress
 from corewarden.demo.sim.manifest import app, guaranteed, init
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.findings import Severity
@@ -76,7 +77,7 @@ class Rig:
 
         def caught_up():
             self.node.api.send_bookmarks()  # each time, since a list can replace the watch
-            return watcher.view() and watcher.resource_version == str(self.node.cluster.version)
+            return watcher.view() and progress(watcher) == str(self.node.cluster.version)
 
         wait_for(caught_up)
 

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from corewarden.demo.scenario import progress
 from corewarden.kube import podwatch
 from corewarden.kube.api import Api
 from tests.e2e.apiserver import apiserver
@@ -77,7 +78,7 @@ def catch_up(watcher):
     with watcher._lock:
         watcher._catch_up_due = True
         watcher._due.notify_all()
-    until("the list", lambda: watcher.resource_version and watcher.view(), 60)
+    until("the list", lambda: progress(watcher) and watcher.view(), 60)
 
 
 def test_the_cache_answers_a_list_that_is_no_older_than_the_cursor(watched):

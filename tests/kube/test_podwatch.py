@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from corewarden.demo.scenario import progress
 from corewarden.demo.sim.apiserver import WatchFault
 from corewarden.demo.sim.manifest import best_effort
 from corewarden.demo.sim.node import NODE_NAME
@@ -160,7 +161,7 @@ def test_pods_come_and_go_during_a_list_and_the_list_does_not_undo_that(node, wa
     node.remove(old)
     wait_for(lambda: list(watcher.view().pods) == [new.uid])
     node.api.hold_lists(False)
-    wait_for(lambda: watcher.resource_version == str(node.cluster.version))
+    wait_for(lambda: progress(watcher) == str(node.cluster.version))
     assert list(watcher.view().pods) == [new.uid]
 
 

@@ -44,38 +44,27 @@ def best_hint(
     cpus_short, *memory_short = remaining((cpus, *memory.values()), supply.values())
     demand = (cpus - cpus_short, *(0 if any(memory_short) else size for size in memory.values()))
     required &= CpuSet(supply)
-    request = _Request(
-        topology, policy, supply, demand, free_cpus, required, near if near in supply else None
-    )
-    nodes = request.best()
+    near = near if near in supply else None
+    nodes = _Request(topology, policy, supply, demand, free_cpus, required, near).best()
     if policy.topology in (TopologyPolicy.NONE, TopologyPolicy.BEST_EFFORT) or not (cpus or memory):
         return Hint(nodes)
     if cpus_short or any(memory_short):
         return Hint(nodes, admissible=False)
     if policy.topology is TopologyPolicy.SINGLE_NUMA_NODE:
         return Hint(nodes, admissible=len(nodes) == 1)
-    return Hint(nodes, admissible=_preferred(topology, policy, nodes, cpus, memory, reserved_memory))
+    # kubelet's test: for the CPUs, and for the memory, an idle machine would need just as many nodes.
+    fits = not memory or _memory_preferred(allocatable_memory(topology, reserved_memory), nodes, memory)
+    return Hint(nodes, admissible=fits and (not cpus or _cpus_preferred(topology, policy, nodes, cpus)))
 
 
-def _preferred(
-    topology: Topology,
-    policy: Policy,
-    nodes: CpuSet,
-    cpus: int,
-    memory: Mapping[str, int],
-    reserved_memory: int,
-) -> bool:
-    """Kubelet's test: for the CPUs, and for the memory, an idle machine would need just as many nodes."""
-    if memory:
-        idle = allocatable_memory(topology, reserved_memory)
-        sizes = {node: tuple(own.get(name, 0) for name in memory) for node, own in idle.items()}
-        if len(nodes) != _width(sizes, tuple(memory.values())):
-            return False
-    if not cpus:
-        return True
-    sizes = {node: (len(own),) for node, own in topology.numa_nodes.items() if own}
-    least = _width(sizes, (cpus,))
-    per_socket = len(sizes) // len(topology.sockets)
+def _memory_preferred(idle: NodeBytes, nodes: CpuSet, memory: Mapping[str, int]) -> bool:
+    sizes = {node: tuple(own.get(name, 0) for name in memory) for node, own in idle.items()}
+    return len(nodes) == _width(sizes, tuple(memory.values()))
+
+
+def _cpus_preferred(topology: Topology, policy: Policy, nodes: CpuSet, cpus: int) -> bool:
+    sizes: dict[int, Amounts] = {node: (len(own),) for node, own in topology.numa_nodes.items() if own}
+    least, per_socket = _width(sizes, (cpus,)), len(sizes) // len(topology.sockets)
     if len(nodes) != least and CpuOption.ALIGN_BY_SOCKET in policy.options and per_socket:
         return _sockets_spanned(topology, nodes) == -(-least // per_socket)
     return len(nodes) == least

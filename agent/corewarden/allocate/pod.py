@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from corewarden.allocate.cpus import select_cpus
 from corewarden.allocate.hints import best_hint
@@ -56,7 +57,8 @@ class Placement:
             for uid, e in others.items()
             if e.memory
         ]
-        self._near = machine.near(spec)
+        near, withheld = machine.near(spec), machine.reserved_memory
+        self._hint = partial(best_hint, self._topology, self._policy, near=near, reserved_memory=withheld)
 
     def fill(self, due: list[ContainerSpec]) -> Entry:
         counts = {c.name: c.exclusive_cpus for c in self._spec.containers}
@@ -85,16 +87,12 @@ class Placement:
         members = [c for c in self._spec.containers if c.role is not Role.INIT or c in due]
         wants = {c.name: wanted_memory(c, self._policy) for c in members}
         kinds = {kind for want in wants.values() for kind in want}
-        return best_hint(
-            self._topology,
-            self._policy,
+        return self._hint(
             cpus=self._spec.peak({c.name: c.exclusive_cpus for c in members}),
             memory={kind: self._spec.peak({n: w.get(kind, 0) for n, w in wants.items()}) for kind in kinds},
             free_cpus=self._open,
             free_memory=self._free_memory({}),
-            reserved_memory=self._machine.reserved_memory,
             required=self._topology.nodes_of(self._entry.held),
-            near=self._near,
         )
 
     def _place(self, container: ContainerSpec, pod_hint: Hint | None) -> None:
@@ -113,16 +111,12 @@ class Placement:
         settled = CpuSet(entry.memory.get(name, ())) or (
             entry.hints[name].nodes if own and name in entry.hints else EMPTY
         )
-        hint = pod_hint or best_hint(
-            self._topology,
-            self._policy,
+        hint = pod_hint or self._hint(
             cpus=count,
             memory=want,
             free_cpus=keep | available,
             free_memory=room,
-            reserved_memory=self._machine.reserved_memory,
             required=self._topology.nodes_of(keep) | (settled if want else EMPTY),
-            near=self._near,
         )
         if len(own) < count:
             own = self._select(count, keep, available, hint) or own

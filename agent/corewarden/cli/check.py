@@ -51,9 +51,8 @@ def check(
     complete = not blind_spots(snapshot, result)
     for source, why in outages(snapshot.health).items():
         print(paragraph(f"Cannot read {source}: {why}", rest="  "), file=sys.stderr)
-    return _conclude(
-        result, report_json(result) if output == "json" else _text(snapshot, result, complete), complete
-    )
+    text = report_json(result) if output == "json" else _text(snapshot, result, complete)
+    return _conclude(result, text, complete)
 
 
 def _specs(pods: str, node_name: str, output: str) -> int:

@@ -14,6 +14,7 @@ from corewarden.demo.sim.manifest import Manifest
 from corewarden.demo.sim.node import SimNode
 from corewarden.demo.sim.pod import SimPod
 from corewarden.export.http import Server
+from corewarden.kube.podwatch import PodWatcher
 from corewarden.model.errors import SourceError
 from corewarden.model.report import Report
 from corewarden.settings import Mode
@@ -53,7 +54,7 @@ class Stage:
 
     def look(self) -> Report:
         deadline, watcher = time.monotonic() + _PATIENCE, self.agent.watcher
-        while watcher.resource_version != str(self.node.cluster.version):
+        while progress(watcher) != str(self.node.cluster.version):
             if time.monotonic() > deadline:
                 raise SourceError(f"the agent does not see the simulated apiserver: {watcher.problem}")
             time.sleep(0.005)
@@ -84,3 +85,9 @@ def stage(mode: Mode) -> Iterator[Stage]:
         closing(Server(("127.0.0.1", 0), agent.metrics.registry, {})) as server,
     ):
         yield Stage(node, agent, server.port)
+
+
+def progress(watcher: PodWatcher) -> str:
+    """The resourceVersion that the agent's view has reached. Empty while a list is due or under way."""
+    with watcher._lock:
+        return "" if watcher._catch_up_due or watcher._store.listing else str(watcher._cursor)

@@ -65,12 +65,6 @@ class CpusetWriter:
         self._count(via, result)
         # The runtime refuses a container that has just exited, which is no cause for alarm.
         emit = log.warning if via == "cgroup" and result != "ok" else log.info
-        details = {"cpus": str(pin.cpus), "mems": str(pin.mems), "error": error}
-        emit(
-            "cpuset_write",
-            via=via,
-            result=result,
-            pod_uid=container.pod_uid,
-            container=container.name,
-            **{key: value for key, value in details.items() if value},
-        )
+        details = {"container": container.name, "cpus": str(pin.cpus), "mems": str(pin.mems), "error": error}
+        told = {key: value for key, value in details.items() if value}
+        emit("cpuset_write", via=via, result=result, pod_uid=container.pod_uid, **told)

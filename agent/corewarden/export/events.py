@@ -36,8 +36,7 @@ def _is_news(finding: Finding) -> bool:
 
 class EventWriter:
     def __init__(self, api: Api, node_name: str) -> None:
-        self._api = api
-        self._node_name = node_name
+        self._api, self._node_name = api, node_name
         self._sent: set[tuple[tuple[str, str, str, str], Severity]] = set()
 
     def write(self, report: Report) -> bool:

@@ -79,13 +79,7 @@ class Metrics(Collector):
         lost = "Log lines lost to a stalled reader or a full disk."
         yield CounterMetricFamily("corewarden_log_lines_dropped", lost, logs.dropped_lines())
         if report := self._report:
-            ended = (
-                "last_reconcile_timestamp_seconds",
-                "When the last pass ended.",
-                "",
-                {(): self._finished_at},
-            )
-            for name, meaning, labels, series in (ended, *report_series(report)):
+            for name, meaning, labels, series in report_series(report, self._finished_at):
                 kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
                 family = kind(f"corewarden_{name}", meaning, labels=labels.split())
                 for values, number in sorted(series.items()):

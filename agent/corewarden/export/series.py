@@ -18,7 +18,8 @@ Family = tuple[str, str, str, Mapping[Any, float]]
 Sums = Counter[tuple[str, ...]]
 
 
-def report_series(report: Report) -> Iterator[Family]:
+def report_series(report: Report, ended_at: float) -> Iterator[Family]:
+    yield "last_reconcile_timestamp_seconds", "When the last pass ended.", "", {(): ended_at}
     yield from _leaks(report.audit)
     yield from _findings(report.audit)
     yield from _node(report.snapshot, report.audit)
@@ -42,12 +43,8 @@ def _leaks(audit: Audit) -> Iterator[Family]:
             over[each.namespace, each.pod or each.pod_uid] += each.count
         meaning = "Exclusive CPUs that are held although the scheduler thinks them free."
         yield "unaccounted_exclusive_cpus", meaning, "", {(): audit.unaccounted_cpus}
-        yield (
-            "pod_unaccounted_exclusive_cpus",
-            "CPUs that a pod holds beyond its need.",
-            "namespace pod",
-            over,
-        )
+        meaning = "CPUs that a pod holds beyond its need."
+        yield "pod_unaccounted_exclusive_cpus", meaning, "namespace pod", over
 
 
 def _findings(audit: Audit) -> Iterator[Family]:

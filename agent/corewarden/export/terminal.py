@@ -1,8 +1,8 @@
 """The CPU map and the findings as text, in 80 columns. Colour only repeats what the letters say."""
 
-import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from textwrap import TextWrapper
 
 from corewarden.model.cpuset import CpuSet, union
 from corewarden.model.findings import Audit, Finding, Severity
@@ -20,11 +20,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def paragraph(text: str, first: str = "", rest: str | None = None) -> str:
-    rest = " " * len(first) if rest is None else rest
-    return textwrap.fill(
-        printable(text), WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
-    )
+def paragraph(text: str, first: str = "", rest: str | None = None, lines: int | None = None) -> str:
+    """Of at most so many `lines`."""
+    rest, text = " " * len(first) if rest is None else rest, text[: lines and lines * WIDTH + 1]
+    wrap = TextWrapper(WIDTH, first, rest, break_on_hyphens=False, max_lines=lines, placeholder=" ...")
+    return wrap.fill(printable(text))
 
 
 def cpu_map(pools: Mapping[str, CpuSet], topology: Topology | None, *, colour: bool) -> str:

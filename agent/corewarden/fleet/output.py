@@ -1,12 +1,11 @@
 """The cluster as JSON, which has everything, and as text, whose length does not depend on the cluster's."""
 
 import json
-import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from corewarden.export.jsonreport import report_fields
-from corewarden.export.terminal import WIDTH, findings_text, paragraph, printable, tally
+from corewarden.export.terminal import findings_text, paragraph, tally
 from corewarden.fleet.rows import Row, Total, Way, by_workload, rejections
 from corewarden.model.errors import first_of
 from corewarden.model.findings import RANK, Finding, Severity
@@ -116,8 +115,8 @@ def _workloads(rows: Sequence[Row]) -> Iterator[str]:
         kinds = sorted(k for k in total.kinds if _unusual(k) and not (facts and k == "init_container_leak"))
         namespace, kind, name = total.owner
         what = ", ".join((*facts, *kinds))
-        yield _short(f"{kind} {namespace}/{name}: {what} ({_count(total.pods, 'pod')})", "  ", "      ", 2)
-        yield _short(_change(total.worst), "    ", "    ", 4)
+        yield paragraph(f"{kind} {namespace}/{name}: {what} ({_count(total.pods, 'pod')})", "  ", "      ", 2)
+        yield paragraph(_change(total.worst), "    ", "    ", 4)
     yield from _more(len(totals) - WORKLOADS, "workload")
 
 
@@ -137,7 +136,7 @@ def _nodes(rows: Sequence[Row]) -> Iterator[str]:
         facts += [f"can leak up to {_at_risk(row)}"] * bool(_at_risk(row))
         serious = (f.kind for f in row.findings if f.severity is not Severity.INFO)
         facts += (kind for kind in dict.fromkeys(serious) if kind != "init_container_leak")
-        yield _short(f"{row.node:<{width}}  {row.way:<6}  {', '.join(facts)}", "  ", "      ", 2)
+        yield paragraph(f"{row.node:<{width}}  {row.way:<6}  {', '.join(facts)}", "  ", "      ", 2)
     yield from _more(len(troubled) - NODES, "node")
 
 
@@ -150,8 +149,8 @@ def _unknown(rows: Sequence[Row]) -> Iterator[str]:
     if groups:
         yield "Unknown nodes"
     for reason, names in groups[:REASONS]:
-        yield _short(first_of(names, 2), "  ", "  ", 2)
-        yield _short(reason, "    ", "    ", 6)
+        yield paragraph(first_of(names, 2), "  ", "  ", 2)
+        yield paragraph(reason, "    ", "    ", 6)
     yield from _more(sum(len(names) for _, names in groups[REASONS:]), "node")
 
 
@@ -174,15 +173,3 @@ def _next(rows: Sequence[Row]) -> Iterator[str]:
 def _more(number: int, noun: str) -> Iterator[str]:
     if number > 0:
         yield f"  and {_count(number, f'more {noun}')}: see --output json"
-
-
-def _short(words: str, first: str, rest: str, lines: int) -> str:
-    return textwrap.fill(
-        printable(words[: lines * WIDTH + 1]),
-        WIDTH,
-        initial_indent=first,
-        subsequent_indent=rest,
-        break_on_hyphens=False,
-        max_lines=lines,
-        placeholder=" ...",
-    )

@@ -90,12 +90,8 @@ class Api:
         if response.status == 401 and client is self._client:
             self.close()  # the token may have been rotated: read it again
         wait = response.headers.get("Retry-After", "")
-        raise ApiError(
-            f"the apiserver answered {response.status} to {method} {path}: {detail}",
-            response.status,
-            float(wait) if wait.isdecimal() else 0.0,
-            answer,
-        )
+        said = f"the apiserver answered {response.status} to {method} {path}: {detail}"
+        raise ApiError(said, response.status, float(wait) if wait.isdecimal() else 0.0, answer)
 
     def close(self) -> None:
         with self._lock:

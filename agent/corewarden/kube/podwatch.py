@@ -82,12 +82,6 @@ class PodWatcher:
             return self._list_problem or self._outage or self._health.problem or unread
 
     @property
-    def resource_version(self) -> str:
-        """How far the view has got. Empty while a list is due or under way."""
-        with self._lock:
-            return "" if self._catch_up_due or self._store.listing else str(self._cursor)
-
-    @property
     def receiving(self) -> bool:
         """Whether a list has begun to arrive and has not been taken in."""
         with self._lock:

@@ -39,9 +39,6 @@ class Cgroups:
         self._pods[controller] = seen
         return {uid: folder for folder, uid in seen.items()}
 
-    def has(self, controller: str) -> bool:
-        return any((self.root / controller / top).exists() for top in TOPS)
-
     def beside(self, folder: str, controller: str) -> str:
         """The same cgroup in another controller's hierarchy."""
         below = folder.removeprefix(f"{self.root}/cpuset/")

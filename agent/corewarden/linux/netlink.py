@@ -10,6 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from corewarden.linux.files import read_optional
 from corewarden.model.errors import SourceError
 
 Listing = frozenset[tuple[str, int]]  # names with inodes, so a link that was made again is another link
@@ -99,7 +100,7 @@ def _interface_node(name: str, sysfs_root: Path, listing: Listing) -> int | str:
                 nodes.add(_device_node(device, sysfs_root))
             else:
                 todo |= _lower(current, sysfs_root, listing) - seen
-    except (OSError, ValueError) as error:
+    except (OSError, SourceError, ValueError) as error:
         return f"its device cannot be read: {error}"
     if not nodes:
         return "it is virtual, with no device under it"
@@ -111,16 +112,13 @@ def _interface_node(name: str, sysfs_root: Path, listing: Listing) -> int | str:
 def _lower(name: str, sysfs_root: Path, listing: Listing) -> set[str]:
     """The links that carry this one's traffic."""
     folder = sysfs_root / "class/net" / name
-    with suppress(FileNotFoundError):
-        if active := (folder / "bonding/active_slave").read_text().strip():
-            return {active}
+    if active := (read_optional(folder / "bonding/active_slave") or "").strip():
+        return {active}
     if is_own_namespace(sysfs_root, listing):
         with suppress(SourceError, KeyError):
             links = read_links(listing)
-            upper = links[name]
-            return {
-                n for n, each in links.items() if each.index == upper.parent or each.master == upper.index
-            }
+            top = links[name]
+            return {n for n, each in links.items() if each.index == top.parent or each.master == top.index}
     return {each.name.removeprefix("lower_") for each in folder.glob("lower_*")}
 
 
@@ -128,7 +126,6 @@ def _device_node(device: Path, sysfs_root: Path) -> int:
     """A virtual function may leave the answer to its physical one, and virtio leaves it to its PCI parent."""
     real, top = device.resolve(), sysfs_root.resolve()
     for folder in (real, real / "physfn", *(p for p in real.parents if p.is_relative_to(top))):
-        with suppress(FileNotFoundError):
-            if (node := int((folder / "numa_node").read_text().strip("\0\n "))) >= 0:
-                return node
+        if (node := int((read_optional(folder / "numa_node") or "-1").strip("\0\n "))) >= 0:
+            return node
     return -1

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from corewarden.linux.cgroups import Cgroups
+from corewarden.linux.cgroups import TOPS, Cgroups
 from corewarden.linux.files import read_optional, read_text, subfolders, vanished
 from corewarden.model.errors import SourceError
 
@@ -17,7 +17,7 @@ def pod_cgroups(cgroups: Cgroups, controllers: Iterable[str] = _V1_CONTROLLERS) 
     """Each pod's cgroup; on v1, one for each hierarchy that has it."""
     found = {uid: [path] for uid, path in cgroups.pod_dirs().items()}
     for controller in controllers if cgroups.version == 1 else ():
-        if cgroups.has(controller):  # not every kernel has every controller
+        if any((cgroups.root / controller / top).exists() for top in TOPS):  # not every kernel has each
             for uid, path in cgroups.pod_dirs(controller).items():
                 found.setdefault(uid, []).append(path)
     return found

@@ -51,17 +51,11 @@ def _pod(meta: Json, spec: Json, status: Json) -> Pod:
     notes = _get(meta, "annotations", dict)
     # Its value is the config hash. `config.hash` itself proves nothing: it gets copied into ordinary pods.
     mirror = _get(notes, "kubernetes.io/config.mirror", str)
-    members = [
-        *(
-            (c, Role.SIDECAR if c.get("restartPolicy") == "Always" else Role.INIT)
-            for c in _each(spec, "initContainers")
-        ),
-        *((c, Role.APP) for c in _each(spec, "containers")),
-    ]
-    reported = {
-        _get(s, "name", str): s
-        for s in _each(status, "initContainerStatuses") + _each(status, "containerStatuses")
-    }
+    first, apps = _each(spec, "initContainers"), _each(spec, "containers")
+    members = [(c, Role.SIDECAR if c.get("restartPolicy") == "Always" else Role.INIT) for c in first]
+    members += ((c, Role.APP) for c in apps)
+    statuses = _each(status, "initContainerStatuses") + _each(status, "containerStatuses")
+    reported = {_get(each, "name", str): each for each in statuses}
     pod_requests = _requests(spec)
     pod_level = "cpu" in pod_requests or "memory" in pod_requests
     qos = _get(status, "qosClass", str)
@@ -103,7 +97,7 @@ def _pod(meta: Json, spec: Json, status: Json) -> Pod:
         workload=_shared(pod_workload(meta, static=bool(mirror))),
         demotion=None if pod_level else _shared(_demotion(containers, gaps)),
         rejection=_shared(rejection),
-        changed_at=max(_times(meta, status), default=0.0),
+        changed_at=max(_times(meta, status, statuses), default=0.0),
     )
 
 
@@ -137,11 +131,11 @@ def _rejection(status: Json, guaranteed: bool) -> Rejection | None:
     return None
 
 
-def _times(meta: Json, status: Json) -> Iterator[float]:
+def _times(meta: Json, status: Json, containers: list[Json]) -> Iterator[float]:
     """`deletionTimestamp` is left out: it lies in the future."""
     stamps = [meta.get("creationTimestamp"), status.get("startTime")]
     stamps += (condition.get("lastTransitionTime") for condition in _each(status, "conditions"))
-    for each in _each(status, "initContainerStatuses") + _each(status, "containerStatuses"):
+    for each in containers:
         state = _get(each, "state", dict)
         stamps.append(_get(state, "running", dict).get("startedAt"))
         stamps.append(_get(state, "terminated", dict).get("finishedAt"))
@@ -165,6 +159,7 @@ def _container(raw: Json, role: Role, status: Json, pinnable: bool, meta: Json) 
     # The spec changes as soon as a resize is asked for; the status, once kubelet has found room for it.
     requests = {**_requests(raw), **(_get(status, "allocatedResources", dict) or _requests(status))}
     millis = parse_millis(requests.get("cpu", 0))
+    labels, notes = _get(meta, "labels", dict), _get(meta, "annotations", dict)
     return ContainerSpec(
         name=_get(raw, "name", str),
         role=role,
@@ -178,12 +173,7 @@ def _container(raw: Json, role: Role, status: Json, pinnable: bool, meta: Json) 
         status=_status(_get(status, "state", dict)),
         container_id=_container_id(status),
         previous_id=_container_id(_get(_get(status, "lastState", dict), "terminated", dict)),
-        conventions=conventions(
-            _get(raw, "name", str),
-            _get(meta, "namespace", str),
-            _get(meta, "labels", dict),
-            _get(meta, "annotations", dict),
-        ),
+        conventions=conventions(_get(raw, "name", str), _get(meta, "namespace", str), labels, notes),
     )
 
 

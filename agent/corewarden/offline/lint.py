@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from corewarden.model.documents import load_documents, yaml_values
@@ -10,7 +10,7 @@ from corewarden.model.errors import InputError, quoted
 from corewarden.model.findings import Finding
 from corewarden.offline.folders import Input, Patches, inputs, read_manifest
 from corewarden.offline.lines import FLOW_YAML, Place, find_lines
-from corewarden.offline.manifests import Contents, Json, Template, container_places, contents, pod_of
+from corewarden.offline.manifests import Contents, Template, container_places, contents, pod_of
 from corewarden.rules.predict import predict
 
 _RENDER = (
@@ -63,7 +63,7 @@ def lint_files(paths: Iterable[str], *, multiple: int, skip_others: bool) -> Lin
     for path, text, templates in files:
         # What is saved from a cluster repeats a Deployment in its ReplicaSets and pods.
         own = [template for template in templates if template.owner not in judged]
-        _judge(result, path, text, own, everything.defaults, multiple)
+        _judge(result, path, text, own, everything, multiple)
     if not (everything.objects or result.problems or skip_others):
         why = "only kustomize patches: lint the output of `kustomize build`" if result.patches else "none"
         result.problems.append(f"looked for manifests in .yaml, .yml and .json files, and found {why}")
@@ -88,19 +88,12 @@ def _read(file: Input, *, strict: bool) -> tuple[str, Contents]:
     return text, held
 
 
-def _judge(
-    result: Linted,
-    path: str,
-    text: str,
-    templates: list[Template],
-    defaults: Mapping[str, Mapping[str, Json]],
-    multiple: int,
-) -> None:
+def _judge(result: Linted, path: str, text: str, own: list[Template], held: Contents, multiple: int) -> None:
     found: list[tuple[Place, Finding]] = []
     failed: list[tuple[Place, str]] = []
-    for template in templates:
+    for template in own:
         try:
-            pod = pod_of(template, defaults.get(template.namespace, {}))
+            pod = pod_of(template, held.defaults.get(template.namespace, {}))
         except InputError as error:
             why = _RENDER if _PLACEHOLDER.search(str(error)) else error
             failed.append((template.place, f"{quoted(str(template.workload))}: {why}"))

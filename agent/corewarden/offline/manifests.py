@@ -94,12 +94,9 @@ def _collect(found: Contents, value: object, place: Place, implied: Json) -> Non
     elif (group, kind) == ("", "LimitRange"):
         found.defaults.setdefault(namespace, {}).update(_defaults(part(value, "spec").get("limits")))
     elif (path := _BUILT_IN.get((group, kind))) is not None:
-        holder = part(value, *path)
+        metadata, spec = map(part(value, *path).get, ("metadata", "spec"))
         where = (*place, *path, "spec")
-        template = Template(
-            identity, workload, owner, where, holder.get("metadata"), holder.get("spec"), False
-        )
-        found.templates.append(template)
+        found.templates.append(Template(identity, workload, owner, where, metadata, spec, False))
     elif not _QUOTING.search(group):
         # A custom resource, whose group has a dot, need not keep its template under `spec`.
         body = {key: own for key, own in value.items() if key == "spec" or ("." in group and key != "status")}

@@ -92,9 +92,8 @@ class PodMap:
         """The runtime's last list, with what NRI has told since."""
         if not (self._newborn or self._stopped):
             return self._runtime
-        sandboxes = {s.id: s for s, _, _ in self._newborn.values()} | {
-            s.id: s for s in self._runtime.sandboxes
-        }
+        sandboxes = {s.id: s for s, _, _ in self._newborn.values()}
+        sandboxes |= {s.id: s for s in self._runtime.sandboxes}
         listed = (
             replace(c, state=State.EXITED) if c.id in self._stopped else c for c in self._runtime.containers
         )

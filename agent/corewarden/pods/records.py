@@ -4,12 +4,15 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from typing import TypeVar
 
 from corewarden.model.pods import ApiView, Pod, Role, Status, by_uid
 from corewarden.model.records import PodRecord, Records
 from corewarden.model.runtime import Container, Run, RuntimeView, Sandbox, State
 from corewarden.pods.unmirrored import infer
 
+_STATES = {Status.RUNNING: State.RUNNING, Status.SUCCEEDED: State.EXITED, Status.FAILED: State.EXITED}
+T = TypeVar("T", Sandbox, Container)
 _CONFIG_HASH = re.compile(r"[0-9a-f]{32}")
 
 
@@ -27,55 +30,47 @@ def track(
     Without `api`, the containers are followed but no pod is declared terminated. `runs` give a spec to
     static pods that have no mirror.
     """
-    sandboxes: defaultdict[str, list[Sandbox]] = defaultdict(list)
-    containers: defaultdict[str, list[Container]] = defaultdict(list)
-    for sandbox in runtime.sandboxes:
-        sandboxes[sandbox.pod_uid].append(sandbox)
-    for container in runtime.containers:
-        containers[container.pod_uid].append(container)
-    tracked = {}
-    for uid in {*records, *(api.pods if api else ()), *sandboxes, *containers, *traces}:
+    sandboxes_of, containers_of = _by_pod(runtime.sandboxes), _by_pod(runtime.containers)
+
+    def follow(uid: str) -> PodRecord:
         old = records.get(uid) or PodRecord(uid, first_seen=now, sandbox_lost=now)
-        own = tuple(sandboxes.get(uid, ())), tuple(containers.get(uid, ()))
-        tracked[uid] = _follow(old, api, *own, now, grace, runs)
-    return tracked
+        sandboxes, containers = tuple(sandboxes_of.get(uid, ())), tuple(containers_of.get(uid, ()))
+        listed = api.get(uid) if api else None
+        spec = listed or old.spec
+        gone = not listed and (spec is not None or api.listed_at >= old.first_seen) if api else old.gone
+        same = (sandboxes, containers, gone) == (old.sandboxes, old.containers, old.gone)
+        if same and spec is old.spec and old.live and spec and not old.static and not old.ending:
+            return old
+        if runs and (spec is None or spec.inferred):
+            spec = infer(spec, sandboxes, containers, runs)
+        named: Pod | Sandbox | PodRecord = spec or next(iter(sandboxes), old)
+        static = named.static or (not named.name and _CONFIG_HASH.fullmatch(uid) is not None)
+        record = PodRecord(
+            uid=uid,
+            namespace=named.namespace,
+            name=named.name,
+            spec=spec,
+            sandboxes=sandboxes,
+            containers=containers,
+            static=static,
+            first_seen=old.first_seen,
+            sandbox_lost=now if old.sandboxes and not sandboxes else old.sandbox_lost,
+            in_api=listed is not None if api else old.in_api,
+            gone=gone,
+            init_finished=spec is not None and init_is_finished(spec, sandboxes, containers),
+        )
+        ended = _is_terminated(record, now, grace) and (api is not None or not old.live)
+        return replace(record, live=False) if ended else record
+
+    uids = {*records, *(api.pods if api else ()), *sandboxes_of, *containers_of, *traces}
+    return {uid: follow(uid) for uid in uids}
 
 
-def _follow(
-    old: PodRecord,
-    api: ApiView | None,
-    sandboxes: tuple[Sandbox, ...],
-    containers: tuple[Container, ...],
-    now: float,
-    grace: float,
-    runs: Mapping[str, Run] | None,
-) -> PodRecord:
-    listed = api.get(old.uid) if api else None
-    spec = listed or old.spec
-    gone = (listed is None and (spec is not None or api.listed_at >= old.first_seen)) if api else old.gone
-    settled = spec is old.spec and (sandboxes, containers, gone) == (old.sandboxes, old.containers, old.gone)
-    if settled and old.live and spec and not old.static and not old.ending:
-        return old
-    if runs and (spec is None or spec.inferred):
-        spec = infer(spec, sandboxes, containers, runs)
-    named: Pod | Sandbox | PodRecord = spec or next(iter(sandboxes), old)
-    static = named.static or (not named.name and _CONFIG_HASH.fullmatch(old.uid) is not None)
-    record = PodRecord(
-        uid=old.uid,
-        namespace=named.namespace,
-        name=named.name,
-        spec=spec,
-        sandboxes=sandboxes,
-        containers=containers,
-        static=static,
-        first_seen=old.first_seen,
-        sandbox_lost=now if old.sandboxes and not sandboxes else old.sandbox_lost,
-        in_api=listed is not None if api else old.in_api,
-        gone=gone,
-        init_finished=spec is not None and init_is_finished(spec, sandboxes, containers),
-    )
-    ended = _is_terminated(record, now, grace) and (api is not None or not old.live)
-    return replace(record, live=False) if ended else record
+def _by_pod(items: Iterable[T]) -> dict[str, list[T]]:
+    found = defaultdict(list)
+    for each in items:
+        found[each.pod_uid].append(each)
+    return found
 
 
 def _is_terminated(record: PodRecord, now: float, grace: float) -> bool:
@@ -139,15 +134,9 @@ def records_from_dump(pods: Iterable[Pod], traces: Collection[str]) -> Records:
     records = {uid: PodRecord(uid, gone=True, live=False) for uid in traces}
     for pod in by_uid(pods).values():
         containers = tuple(
-            Container(
-                c.container_id or f"{pod.uid}/{c.name}",
-                "",
-                pod.uid,
-                c.name,
-                State.RUNNING if c.status is Status.RUNNING else State.EXITED,
-            )
+            Container(c.container_id or f"{pod.uid}/{c.name}", "", pod.uid, c.name, _STATES[c.status])
             for c in pod.containers
-            if c.status not in (Status.WAITING, Status.UNREPORTED)
+            if c.status in _STATES
         )
         ending = pod.finished or (pod.deleting and not pod.static)
         records[pod.uid] = PodRecord(

@@ -29,12 +29,8 @@ def assignments(state: CpuState, records: Records) -> Assignments:
         return {}
     if state.by_container_id:
         return _by_container_id(state.by_container_id, records)
-    found = (
-        _assignment(
-            records.get(uid) or PodRecord(uid), _exclusive(state, uid), state.pod_entries.get(uid, EMPTY)
-        )
-        for uid in sorted({*state.entries, *state.pod_entries})
-    )
+    pods = (records.get(uid) or PodRecord(uid) for uid in sorted({*state.entries, *state.pod_entries}))
+    found = (_assignment(p, _exclusive(state, p.uid), state.pod_entries.get(p.uid, EMPTY)) for p in pods)
     return {each.pod.uid: each for each in found if each.cpus}
 
 

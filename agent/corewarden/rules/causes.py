@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.pods import Pod, Role
@@ -235,11 +236,8 @@ def _misfits(case: _Case, free: Room, capacity: Room, *, cpus: bool) -> Iterator
         if not (asked := demand(container, free)):
             continue
         needs = f"Its {container_name(container)} needs {in_words(asked)}"
-        advice = (
-            _numa_misfit(case, needs, asked, free, capacity)
-            if cpus
-            else _memory_misfit(case, needs, asked, free)
-        )
+        misfit = partial(_numa_misfit, capacity=capacity) if cpus else _memory_misfit
+        advice = misfit(case, needs, asked, free)
         if advice and container.role is Role.INIT and fits({**asked, CPU: 0}, free) and CPU in asked:
             remedy, command = leak_cure(pod, pod.inits)
             advice = Advice(advice.summary, remedy + rollout(pod), command)

@@ -33,7 +33,7 @@ def rule(*severities: Severity, per_cpu: bool = False, usual: bool = False) -> C
     """The function's name is the kind, and its docstring the line in the docs.
 
     Its parameters after the first name the Snapshot's fields that it needs: it is skipped while one is None.
-    With `per_cpu`, a finding shows only those of its CPUs that have outlasted the grace period.
+    With `per_cpu`, each CPU is timed by itself, and is shown once it has outlasted the grace period.
     One that is `usual` on a healthy node does not keep `check` waiting for that period.
     """
 

@@ -53,6 +53,7 @@ def _judge(rule: Rule, snapshot: Snapshot, needs: list[object]) -> list[Finding]
     with suppress(CannotTellError):
         for each in rule.run(snapshot, *needs):
             severity = each.severity if each.severity in rule.severities else rule.severities[0]
-            found.append(replace(each, kind=rule.kind, severity=severity, usual=rule.usual))
+            timed = (tuple(each.cpus) if rule.per_cpu else ()) or each.symptoms
+            found.append(replace(each, kind=rule.kind, severity=severity, usual=rule.usual, symptoms=timed))
         return found
     return found or None

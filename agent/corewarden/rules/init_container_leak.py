@@ -42,6 +42,5 @@ def init_container_leak(snapshot: Snapshot, cpu_state: CpuState, pods: Records) 
             container=names[0],
             cpus=cpus,
             warn=hidden > 0,
-            symptoms=cpus,
             command=command,
         )

@@ -38,5 +38,4 @@ def stale_assignment(snapshot: Snapshot, cpu_state: CpuState, pods: Records) -> 
                 pod,
                 container=next(iter(held.containers)) if len(held.containers) == 1 else "",
                 cpus=held.cpus,
-                symptoms=held.cpus,
             )

@@ -15,9 +15,5 @@ def unowned_cpus(snapshot: Snapshot, cpu_state: CpuState) -> Iterator[Finding]:
         raise CannotTellError
     if cpus:
         remedy = f"kubelet takes in new CPUs only with a new checkpoint: {reset('cpu_manager_state')}."
-        yield finding(
-            f"No container can use {cpu_list(cpus)}: online, but in no assignment, pool or reservation.",
-            snapshot.pinner.remedy or remedy,
-            cpus=cpus,
-            symptoms=cpus,
-        )
+        summary = f"No container can use {cpu_list(cpus)}: online, but in no assignment, pool or reservation."
+        yield finding(summary, snapshot.pinner.remedy or remedy, cpus=cpus)

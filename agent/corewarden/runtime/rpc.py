@@ -1,5 +1,6 @@
 """Unary gRPC calls on a Unix socket."""
 
+import stat
 from pathlib import Path
 from typing import TypeVar
 
@@ -59,11 +60,7 @@ class Channel:
 
     def _why(self, details: str) -> str:
         try:
-            self._socket.stat()
-        except FileNotFoundError:
-            return "there is no such socket"
+            is_socket = stat.S_ISSOCK(self._socket.stat().st_mode)
         except OSError as error:
-            return str(error.strerror)
-        return (
-            details.rpartition(f"{self._socket}: ")[2] if self._socket.is_socket() else "it is not a socket"
-        )
+            return "there is no such socket" if isinstance(error, FileNotFoundError) else str(error.strerror)
+        return details.rpartition(f"{self._socket}: ")[2] if is_socket else "it is not a socket"

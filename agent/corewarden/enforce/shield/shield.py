@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 
 import structlog
 
@@ -15,7 +16,7 @@ from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.errors import CorewardenError, RefusedError, SourceError
 from corewarden.model.memo import remember_last
 from corewarden.model.records import Records
-from corewarden.model.shield import Held, Part, ShieldStatus
+from corewarden.model.shield import Part, ShieldStatus
 from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
 from corewarden.model.topology import Topology
@@ -85,11 +86,7 @@ class Shield:
             if not (settings.dry_run or self.record.lock()):
                 raise RefusedError(f"another agent holds {self.record.path}. Stop it first.")
             boot = boot_id(settings.proc_root)
-
-            def save(held: Mapping[str, Held]) -> None:
-                if not settings.dry_run:
-                    self.record.save(boot, held)
-
+            save = (lambda _: None) if settings.dry_run else partial(self.record.save, boot)
             self._turner = Turner(self._node, self.record.load(boot), save)
         return self._turner
 

@@ -79,7 +79,7 @@ class Turner:
         if changes:
             self._save(self.held)
         for change in changes:
-            if go_on():
+            if go_on() and not self._node.settings.dry_run:
                 self._try(self._apply, change.key, change)
         self._save(self.held)
         return len(changes)
@@ -137,8 +137,6 @@ class Turner:
         return before is not None and not self._same(before(current), current)
 
     def _apply(self, key: str, change: _Change) -> None:
-        if self._node.settings.dry_run:
-            return
         knob, error = change.knob, None
         try:
             if change.last:
