@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import pytest
 
 from tests.docs.tables import BLOCK, PAGES, TABLES, filled
@@ -17,3 +20,12 @@ def test_a_stale_table_is_replaced_and_the_text_around_it_kept():
     assert "--gone" not in text
     assert "| `--grace` | `DURATION` | `30s` |" in text
     assert text.startswith("before\n") and text.endswith("<!-- end -->\nafter\n")
+
+
+def test_every_metric_is_in_the_manual():
+    tests = Path(__file__).parents[1]
+    scrapes = "".join(file.read_text() for file in (tests / "export").glob("*.prom"))
+    names = set(re.findall(r"^# TYPE corewarden_(\w+)", scrapes, re.MULTILINE))
+    page = (tests.parent / "docs/metrics.md").read_text()
+    assert "source_up" in names
+    assert {name for name in names if f"`{name}`" not in page} == set()
