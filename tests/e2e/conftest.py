@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -92,7 +93,10 @@ def boot() -> Iterator[Callable[[str], Agent]]:
     booted: dict[str, Agent] = {}
 
     def agent_on(suite: str) -> Agent:
-        if suite not in booted or not booted[suite].node.is_up():
+        if suite in booted and (why := booted[suite].node.why_down()):
+            warnings.warn(f"booting again after: {why}", stacklevel=1)
+            booted.clear()
+        if suite not in booted:
             booted.clear()
             agent = Agent(Node(suite))
             agent.install()

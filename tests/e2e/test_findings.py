@@ -24,6 +24,7 @@ def test_a_leak_reaches_events_the_node_condition_and_check(node, agent):
         return node.get("events", "--field-selector", selector)["items"]
 
     agent.run(*PATIENT, policy="static")
+    assert not agent.settle().findings
     until("a clean condition", lambda: condition().get("status") in (None, "False"))  # absent until a leak
     assert agent.check() == (0, {"leaked_cpus": "", "unaccounted_cpus": 0, "containers": [], "findings": []})
 

@@ -3,11 +3,9 @@
 FLIP = """set -e; cd /sys/fs/cgroup; mkdir flip
 systemd-run -q --collect --unit wakes sh -c 'for i in $(seq 6); do while sleep 0.001; do :; done & done; wait'
 for i in $(seq 500); do echo 50000 >flip/cpu.max; echo max >flip/cpu.max; done
-systemctl stop wakes; rmdir flip"""
+systemctl stop wakes; rmdir flip; echo $i"""
 
 
 def test_the_guest_outlives_quotas_that_come_and_go(node):
     """Without the quota that the lab holds, it panics within about a hundred."""
-    node.sh(FLIP, check=False)
-    assert node.is_up(), node.why_down()
-    assert "flip" not in node.sh("ls /sys/fs/cgroup").split()
+    assert node.sh(FLIP).split() == ["500"]
