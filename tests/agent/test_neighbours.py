@@ -263,3 +263,10 @@ def test_waiting_for_an_idle_cpu_to_wake_is_no_contention(make_node, audit, idle
         put(rig.settings.proc_root / "stat", "".join(f"cpu{n} 1 2 3 {at * idle} 0 0\n" for n in ALL_CPUS))
 
     assert bool(of_kind(live_through(rig, one, [(0.3, 0.2, 0)], each=tick), "cpu_contended")) == contended
+
+
+def test_a_wrong_irq_root_is_not_a_node_without_interrupts(make_node, manage, tmp_path):
+    rig = manage(make_node(), irq_root=tmp_path / "typo")
+    rig.run(DB)
+    assert "Check --irq-root" in rig.outlast_grace().snapshot.health["outsiders"].reason
+    assert rig.scrape().by("exposed_exclusive_cpus", "to") == {}

@@ -594,3 +594,20 @@ def test_containers_that_share_a_pod_level_set_keep_their_quotas(world):
     w.node.kubelet.cpu.checkpoint.write_text(json.dumps(state | {"podEntries": whole, "checksum": 0}))
     state = w.rig.look().snapshot.cpu_state
     assert state.pod_entries and not state.defects and w.quotas(db) == (200_000, 200_000)
+
+
+def test_a_record_whose_lock_has_passed_to_another_is_not_written(tmp_path):
+    one, other = record.Record(tmp_path / "state"), record.Record(tmp_path / "state")
+    with contextlib.closing(one), contextlib.closing(other):
+        one.lock()
+        shutil.rmtree(tmp_path / "state")
+        other.save("boot", {"irq/1": Held(ALL_CPUS, ())})
+        with pytest.raises(RefusedError, match="another agent holds"):
+            one.save("boot", {})
+        assert list(other.load("boot")) == ["irq/1"]
+
+
+def test_a_record_that_cannot_be_seen_is_not_taken_for_none(tmp_path):
+    (loop := tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(SourceError, match="Too many levels"):
+        record.Record(loop).load("boot")

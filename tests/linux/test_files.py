@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from corewarden.linux.files import read_bytes, read_text
+from corewarden.linux.files import read_bytes, read_text, subfolders
 from corewarden.model.errors import SourceError
 
 
@@ -45,3 +45,9 @@ def test_the_cause_tells_an_absent_file_from_an_unreadable_one(tmp_path):
         with pytest.raises(SourceError) as raised:
             read_text(tmp_path / name)
         assert isinstance(raised.value.__cause__, cause)
+
+
+def test_a_link_that_loops_is_named_in_the_listings_error(tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(SourceError, match=f"cannot list {tmp_path}: Too many levels"):
+        subfolders(tmp_path)

@@ -1,3 +1,4 @@
+import errno
 import os
 import shutil
 from pathlib import Path
@@ -234,3 +235,21 @@ def test_real_machines_memory_and_distances(name, node, kib, other, distance):
     topology = saved_machine(name)
     assert topology.memory[node] == {"memory": kib * 1024}
     assert topology.distances[node][other] == distance
+
+
+def test_a_file_that_cannot_be_read_is_not_one_that_is_absent(root, monkeypatch):
+    def failing(path, *args, real=os.open):
+        if str(path).endswith("thread_siblings_list"):
+            raise OSError(errno.ENODEV, "No such device")
+        return real(path, *args)
+
+    reader = TopologyReader(root)
+    with monkeypatch.context() as patch, pytest.raises(SourceError, match="No such device"):
+        patch.setattr(os, "open", failing)
+        reader.read()
+    assert reader.read().threads_per_core == 2
+
+
+def test_a_blank_mask_is_a_node_without_cpus(root):
+    write(root, f"{NODE}/node3/cpumap", "")
+    assert TopologyReader(root).read().numa_nodes[3] == EMPTY

@@ -218,3 +218,18 @@ def test_a_cni_result_that_cannot_be_read_takes_the_source_down(host):
     seen = host.read()
     assert seen.orphaned_veths is None
     assert "net-s1-veth1: it is larger than" in seen.health["netlink"].reason
+
+
+def test_the_other_results_are_learnt_while_one_cannot_be_read(host):
+    bad = put(host.results / "bad", " " * (2 << 20))
+    result = host.pod_veth()
+    assert host.read("s1").health["netlink"]
+    bad.unlink(), result.unlink()
+    assert [veth.name for veth in host.read().orphaned_veths] == ["veth1"]
+
+
+def test_links_that_cannot_be_listed_are_no_absent_source(host):
+    shutil.rmtree(host.sysfs / "class/net")
+    put(host.sysfs / "class/net")
+    assert "cannot list" in host.read().health["netlink"].reason
+    assert "cannot list" in interface_nodes(["eth0"], host.sysfs)["eth0"]

@@ -34,7 +34,7 @@ class Metrics(Collector):
         ProcessCollector(registry=registry)
         gauge = partial(Gauge, namespace="corewarden", registry=registry)
         counter = partial(Counter, namespace="corewarden", registry=registry)
-        histogram = partial(Histogram, namespace="corewarden", unit="seconds", registry=registry)
+        histogram = partial(Histogram, namespace="corewarden", registry=registry)
         gauge("build_info", "The agent's version and mode.", ["version", "mode"]).labels(
             __version__, mode
         ).set(1)
@@ -42,9 +42,10 @@ class Metrics(Collector):
         self._repairs = counter("repairs", "Repairs attempted.", ["repair", "result"])
         late = "Containers that started before their exclusive CPUs could be decided."
         self._fallbacks = counter("nri_fallbacks", late, ["reason"])
-        self._duration = histogram("reconcile_duration", "The time that a pass takes.", buckets=_PASS_BUCKETS)
+        taken = "The time that a pass takes."
+        self._duration = histogram("reconcile_duration_seconds", taken, buckets=_PASS_BUCKETS)
         spent = "The time that an ending pod spends in each phase."
-        self._teardown = histogram("pod_teardown", spent, ["phase"], buckets=_TEARDOWN_BUCKETS)
+        self._teardown = histogram("pod_teardown_seconds", spent, ["phase"], buckets=_TEARDOWN_BUCKETS)
         # A counter that appears at 1 shows no increase to Prometheus.
         for via in "nri", "cri", "cgroup":
             self._writes.labels(via, "ok")

@@ -17,7 +17,7 @@ from typing import Any
 import yaml
 
 from corewarden.kube.api import Json
-from corewarden.linux.files import read_given
+from corewarden.linux.files import read_bytes, read_given
 from corewarden.model.errors import InputError, SourceError, quoted
 
 MAX_BYTES = 16 << 20
@@ -141,7 +141,7 @@ def _run_plugin(plugin: Json, cluster: Json) -> Json:
 def _cluster_info(cluster: Json) -> Json:
     info: dict[str, Any] = {key: cluster[key] for key in _FOR_PLUGINS if key in cluster}
     if file := cluster.get("certificate-authority"):
-        info.setdefault("certificate-authority-data", b64encode(Path(file).read_bytes()).decode())
+        info.setdefault("certificate-authority-data", b64encode(read_bytes(file, MAX_BYTES)).decode())
     for each in cluster.get("extensions", ()):
         if each.get("name") == "client.authentication.k8s.io/exec":
             info["config"] = each.get("extension")

@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from corewarden.linux.files import trying
+from corewarden.linux.files import present, trying
 from corewarden.model.errors import SourceError
 
 MAX_ENTRIES = 256  # in the drop-in folders together
@@ -28,8 +27,8 @@ def find_config(kubelet_dir: Path) -> Path | None:
     places = [kubelet_dir / "config.yaml"]
     if host := _host_root(kubelet_dir):
         places += [host / each for each in _ELSEWHERE]
-        places += [host / _OPENSHIFT] if _present(host / _OPENSHIFT_SIGN) else []
-    return next(filter(_present, places), None)
+        places += [host / _OPENSHIFT] if present(host / _OPENSHIFT_SIGN) else []
+    return next(filter(present, places), None)
 
 
 def drop_in_folders(config: Path, kubelet_dir: Path, config_dir: str | None) -> list[Path] | None:
@@ -38,13 +37,13 @@ def drop_in_folders(config: Path, kubelet_dir: Path, config_dir: str | None) -> 
         return [config]
     if config_dir is None:
         usual = dict.fromkeys(config.with_name(name) for name in (f"{config.name}.d", "kubelet.conf.d"))
-        return list(filter(_present, usual))
+        return list(filter(present, usual))
     if not config_dir:
         return []
     folder = (_host_root(kubelet_dir) or kubelet_dir) / config_dir.lstrip("/")
     if Path(config_dir).parts[1:4] == _STANDARD_ROOT:
         folder = kubelet_dir.joinpath(*Path(config_dir).parts[4:])
-    return [folder] if _present(folder) else None
+    return [folder] if present(folder) else None
 
 
 def drop_ins(folders: list[Path]) -> list[Path]:
@@ -70,10 +69,3 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 def _host_root(kubelet_dir: Path) -> Path | None:
     return kubelet_dir.parents[2] if kubelet_dir.parts[-3:] == _STANDARD_ROOT else None
-
-
-def _present(path: Path) -> bool:
-    """A file in a folder that may not be searched is not absent."""
-    with trying(f"read {path}"), suppress(FileNotFoundError, NotADirectoryError):
-        return bool(path.lstat())
-    return False

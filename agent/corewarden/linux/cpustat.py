@@ -89,4 +89,4 @@ def _stat(folder: str) -> dict[str, int]:
 
 
 def _text(file: str) -> str:
-    return read_optional(file) or ""
+    return read_optional(file, control=True) or ""

@@ -4,14 +4,13 @@ import errno
 import os
 import socket
 import sys
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from corewarden.model.errors import SourceError
 
-# A kernel's file has gone with its cgroup or device, is not built in, or is switched off, as by `psi=0`.
-_NO_CONTROL = errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP
+Entry = os.DirEntry[str]
 
 
 @contextmanager
@@ -59,35 +58,38 @@ def read_text(path: Path | str, limit: int = 16 << 20) -> str:
     return b"".join(read_chunks(path, limit)).decode(errors="replace")
 
 
-def read_optional(
-    path: Path | str, limit: int = 16 << 20, absent: Container[int | None] = _NO_CONTROL
-) -> str | None:
+def read_optional(path: Path | str, limit: int = 16 << 20, *, control: bool = False) -> str | None:
+    """None if there is no such file. A cgroup's `control` file can also go in mid-read, or be turned off."""
     try:
         return read_text(path, limit)
     except SourceError as error:
-        if error.errno in absent:
+        if error.errno == errno.ENOENT or (control and error.errno in (errno.ENODEV, errno.EOPNOTSUPP)):
             return None
         raise
 
 
 def read_if_present(path: Path, limit: int) -> str | None:
     """None only if the folder is there without it: a missing mount or a dangling link hides a file."""
-    if (text := read_optional(path, limit, [errno.ENOENT])) is None and (
-        path.is_symlink() or not path.parent.is_dir()
-    ):
-        return read_text(path, limit)
-    return text
+    hidden = (text := read_optional(path, limit)) is None and (path.is_symlink() or not path.parent.is_dir())
+    return read_text(path, limit) if hidden else text
 
 
-def entries(folder: Path | str) -> list[os.DirEntry[str]]:
+def present(path: Path) -> bool:
+    """A file in a folder that may not be searched is not absent."""
+    with trying(f"read {path}"), suppress(FileNotFoundError, NotADirectoryError):
+        return bool(path.lstat())
+    return False
+
+
+def entries(folder: Path | str, keep: Callable[[Entry], bool] | None = None) -> list[Entry]:
     """Empty if there is no such folder."""
     with trying(f"list {folder}"), suppress(FileNotFoundError), os.scandir(folder) as found:
-        return list(found)
+        return list(filter(keep, found))
     return []
 
 
-def subfolders(folder: Path | str) -> list[os.DirEntry[str]]:
-    return [entry for entry in entries(folder) if entry.is_dir()]
+def subfolders(folder: Path | str) -> list[Entry]:
+    return entries(folder, os.DirEntry.is_dir)
 
 
 def stamp(path: Path) -> tuple[int, int, int] | None:
@@ -121,7 +123,7 @@ def boot_id(proc_root: Path) -> str:
 def write_value(path: Path | str, value: object) -> None:
     """To one of the kernel's files, and so never with O_CREAT."""
     with trying(f"write {path}"), os.fdopen(os.open(path, os.O_WRONLY | os.O_TRUNC), "wb", 0) as file:
-        file.write(f"{value}\n".encode())
+        os.write(file.fileno(), f"{value}\n".encode())
 
 
 def require_writable(path: Path | str, *, mount_only: bool = False) -> None:

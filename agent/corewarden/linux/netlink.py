@@ -1,6 +1,5 @@
 """The node's network links, and the NUMA node of the device under each."""
 
-import os
 import socket
 import time
 from collections.abc import Iterable, Mapping
@@ -10,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from corewarden.linux.files import read_optional
+from corewarden.linux.files import entries, read_optional, read_text
 from corewarden.model.errors import SourceError
 
 Listing = frozenset[tuple[str, int]]  # names with inodes, so a link that was made again is another link
@@ -30,20 +29,17 @@ class Link:
 
 def list_links(sysfs_root: Path) -> Listing:
     """Empty if sysfs shows no network."""
-    try:
-        with os.scandir(sysfs_root / "class/net") as entries:
-            return frozenset((e.name, e.inode()) for e in entries if e.name != "bonding_masters")
-    except OSError:
-        return frozenset()
+    links = entries(sysfs_root / "class/net")
+    return frozenset((each.name, each.inode()) for each in links if each.name != "bonding_masters")
 
 
 @lru_cache(maxsize=1)
 def is_own_namespace(sysfs_root: Path, listing: Listing) -> bool:
     """Whether netlink would describe the links that sysfs shows. Without hostNetwork it would not."""
     try:
-        shown = {(int((sysfs_root / "class/net" / n / "ifindex").read_text()), n) for n, _ in listing}
+        shown = {(int(read_text(sysfs_root / "class/net" / n / "ifindex")), n) for n, _ in listing}
         return bool(shown) and shown == set(socket.if_nameindex())
-    except (OSError, ValueError):
+    except (OSError, SourceError, ValueError):
         return False
 
 
@@ -81,7 +77,10 @@ def _link(message: Any) -> Link:
 def interface_nodes(names: Iterable[str], sysfs_root: Path) -> dict[str, int | str]:
     """For each interface: its NUMA node, -1 if its device has none, or why that is unknown."""
     wanted = set(names)
-    listing = list_links(sysfs_root) if wanted else frozenset()
+    try:
+        listing = list_links(sysfs_root) if wanted else frozenset()
+    except SourceError as error:
+        return dict.fromkeys(wanted, str(error))
     return {name: _interface_node(name, sysfs_root, listing) for name in wanted}
 
 
@@ -126,6 +125,7 @@ def _device_node(device: Path, sysfs_root: Path) -> int:
     """A virtual function may leave the answer to its physical one, and virtio leaves it to its PCI parent."""
     real, top = device.resolve(), sysfs_root.resolve()
     for folder in (real, real / "physfn", *(p for p in real.parents if p.is_relative_to(top))):
-        if (node := int((read_optional(folder / "numa_node") or "-1").strip("\0\n "))) >= 0:
+        text = read_optional(folder / "numa_node")
+        if text is not None and (node := int(text.strip("\0\n "))) >= 0:
             return node
     return -1

@@ -88,7 +88,7 @@ def _bottom_up(path: Path) -> Iterator[Path]:
 def _words(file: Path) -> list[str]:
     """The numbers in a control file; none if it has gone."""
     # A threaded cgroup refuses the read, and its parent lists its processes.
-    words = (read_optional(file) or "").split()
+    words = (read_optional(file, control=True) or "").split()
     if not all(word.isascii() and word.isdecimal() for word in words):
         raise SourceError(f"{file} does not hold numbers")
     return words

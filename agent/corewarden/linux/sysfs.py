@@ -152,7 +152,9 @@ def _pages(folder: Path, size: int) -> int:
 def _members(folder: Path, list_name: str, mask_name: str) -> CpuSet:
     """From the list file, or from the hexadecimal mask that is all that old kernels have."""
     listed = _list(folder / list_name)
-    return _list(folder / mask_name, CpuSet.from_mask) or EMPTY if listed is None else listed
+    if listed is None:
+        listed = _list(folder / mask_name, lambda mask: CpuSet.from_mask(mask or "0"))
+    return listed or EMPTY
 
 
 def _list(path: Path, parse: Callable[[str], CpuSet] = CpuSet.parse) -> CpuSet | None:

@@ -8,8 +8,9 @@ import json
 from pathlib import Path
 
 from corewarden.linux import netlink
-from corewarden.linux.files import entries, read_optional
+from corewarden.linux.files import entries, read_bytes, vanished
 from corewarden.linux.netlink import Listing
+from corewarden.model.errors import SourceError, some
 from corewarden.model.leftovers import PodVeth
 from corewarden.model.records import Records
 from corewarden.model.runtime import RuntimeView
@@ -41,11 +42,14 @@ class VethReader:
     def _learn(self, listing: Listing) -> bool:
         if not (present := entries(self._results)) and not self._results.is_dir():
             return False
-        files = {}
-        for file in ((entry.name, entry.inode()) for entry in present if entry.is_file()):
-            claims = self._files[file] if file in self._files else _read_claims(self._results / file[0])
-            if claims is not None:
-                files[file] = claims
+        files, unread = {}, []
+        for file in ((entry.name, entry.inode()) for entry in present if not entry.is_dir()):
+            try:
+                files[file] = self._files[file] if file in self._files else _claims(self._results / file[0])
+            except SourceError as error:
+                unread += [] if vanished(error) else [str(error)]
+            except (ValueError, RecursionError):
+                continue  # libcni writes the file in place, so it is read again
         if (files, listing) != (self._files, self._listing):
             by_name: dict[str, set[PodVeth]] = {}
             for claims in files.values():
@@ -54,6 +58,8 @@ class VethReader:
             kept = {link: by_name.get(link[0]) or self._claims.get(link) for link in listing}
             self._claims = {link: claims for link, claims in kept.items() if claims}
             self._files, self._listing = files, listing
+        if unread:  # only now: what the other results claim may be gone by the next read
+            raise SourceError(some(unread))
         return True
 
 
@@ -63,12 +69,8 @@ def _starting(veth: PodVeth, records: Records) -> bool:
     return record is not None and record.live and not any(s.ready for s in record.sandboxes)
 
 
-def _read_claims(file: Path) -> tuple[PodVeth, ...] | None:
-    """None if it should be read again: libcni writes the file in place."""
-    try:
-        cached = json.loads(read_optional(file, _MAX_RESULT_BYTES) or "")
-    except (ValueError, RecursionError):
-        return None
+def _claims(file: Path) -> tuple[PodVeth, ...]:
+    cached = json.loads(read_bytes(file, _MAX_RESULT_BYTES))
     try:
         args = dict(cached["cniArgs"])
         # Podman and nerdctl keep results here too, and Podman even sets K8S_POD_NAME. Neither has a pod UID.

@@ -1,6 +1,5 @@
 """The ledger on disk: replaced atomically, and written by one agent at a time."""
 
-import errno
 import os
 import time
 from pathlib import Path
@@ -30,7 +29,7 @@ class LedgerFile:
     def load(self) -> Ledger | None:
         """None if there is none. InputError if it is corrupt."""
         seen = stamp(self.path)
-        if (text := read_optional(self.path, absent=[errno.ENOENT])) is None:
+        if (text := read_optional(self.path)) is None:
             return None
         try:
             ledger = decode(text)

@@ -23,7 +23,7 @@ _VENDORED = ("node_modules", "vendor")
 class Input:
     path: str  # "-" is standard input
     named: bool  # by the user, who then expects it to be a manifest
-    problem: str = ""
+    problem: str | None = None
 
 
 def read_manifest(path: str) -> str:

@@ -48,6 +48,8 @@ class Outsiders(Reader):
             yield Reach(Outsider.HOST, name, cpus)
         if (mask := read_optional(settings.sysfs_root / "devices/virtual/workqueue/cpumask")) is not None:
             yield Reach(Outsider.HOST, "unbound kernel workers", CpuSet.from_mask(mask))
+        if settings.irq_root and not settings.irq_root.is_dir():
+            raise SourceError(f"there is no {settings.irq_root}. Check --irq-root.")
         yield from interrupts(settings.irq)
 
 

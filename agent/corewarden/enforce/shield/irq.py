@@ -9,7 +9,7 @@ from pathlib import Path
 
 from corewarden.enforce.shield.knob import Aim, Goals, ImmovableError, Knob, Node
 from corewarden.linux import irqbalance
-from corewarden.linux.files import read_if_present, read_optional, read_text, require_writable, write_value
+from corewarden.linux.files import read_if_present, read_text, require_writable, write_value
 from corewarden.linux.interrupts import interrupts
 from corewarden.linux.sysfs import present_cpus
 from corewarden.model.cpuset import EMPTY, CpuSet
@@ -31,8 +31,12 @@ class Interrupt(Knob[CpuSet]):
         return self.node.settings.irq / self.name / "smp_affinity_list"
 
     def read(self) -> CpuSet | None:
-        text = read_optional(self.file) if self.node.settings.irq.is_dir() else read_text(self.file)
-        return None if text is None else CpuSet.parse(text)
+        try:
+            return CpuSet.parse(read_text(self.file))
+        except SourceError:
+            if self.node.settings.irq.is_dir() and not self.file.exists():
+                return None
+            raise
 
     def prepare(self) -> None:
         with suppress(OSError):

@@ -1,15 +1,15 @@
 """What the shield found, on disk: replaced atomically, and written by one process at a time."""
 
 import json
-import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from corewarden.enforce.shield.knob import KINDS
-from corewarden.linux.files import read_text, replace_file, stamp, trying
+from corewarden.linux.files import present, read_text, replace_file, stamp, trying
 from corewarden.linux.lock import Lock
 from corewarden.model.cpuset import CpuSet
-from corewarden.model.errors import SourceError
+from corewarden.model.errors import RefusedError, SourceError
 from corewarden.model.shield import Held, Value
 
 VERSION = 1
@@ -23,11 +23,15 @@ class Record:
         self._saved: object = None
 
     def exists(self) -> bool:
-        return os.path.lexists(self.path)
+        """Or may: the read then says why it cannot be told."""
+        with suppress(SourceError):
+            return present(self.path)
+        return True
 
-    def lock(self) -> bool:
+    def lock(self) -> None:
         with trying(f"lock the shield's record {self.path}"):
-            return self._lock.take()
+            if not self._lock.take():
+                raise RefusedError(f"another agent holds {self.path}. Stop it first.")
 
     def load(self, boot_id: str) -> dict[str, Held]:
         """Nothing from another boot. A bad file stops the shield, lest it take its work for the node's."""
@@ -58,8 +62,8 @@ class Record:
                 key: {"found": _plain(each.found), "ours": [_plain(value) for value in each.ours]}
                 for key, each in held.items()
             }
+            self.lock()  # again, since someone may have removed the folder
             with trying(f"write the shield's record {self.path}"):
-                self._lock.take()  # makes the folder again, if someone has removed it
                 whole = {"version": VERSION, "boot_id": boot_id, "held": entries}
                 replace_file(self.path, json.dumps(whole, sort_keys=True) + "\n")
             self._saved = dict(held), stamp(self.path)

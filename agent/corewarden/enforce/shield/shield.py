@@ -83,8 +83,8 @@ class Shield:
     def _open(self) -> Turner:
         if self._turner is None:
             settings = self._settings
-            if not (settings.dry_run or self.record.lock()):
-                raise RefusedError(f"another agent holds {self.record.path}. Stop it first.")
+            if not settings.dry_run:
+                self.record.lock()
             boot = boot_id(settings.proc_root)
             save = (lambda _: None) if settings.dry_run else partial(self.record.save, boot)
             self._turner = Turner(self._node, self.record.load(boot), save)
