@@ -64,6 +64,12 @@ def test_specs_stand_in_for_an_agent_without_a_report(api, cluster, flags):
     assert "1 agent of a release without /report" in cluster(*flags, output="text").words
 
 
+def test_another_server_on_the_agent_s_port_is_no_older_agent(api, cluster):
+    serve(api, "n1", answering(report=(404, "404 page not found")))
+    ran = cluster("--from=agents")
+    assert (ran.code, ran.nodes["n1"]["error"]) == (2, "agent: /report answered 404: 404 page not found")
+
+
 def test_a_node_without_an_agent_gets_specs_unless_agents_were_asked_for(api, cluster):
     serve(api, "n1")
     api.add(node("n2"))

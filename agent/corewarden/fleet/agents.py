@@ -44,7 +44,7 @@ def _ask(api: Api, pod: AgentPod, timeout: float) -> Row:
         raise SourceError(f"its pod in namespace {pod.namespace} is not running: {pod.idle}")
     ask = partial(get, api, pod.namespace, pod.name, pod.port, timeout=timeout)
     status, body = ask("/report")
-    if status == 404:
+    if status == 404 and body.startswith(b"corewarden serves"):  # as every release has answered
         return Row(pod.node, Way.AGENTS, old_agent=True)
     if status != 200:
         raise SourceError(f"/report answered {status}: {body[:200].decode(errors='replace').strip()}")
