@@ -13,7 +13,6 @@ from functools import partial
 from statistics import median
 
 from bench.process import MEMORY, MIB, AgentProcess, BenchError, Scrape
-from corewarden.demo.sim.host import Host
 from corewarden.demo.sim.machine import Shape
 from corewarden.demo.sim.manifest import Manifest, app, best_effort, burstable, guaranteed, init, sidecar
 from corewarden.demo.sim.node import SimNode
@@ -21,6 +20,7 @@ from corewarden.demo.sim.pod import SimPod
 from corewarden.model.cpuset import CpuSet, union
 from corewarden.model.shield import Part
 from corewarden.settings import Mode
+from tests.sim.host import Host
 
 MOST_GROWTH = 0.02
 LARGEST_BATCH = 125

@@ -19,9 +19,9 @@ from corewarden.demo.sim.manifest import Json, Manifest, app, best_effort, guara
 from corewarden.demo.sim.node import NODE_NAME, SimNode
 from corewarden.demo.sim.pod import SimPod
 from corewarden.demo.sim.podobject import pod_object
-from corewarden.demo.sim.storm import rejected_pod
 from corewarden.settings import Mode
 from tests.e2e.apiserver import ApiServer, apiserver
+from tests.sim.storm import rejected_pod
 
 PODS = "/api/v1/namespaces/default/pods"
 RESIDENTS = 30

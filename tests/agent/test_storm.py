@@ -11,11 +11,11 @@ from corewarden.agent.pacing import BURST, REFILL, Pacer
 from corewarden.demo.sim.cgroups import Layout
 from corewarden.demo.sim.manifest import app, best_effort, guaranteed
 from corewarden.demo.sim.node import NODE_NAME
-from corewarden.demo.sim.storm import rejected_pod
 from corewarden.kube import podwatch
 from corewarden.manage import birth
 from corewarden.settings import Mode
 from tests.agent.harness import LEAKER, wait_for
+from tests.sim.storm import rejected_pod
 
 
 def reject(node, count):

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from corewarden.cli import main
-from corewarden.offline import folders
+from corewarden.lint import folders
 
 LEAKY = """\
 initContainers:

@@ -13,8 +13,8 @@ from corewarden.demo.sim.cgroups import Layout
 from corewarden.demo.sim.kubelet import Fault
 from corewarden.demo.sim.manifest import app, best_effort, guaranteed, init, sidecar
 from corewarden.demo.sim.node import SimNode
+from corewarden.formats.podjson import parse_pod
 from corewarden.model.cpuset import CpuSet
-from corewarden.model.podjson import parse_pod
 from corewarden.runtime.stubs import cri_pb2 as cri
 
 LEAKER = guaranteed("db", init("warm", 4), app("app", 1))

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from corewarden.cli import main
-from corewarden.model.podjson import parse_pod
+from corewarden.formats.podjson import parse_pod
 from tests.e2e.apiserver import MUTATING_POLICIES, Json, apiserver
 from tests.e2e.pods import IMAGE, pod
 from tests.e2e.policies import TEMPLATED, advice, annotated, install_each_action, marked, submit, workload

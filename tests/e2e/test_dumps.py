@@ -2,7 +2,7 @@
 
 import pytest
 
-from corewarden.offline.saved import read_saved
+from corewarden.dumps.saved import read_saved
 from corewarden.rules.engine import audit
 from tests.e2e.apiserver import apiserver
 from tests.rules.fixtures import app, cpu_state, init, pod

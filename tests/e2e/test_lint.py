@@ -5,9 +5,9 @@ import shlex
 
 import pytest
 
-from corewarden.model.podjson import parse_pod
-from corewarden.offline.lint import lint_files
-from corewarden.rules.predict import predict
+from corewarden.explain.predict import predict
+from corewarden.formats.podjson import parse_pod
+from corewarden.lint.judge import lint_files
 from tests.e2e.apiserver import apiserver
 from tests.e2e.pods import container, pod
 

@@ -12,9 +12,9 @@ from corewarden.kubelet.checksums import cpu_checksum_v2
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.findings import Audit, Finding, Severity
 from corewarden.model.ledger import Ledger
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.records import PodRecord
 from corewarden.model.runtime import Container, Pin
-from corewarden.model.snapshot import Snapshot
 from corewarden.rules.engine import audit
 from corewarden.settings import Repair, Settings
 from tests.sources.scratch import Scratch, put

@@ -15,7 +15,6 @@ from structlog.testing import capture_logs
 from corewarden.agent.loop import Agent
 from corewarden.cli.release import release
 from corewarden.demo.sim.cgroups import Layout
-from corewarden.demo.sim.host import UNITS, Host
 from corewarden.demo.sim.manifest import app, best_effort, guaranteed
 from corewarden.enforce.shield import record
 from corewarden.enforce.shield.knob import KINDS
@@ -28,6 +27,7 @@ from corewarden.model.runtime import Pin
 from corewarden.model.shield import NO_QUOTA, Held, Part
 from corewarden.settings import Mode
 from tests.agent.harness import ALL_CPUS, LEAKER, cli, files
+from tests.sim.host import UNITS, Host
 
 WHOLE = frozenset(Part)
 DB = guaranteed("db", app("app", 2))

@@ -11,10 +11,10 @@ from corewarden.export.events import EVENTS_PER_PASS, EventWriter, Notifier, Ret
 from corewarden.kube.api import ApiError
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.findings import Audit, Finding, Leak, Reason, Severity
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.pods import Pod
 from corewarden.model.records import PodRecord
 from corewarden.model.report import Report
-from corewarden.model.snapshot import Snapshot
 from corewarden.rules.engine import RULES
 from corewarden.settings import Settings
 

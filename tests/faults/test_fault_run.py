@@ -9,7 +9,6 @@ from contextlib import contextmanager
 import pytest
 from structlog.testing import capture_logs
 
-from corewarden.demo.sim.host import Host
 from corewarden.demo.sim.machine import Shape
 from corewarden.kube import podwatch
 from corewarden.manage import birth
@@ -18,6 +17,7 @@ from corewarden.runtime import nri
 from corewarden.settings import Mode
 from tests.faults.faults import FAULTS, apiserver_down, runtime_is_down
 from tests.faults.world import World
+from tests.sim.host import Host
 
 STEPS = 4
 SETUPS = {

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from corewarden.demo.sim.storm import rejected_pod
 from corewarden.kube.podstore import Parsed, Pods, PodStore, parse
 from corewarden.model.pods import Pod
+from tests.sim.storm import rejected_pod
 
 
 def history(chance):

@@ -8,9 +8,9 @@ from corewarden.demo.scenario import progress
 from corewarden.demo.sim.apiserver import WatchFault
 from corewarden.demo.sim.manifest import best_effort
 from corewarden.demo.sim.node import NODE_NAME
-from corewarden.demo.sim.storm import rejected_pod
 from corewarden.kube import podwatch, watchhealth
 from tests.agent.harness import wait_for
+from tests.sim.storm import rejected_pod
 
 UNWATCHED = "pods can be listed but not watched"
 

@@ -6,7 +6,7 @@ import pytest
 from corewarden.kubelet.config import read_kubelet_config
 from corewarden.kubelet.configfiles import MAX_ENTRIES
 from corewarden.model.errors import SourceError
-from corewarden.model.snapshot import KubeletConfig
+from corewarden.model.nodestate import KubeletConfig
 from tests.rules.fixtures import cpus
 
 CONFIG = """

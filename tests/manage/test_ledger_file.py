@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from corewarden.formats.ledgerjson import decode, encode
 from corewarden.manage.ledgerfile import LedgerFile
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import InputError, RefusedError, SourceError
 from corewarden.model.ledger import Entry, Hint, Ledger
-from corewarden.model.ledgerjson import decode, encode
 
 SAMPLE = Path(__file__).with_name("ledger-v1.json")
 SAMPLE_LEDGER = Ledger(

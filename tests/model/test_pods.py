@@ -1,7 +1,7 @@
 import pytest
 
+from corewarden.formats.podjson import parse_pod
 from corewarden.model.errors import InputError
-from corewarden.model.podjson import parse_pod
 from corewarden.model.pods import ApiView, NodeInfo
 from corewarden.model.runtime import Container, RuntimeView, Sandbox, State
 from corewarden.pods.records import sweep, track

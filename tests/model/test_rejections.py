@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from corewarden.model.podjson import parse_pod
+from corewarden.formats.podjson import parse_pod
 from corewarden.model.rejections import MAX_GROUPS, group_rejected
 
 SHORT = "Allocate failed due to not enough cpus available to satisfy request, which is unexpected"

@@ -1,6 +1,6 @@
 import pytest
 
-from corewarden.model.podjson import parse_pod
+from corewarden.formats.podjson import parse_pod
 from corewarden.model.workload import Workload
 
 

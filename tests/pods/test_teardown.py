@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from corewarden.model.leftovers import OrphanState, Phase, PodVeth
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.pods import Pod
 from corewarden.model.records import PodRecord
 from corewarden.model.runtime import Container, Sandbox
-from corewarden.model.snapshot import Snapshot
 from corewarden.pods.teardown import follow
 from corewarden.rules.engine import audit
 

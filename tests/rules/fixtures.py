@@ -3,11 +3,11 @@
 import json
 from dataclasses import replace
 
+from corewarden.formats.podjson import parse_pod
 from corewarden.kubelet.checksums import cpu_checksum_v2
 from corewarden.model.cpuset import CpuSet
-from corewarden.model.podjson import parse_pod
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.runtime import Pin
-from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
 from corewarden.model.topology import Topology
 from corewarden.pods.records import records_from_dump

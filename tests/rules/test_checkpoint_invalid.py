@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from corewarden.kubelet.cpustate import parse_cpu_state
-from corewarden.model.snapshot import KubeletConfig
+from corewarden.model.nodestate import KubeletConfig
 from corewarden.model.state import MemoryState
 from corewarden.rules.engine import audit
 from tests.rules.fixtures import GIB, live, machine, only

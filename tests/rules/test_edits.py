@@ -9,9 +9,9 @@ from corewarden.demo.sim import manifest as sim
 from corewarden.demo.sim.cpumanager import CpuManager
 from corewarden.demo.sim.files import Files
 from corewarden.demo.sim.machine import Shape
+from corewarden.explain.advice import most_held
+from corewarden.formats.podjson import parse_pod
 from corewarden.model.cpuset import union
-from corewarden.model.podjson import parse_pod
-from corewarden.rules.advice import most_held
 from corewarden.rules.engine import audit
 from tests.rules.fixtures import app, cpus, init, live, only, pod
 

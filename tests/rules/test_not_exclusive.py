@@ -1,6 +1,6 @@
 import pytest
 
-from corewarden.model.snapshot import KubeletConfig
+from corewarden.model.nodestate import KubeletConfig
 from corewarden.model.state import CpuState
 from corewarden.rules.engine import audit
 from tests.rules.fixtures import app, init, kinds, live, machine, only, pod

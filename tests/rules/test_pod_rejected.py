@@ -7,8 +7,8 @@ from datetime import datetime
 
 import pytest
 
+from corewarden.model.nodestate import KubeletConfig
 from corewarden.model.rejections import MAX_GROUPS
-from corewarden.model.snapshot import KubeletConfig
 from corewarden.model.state import CpuState, MemoryBlock, MemoryState
 from corewarden.rules.engine import audit
 from tests.rules.fixtures import GIB, app, cpu_state, cpus, init, live, machine, only, pod, pod_list

@@ -7,13 +7,13 @@ import pytest
 
 from corewarden.model.health import Down
 from corewarden.model.ledger import Entry, Hint, Ledger
+from corewarden.model.nodestate import AGENT, KubeletConfig, Snapshot
 from corewarden.model.policy import CpuOption, Policy, TopologyPolicy
 from corewarden.model.records import PodRecord
 from corewarden.model.runtime import Container, Pin
-from corewarden.model.snapshot import AGENT, KubeletConfig, Snapshot
 from corewarden.model.state import CpuState, MemoryBlock, MemoryState
+from corewarden.pods.pools import pools
 from corewarden.rules.engine import RULES, audit
-from corewarden.rules.pools import pools
 from tests.rules.fixtures import GIB, app, cpus, init, kinds, live, machine, only, pod
 
 LEAKING = live("0,2-3", {"p": {"warm": "4-7", "app": "1"}}, pod("p", init(), app()))

@@ -4,8 +4,8 @@ from contextlib import closing
 from dataclasses import replace
 
 from corewarden.linux.cgroups import Cgroups
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.runtime import RuntimeView
-from corewarden.model.snapshot import Snapshot
 from corewarden.settings import Settings
 from corewarden.sources.observer import Observer
 

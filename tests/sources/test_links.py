@@ -12,9 +12,9 @@ from corewarden.linux import netlink
 from corewarden.linux.netlink import Link, interface_nodes
 from corewarden.model.errors import SourceError
 from corewarden.model.leftovers import PodVeth
+from corewarden.model.nodestate import Reading
 from corewarden.model.records import PodRecord
 from corewarden.model.runtime import RuntimeView, Sandbox
-from corewarden.model.snapshot import Reading
 from corewarden.sources import netlink as source
 from tests.sources.scratch import Scratch, put
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Set
 from dataclasses import replace
 
 from corewarden.model.cpuset import EMPTY, CpuSet
-from corewarden.model.snapshot import KubeletConfig, Reading, Snapshot
+from corewarden.model.nodestate import KubeletConfig, Reading, Snapshot
+from corewarden.pods.assignments import assigned_cpus
+from corewarden.pods.platforms import with_platform_cpus
 from corewarden.pods.podmap import PodMap
-from corewarden.rules.assignments import assigned_cpus
-from corewarden.rules.platforms import with_platform_cpus
 
 
 class Auditor:

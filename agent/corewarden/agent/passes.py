@@ -10,8 +10,8 @@ from corewarden.export.metrics import Metrics
 from corewarden.manage.manager import Manager
 from corewarden.model.leftovers import Teardown
 from corewarden.model.memo import remember_last
+from corewarden.model.nodestate import Reading
 from corewarden.model.report import Report
-from corewarden.model.snapshot import Reading
 from corewarden.pods.podmap import PodMap
 from corewarden.pods.teardown import follow
 from corewarden.rules.engine import audit, audit_steady

@@ -4,18 +4,18 @@ import os
 import sys
 from collections.abc import Iterable
 
+from corewarden.dumps.saved import read_saved, saved_pods
+from corewarden.dumps.specs import judge_dump
+from corewarden.explain.phrases import cpu_count
 from corewarden.export.jsonreport import report_json
 from corewarden.export.terminal import cpu_map, findings_text, owners_text, paragraph, totals
 from corewarden.model.errors import InputError
 from corewarden.model.findings import Audit, Finding, Severity
 from corewarden.model.health import outages
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.report import blind_spots
-from corewarden.model.snapshot import Snapshot
-from corewarden.offline.saved import read_saved, saved_pods
-from corewarden.offline.specs import judge_dump
+from corewarden.pods.pools import pools
 from corewarden.rules.engine import audit
-from corewarden.rules.phrases import cpu_count
-from corewarden.rules.pools import pools
 from corewarden.settings import Settings
 
 CLEAN, FOUND, UNKNOWN = 0, 1, 2

@@ -13,9 +13,9 @@ from corewarden.model.cpuset import EMPTY
 from corewarden.model.errors import InputError, RefusedError, SourceError
 from corewarden.model.health import Need, outages
 from corewarden.model.ledger import Ledger
+from corewarden.model.nodestate import Reading
 from corewarden.model.runtime import Container, Pin
 from corewarden.model.shield import Part
-from corewarden.model.snapshot import Reading
 from corewarden.model.topology import Topology
 from corewarden.settings import Settings
 from corewarden.sources.observer import Observer

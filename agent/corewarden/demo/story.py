@@ -18,7 +18,7 @@ from corewarden.export.http import Server
 from corewarden.export.terminal import cpu_map, findings_text, paragraph
 from corewarden.model.quantity import parse_millis
 from corewarden.model.report import Report
-from corewarden.rules.pools import pools
+from corewarden.pods.pools import pools
 from corewarden.settings import Mode
 
 WEB = best_effort("web")

@@ -10,12 +10,12 @@ from corewarden.kubelet.checkpoints import read_cpu_checkpoint
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import SourceError
 from corewarden.model.findings import Audit
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.runtime import Container, Pin
-from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
+from corewarden.pods.platforms import placed_by_runtime
 from corewarden.rules.checkpoint_invalid import refusals
 from corewarden.rules.cpuset_drift import cpuset_drift, expected_cpus
-from corewarden.rules.platforms import placed_by_runtime
 
 _MAX_WRITES = 5
 

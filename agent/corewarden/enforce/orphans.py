@@ -12,7 +12,7 @@ from corewarden.linux.mounts import mounted_volumes
 from corewarden.model.errors import SourceError
 from corewarden.model.findings import Audit
 from corewarden.model.leftovers import OrphanState
-from corewarden.model.snapshot import Snapshot
+from corewarden.model.nodestate import Snapshot
 from corewarden.rules.orphaned_pod_cgroup import orphaned_pod_cgroup
 
 

@@ -13,7 +13,7 @@ from corewarden.enforce.orphans import OrphanRepair
 from corewarden.linux.cgroups import Cgroups
 from corewarden.model.errors import SourceError
 from corewarden.model.findings import Audit
-from corewarden.model.snapshot import Snapshot
+from corewarden.model.nodestate import Snapshot
 from corewarden.settings import Repair, Settings
 
 log = structlog.get_logger()

@@ -3,12 +3,12 @@
 import time
 from dataclasses import dataclass
 
+from corewarden.explain.phrases import utc
 from corewarden.kube.api import Api
 from corewarden.kube.node import conditions, node_path
 from corewarden.model.errors import first_of
 from corewarden.model.findings import Audit
 from corewarden.model.report import Report
-from corewarden.rules.phrases import utc
 from corewarden.settings import Settings
 
 TYPE = "ExclusiveCPUsLeaked"

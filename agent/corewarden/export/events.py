@@ -9,12 +9,12 @@ from typing import Any
 
 import structlog
 
+from corewarden.explain.phrases import utc
 from corewarden.export.condition import ConditionWriter, Judge, Verdict
 from corewarden.kube.api import Api, ApiError
 from corewarden.model.backoff import backoff
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.report import Report
-from corewarden.rules.phrases import utc
 from corewarden.settings import Settings
 
 log = structlog.get_logger()

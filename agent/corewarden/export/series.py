@@ -6,12 +6,11 @@ from typing import Any
 
 from corewarden.model.findings import Audit, Reason
 from corewarden.model.leftovers import OrphanState
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.report import Report
-from corewarden.model.snapshot import Snapshot
+from corewarden.pods.pinned import running_pinned
+from corewarden.pods.pools import pools
 from corewarden.rules.engine import RULES
-from corewarden.rules.phrases import identity
-from corewarden.rules.pinned import running_pinned
-from corewarden.rules.pools import pools
 
 # The name, its meaning, the labels' names, and the value for each tuple of labels. `_total` ends a counter.
 Family = tuple[str, str, str, Mapping[Any, float]]
@@ -106,7 +105,7 @@ def _containers(snapshot: Snapshot, audit: Audit) -> Iterator[Family]:
     yield "exposed_exclusive_cpus", "Exclusive CPUs that others may run on.", "to", exposed
     # A series must not repeat, and a pod that was deleted by force can share its name with its successor.
     measured = (c for c, _ in running_pinned(snapshot) if c.id in harm)
-    named = {(*identity(pods[c.pod_uid])[1:], c.name): harm[c.id] for c in measured}
+    named = {(*pods[c.pod_uid].identity[1:], c.name): harm[c.id] for c in measured}
     waited = {name: each.waited for name, each in named.items() if each.waited is not None}
     yield "container_cpu_wait_seconds_total", "CPU time that it lost to others.", labels, waited
     held = {name: each.throttled for name, each in named.items() if each.throttled is not None}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from corewarden.dumps.dump import dump_snapshot
 from corewarden.fleet.probepod import CPU, MEMORY, Read
 from corewarden.fleet.rows import Row, Way
 from corewarden.kubelet.cpustate import parse_cpu_state
@@ -12,10 +13,9 @@ from corewarden.kubelet.memorystate import parse_memory_state
 from corewarden.model.errors import DamagedCheckpointError, SourceError
 from corewarden.model.findings import by_severity
 from corewarden.model.health import Down
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.pods import Pod
 from corewarden.model.report import blind_spots
-from corewarden.model.snapshot import Snapshot
-from corewarden.offline.dump import dump_snapshot
 from corewarden.pods.records import records_from_dump
 from corewarden.rules.engine import audit
 from corewarden.rules.grace import Grace

@@ -15,13 +15,13 @@ from corewarden.fleet.nodes import LOST, Node, pods_on
 from corewarden.fleet.rows import Row, Way
 from corewarden.fleet.specs import MALFORMED
 from corewarden.fleet.work import each
+from corewarden.formats.documents import part
+from corewarden.formats.podjson import parse_pod
 from corewarden.kube.api import ApiError, Json, describe, transport_errors
 from corewarden.kube.portforward import pod_path
 from corewarden.kube.session import Session
 from corewarden.kubelet.checkpoints import MAX_CHECKPOINT_BYTES
-from corewarden.model.documents import part
 from corewarden.model.errors import SourceError
-from corewarden.model.podjson import parse_pod
 from corewarden.settings import Mode
 
 TIMEOUT = 120.0

@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
+from corewarden.dumps.specs import Risk, Specs, risk_of
 from corewarden.fleet.nodes import LOST, Node, pods_on
 from corewarden.fleet.rows import Owner, Row, Way
 from corewarden.fleet.work import Track
+from corewarden.formats.podjson import PIN_INIT, parse_pod
 from corewarden.kube.api import Api, Json, describe
 from corewarden.kube.pages import list_all
 from corewarden.model.errors import InputError, SourceError
-from corewarden.model.podjson import PIN_INIT, parse_pod
 from corewarden.model.quantity import parse_millis
 from corewarden.model.workload import HASH_LABELS
-from corewarden.offline.specs import Risk, Specs, risk_of
 
 FEW = 5  # nodes, for which a list each costs less than one of all pods
 MALFORMED = InputError, AttributeError, KeyError, TypeError

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import structlog
 
+from corewarden.formats.podjson import parse_pod
 from corewarden.kube.api import Json
 from corewarden.model.errors import InputError
-from corewarden.model.podjson import parse_pod
 from corewarden.model.pods import Pod
 
 log = structlog.get_logger()

@@ -14,14 +14,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+from corewarden.formats.documents import load_documents
 from corewarden.kubelet.configfiles import drop_in_folders, drop_ins, find_config
 from corewarden.linux.files import modified, read_bytes, read_if_present
 from corewarden.model.cpuset import CpuSet
-from corewarden.model.documents import load_documents
 from corewarden.model.errors import DamagedCheckpointError, InputError, SourceError, quoted
+from corewarden.model.nodestate import KubeletConfig
 from corewarden.model.policy import CpuOption
 from corewarden.model.quantity import parse_bytes, parse_millis
-from corewarden.model.snapshot import KubeletConfig
 
 T = TypeVar("T")
 Json = dict[str, Any]

@@ -8,9 +8,9 @@ from urllib.parse import quote, unquote
 
 from corewarden.allocate.plan import Plan
 from corewarden.linux.files import entries
+from corewarden.model.nodestate import Reading
 from corewarden.model.records import Records
-from corewarden.model.snapshot import Reading
-from corewarden.rules.platforms import explained, placed_by_runtime
+from corewarden.pods.platforms import explained, placed_by_runtime
 
 
 class Foreign:

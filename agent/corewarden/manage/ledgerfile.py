@@ -6,11 +6,11 @@ from pathlib import Path
 
 import structlog
 
+from corewarden.formats.ledgerjson import decode, encode
 from corewarden.linux.files import read_optional, replace_file, stamp, trying
 from corewarden.linux.lock import Lock
 from corewarden.model.errors import InputError, RefusedError
 from corewarden.model.ledger import Ledger
-from corewarden.model.ledgerjson import decode, encode
 
 log = structlog.get_logger()
 

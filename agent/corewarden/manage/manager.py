@@ -19,8 +19,8 @@ from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import InputError, RefusedError
 from corewarden.model.health import Need, Source
 from corewarden.model.ledger import Ledger
+from corewarden.model.nodestate import AGENT, Reading, Snapshot
 from corewarden.model.pods import NodeInfo
-from corewarden.model.snapshot import AGENT, Reading, Snapshot
 from corewarden.model.topology import Topology
 from corewarden.pods.podmap import PodMap
 from corewarden.runtime.nri import NriPlugin

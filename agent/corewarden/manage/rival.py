@@ -1,6 +1,6 @@
 """Whether kubelet itself pins on this node, so that the agent must not."""
 
-from corewarden.model.snapshot import Reading
+from corewarden.model.nodestate import Reading
 
 
 def rival(seen: Reading, *, memory: bool) -> str | None:

@@ -3,9 +3,9 @@
 from contextlib import suppress
 
 from corewarden.model.errors import SourceError
+from corewarden.model.nodestate import Reading
 from corewarden.model.pods import ApiView
 from corewarden.model.runtime import Container, Run, is_guaranteed
-from corewarden.model.snapshot import Reading
 from corewarden.runtime.cri import Cri
 from corewarden.runtime.rpc import RejectedError
 

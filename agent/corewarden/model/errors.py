@@ -44,3 +44,7 @@ def quoted(value: object, limit: int = 60) -> str:
     """Outside text, made short and safe to print."""
     text = repr(value)
     return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+class CannotTellError(Exception):
+    """Raised by a rule that could not look everywhere. What it found first stands."""

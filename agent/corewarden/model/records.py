@@ -25,6 +25,11 @@ class PodRecord:
     init_finished: bool = False
 
     @property
+    def identity(self) -> tuple[str, str, str]:
+        """The UID, namespace and name. The UID stands in for a name that is not known."""
+        return self.uid, self.namespace, self.name or self.uid
+
+    @property
     def active(self) -> tuple[Container, ...]:
         return tuple(c for c in self.containers if c.active)
 

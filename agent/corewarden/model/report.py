@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from corewarden.model.findings import Audit
 from corewarden.model.health import Need, outages
-from corewarden.model.snapshot import Snapshot
+from corewarden.model.nodestate import Snapshot
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,8 +6,8 @@ from datetime import datetime
 
 from corewarden.model.leftovers import Phase, Teardown
 from corewarden.model.memo import remember_last
+from corewarden.model.nodestate import Reading
 from corewarden.model.records import PodRecord, Records
-from corewarden.model.snapshot import Reading
 
 Timings = list[tuple[Phase, float]]
 

@@ -1,17 +1,18 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from corewarden.explain.phrases import cpu_list, finding, pod_name, reset
 from corewarden.model.cpuset import EMPTY, CpuSet
+from corewarden.model.errors import CannotTellError
 from corewarden.model.findings import Finding, Severity
+from corewarden.model.nodestate import KubeletConfig, Snapshot
 from corewarden.model.records import PodRecord
-from corewarden.model.snapshot import KubeletConfig, Snapshot
 from corewarden.model.state import CHECKSUM_MISMATCH, CpuState, MemoryState
 from corewarden.model.topology import Topology
-from corewarden.rules.assignments import assigned_cpus, assignments
-from corewarden.rules.declare import CannotTellError, rule
-from corewarden.rules.leaks import unlisted_cpus
-from corewarden.rules.phrases import cpu_list, finding, pod_name, reset
-from corewarden.rules.platforms import keeps_reserved_apart
+from corewarden.pods.assignments import assigned_cpus, assignments
+from corewarden.pods.leaks import unlisted_cpus
+from corewarden.pods.platforms import keeps_reserved_apart
+from corewarden.rules.declare import rule
 
 _FLAGS = "unless a flag overrides the file"
 _RESTORE_RESERVATION = "restore the earlier CPU reservation (reservedSystemCPUs and the like)"

@@ -2,13 +2,13 @@ from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
 
+from corewarden.explain.phrases import finding, pod_name
 from corewarden.model.cpuset import EMPTY
-from corewarden.model.errors import some
+from corewarden.model.errors import CannotTellError, some
 from corewarden.model.findings import Finding, Severity
-from corewarden.model.snapshot import Snapshot
-from corewarden.rules.declare import CannotTellError, rule
-from corewarden.rules.phrases import finding, pod_name
-from corewarden.rules.platforms import placed_by_runtime
+from corewarden.model.nodestate import Snapshot
+from corewarden.pods.platforms import placed_by_runtime
+from corewarden.rules.declare import rule
 
 
 @rule(Severity.CRITICAL)

@@ -1,17 +1,18 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from corewarden.explain.phrases import cpu_list, finding, pod_name
 from corewarden.model.cpuset import CpuSet
+from corewarden.model.errors import CannotTellError
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.neighbours import CONTENDED, Harm
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.records import PodRecord, Records
 from corewarden.model.runtime import Container, Pin
-from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
-from corewarden.rules.declare import CannotTellError, rule
-from corewarden.rules.phrases import cpu_list, finding, pod_name
-from corewarden.rules.pinned import running_pinned
-from corewarden.rules.platforms import placed_by_runtime
+from corewarden.pods.pinned import running_pinned
+from corewarden.pods.platforms import placed_by_runtime
+from corewarden.rules.declare import rule
 
 _NAMED = 3
 _BUSY_CGROUP, _BUSY_INTERRUPT = 0.01, 100  # CPUs; a second

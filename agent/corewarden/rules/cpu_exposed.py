@@ -1,16 +1,16 @@
 from collections.abc import Iterator, Mapping, Sequence
 
+from corewarden.explain.phrases import cpu_list, finding
 from corewarden.model.cpuset import CpuSet, union
 from corewarden.model.errors import some
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.neighbours import Outsider, Reach
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.records import Records
 from corewarden.model.shield import Part
-from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
+from corewarden.pods.pinned import running_pinned
 from corewarden.rules.declare import rule, total
-from corewarden.rules.phrases import cpu_list, finding
-from corewarden.rules.pinned import running_pinned
 
 _WORDS = {
     Outsider.HOST: "the host's {}",

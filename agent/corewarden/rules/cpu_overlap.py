@@ -2,18 +2,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from corewarden.explain.phrases import cpu_list, finding, pod_name, reset
 from corewarden.model.cpuset import CpuSet, union
-from corewarden.model.errors import first_of
+from corewarden.model.errors import CannotTellError, first_of
 from corewarden.model.findings import Finding, Severity
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.pods import Role, Status
 from corewarden.model.records import Records
 from corewarden.model.runtime import Pin
-from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
-from corewarden.rules.assignments import Assignment, Assignments, assignments
+from corewarden.pods.assignments import Assignment, Assignments, assignments
 from corewarden.rules.cpuset_drift import due_cpus, running
-from corewarden.rules.declare import CannotTellError, rule
-from corewarden.rules.phrases import cpu_list, finding, pod_name, reset
+from corewarden.rules.declare import rule
 
 
 @dataclass(frozen=True, slots=True)

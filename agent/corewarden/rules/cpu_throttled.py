@@ -1,13 +1,14 @@
 from collections.abc import Iterator, Mapping
 
+from corewarden.explain.phrases import finding, pod_name
+from corewarden.model.errors import CannotTellError
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.neighbours import Harm
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.records import Records
-from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
-from corewarden.rules.declare import CannotTellError, rule
-from corewarden.rules.phrases import finding, pod_name
-from corewarden.rules.pinned import in_pod_set, running_pinned
+from corewarden.pods.pinned import in_pod_set, running_pinned
+from corewarden.rules.declare import rule
 
 
 @rule(Severity.INFO, usual=True)

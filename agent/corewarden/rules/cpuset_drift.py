@@ -1,16 +1,16 @@
 from collections.abc import Hashable, Iterator, Mapping
 
+from corewarden.explain.phrases import cpu_list, finding, pod_name
 from corewarden.model.cpuset import EMPTY, CpuSet, union
-from corewarden.model.errors import some
+from corewarden.model.errors import CannotTellError, some
 from corewarden.model.findings import Finding, Severity
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.records import PodRecord, Records
 from corewarden.model.runtime import Container, Pin, State
-from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
-from corewarden.rules.assignments import assigned_cpus
-from corewarden.rules.declare import CannotTellError, rule
-from corewarden.rules.phrases import cpu_list, finding, pod_name
-from corewarden.rules.platforms import explained, placed_by_runtime
+from corewarden.pods.assignments import assigned_cpus
+from corewarden.pods.platforms import explained, placed_by_runtime
+from corewarden.rules.declare import rule
 
 _REMEDY = (
     "kubelet does not notice a cpuset that something else has changed. Find and stop that writer, then "

@@ -11,10 +11,6 @@ Test = TypeVar("Test", bound=Callable[..., Iterable[Finding]])
 Sum = TypeVar("Sum", bound=Callable[..., object])
 
 
-class CannotTellError(Exception):
-    """Raised by a rule that could not look everywhere. What it found first stands."""
-
-
 @dataclass(frozen=True, slots=True)
 class Rule:
     kind: str

@@ -9,9 +9,10 @@ from dataclasses import fields, replace
 from typing import Any
 
 from corewarden import rules
+from corewarden.model.errors import CannotTellError
 from corewarden.model.findings import Audit, Finding, by_severity
-from corewarden.model.snapshot import Snapshot
-from corewarden.rules.declare import RULES, TOTALS, CannotTellError, Rule
+from corewarden.model.nodestate import Snapshot
+from corewarden.rules.declare import RULES, TOTALS, Rule
 
 __all__ = ["RULES", "audit", "audit_steady"]
 

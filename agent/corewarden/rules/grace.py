@@ -3,10 +3,10 @@
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 
+from corewarden.explain.phrases import cpu_list
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.findings import Audit, Finding, Leak, Unaccounted, by_severity
 from corewarden.rules.declare import RULES
-from corewarden.rules.phrases import cpu_list
 from corewarden.rules.stale_memory_assignment import outlived_admission, stale_memory_assignment
 
 

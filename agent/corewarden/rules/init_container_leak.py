@@ -1,15 +1,15 @@
 from collections.abc import Iterator
 
+from corewarden.explain.advice import ALMOST_COUNTED, leak_cure
+from corewarden.explain.edits import rollout
+from corewarden.explain.phrases import cpu_count, cpu_list, finding, pod_name
 from corewarden.model.findings import Finding, Reason, Severity
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.records import Records
-from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
-from corewarden.rules.advice import ALMOST_COUNTED, leak_cure
-from corewarden.rules.assignments import assignments
+from corewarden.pods.assignments import assignments
+from corewarden.pods.leaks import excess, misleads, pod_leaks
 from corewarden.rules.declare import rule
-from corewarden.rules.edits import rollout
-from corewarden.rules.leaks import excess, misleads, pod_leaks
-from corewarden.rules.phrases import cpu_count, cpu_list, finding, pod_name
 
 
 @rule(Severity.INFO, Severity.WARNING, per_cpu=True)

@@ -2,13 +2,14 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from corewarden.explain.phrases import cpu_list, finding
 from corewarden.model.cpuset import EMPTY, union
+from corewarden.model.errors import CannotTellError
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.kubelet import KubeletStatus, Liveness
-from corewarden.model.snapshot import Snapshot
+from corewarden.model.nodestate import Snapshot
 from corewarden.rules.checkpoint_invalid import Refusal, refusals
-from corewarden.rules.declare import CannotTellError, rule
-from corewarden.rules.phrases import cpu_list, finding
+from corewarden.rules.declare import rule
 
 _LOG = "`journalctl -u kubelet -n 50`"
 

@@ -1,13 +1,13 @@
 from collections.abc import Iterator
 
+from corewarden.explain.advice import lost_class
+from corewarden.explain.edits import rollout
+from corewarden.explain.phrases import finding, pod_name
 from corewarden.model.findings import Finding, Severity
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.records import Records
-from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
-from corewarden.rules.advice import lost_class
 from corewarden.rules.declare import rule
-from corewarden.rules.edits import rollout
-from corewarden.rules.phrases import finding, pod_name
 
 
 @rule(Severity.INFO)

@@ -1,17 +1,17 @@
 from collections.abc import Iterator, Sequence
 
+from corewarden.explain.phrases import cpu_list, finding, pod_name
+from corewarden.formats.podjson import NEAR_INTERFACE
 from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.errors import quoted
 from corewarden.model.findings import Finding, Severity
-from corewarden.model.podjson import NEAR_INTERFACE
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.policy import CpuOption, TopologyPolicy
 from corewarden.model.records import PodRecord, Records
-from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState, MemoryBlock
 from corewarden.model.topology import Topology
-from corewarden.rules.assignments import assignments
+from corewarden.pods.assignments import assignments
 from corewarden.rules.declare import rule
-from corewarden.rules.phrases import cpu_list, finding, pod_name
 
 _MOVE = "If its latency matters, recreate the pod where one NUMA node has room for it, or make it smaller."
 

@@ -1,12 +1,12 @@
 from collections.abc import Iterator
 
+from corewarden.explain.phrases import END_THE_PROCESS, FREE_THE_MOUNT, finding
 from corewarden.model.errors import some
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.leftovers import ByPod, OrphanState
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.records import Records
-from corewarden.model.snapshot import Snapshot
 from corewarden.rules.declare import rule, total
-from corewarden.rules.phrases import END_THE_PROCESS, FREE_THE_MOUNT, finding
 
 _REMEDIES = {
     OrphanState.HAS_PROCESSES: END_THE_PROCESS,

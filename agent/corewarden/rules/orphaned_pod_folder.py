@@ -1,12 +1,12 @@
 from collections.abc import Iterator
 
+from corewarden.explain.phrases import FREE_THE_MOUNT, finding
 from corewarden.model.errors import some
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.leftovers import ByPod
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.records import Records
-from corewarden.model.snapshot import Snapshot
 from corewarden.rules.declare import rule
-from corewarden.rules.phrases import FREE_THE_MOUNT, finding
 
 _NEVER = "Never remove the pod's folder recursively: that erases the data of any volume still mounted in it."
 _CLEAR = (

@@ -1,11 +1,11 @@
 from collections.abc import Iterator, Sequence
 
+from corewarden.explain.phrases import finding
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.leftovers import PodVeth
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.records import PodRecord
-from corewarden.model.snapshot import Snapshot
 from corewarden.rules.declare import rule
-from corewarden.rules.phrases import finding
 
 
 @rule(Severity.WARNING)

@@ -1,17 +1,17 @@
 from collections.abc import Iterator, Mapping
 from itertools import chain
 
+from corewarden.explain.causes import cause
+from corewarden.explain.edits import workload_name
+from corewarden.explain.phrases import utc
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.memo import remember_last
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.pods import Pod
 from corewarden.model.records import Records
 from corewarden.model.rejections import Rejected, group_rejected
-from corewarden.model.snapshot import Snapshot
-from corewarden.rules.assignments import assignments
-from corewarden.rules.causes import cause
+from corewarden.pods.assignments import assignments
 from corewarden.rules.declare import rule, total
-from corewarden.rules.edits import workload_name
-from corewarden.rules.phrases import utc
 
 RECENT = 3600.0
 

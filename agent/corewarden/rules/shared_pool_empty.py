@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
+from corewarden.explain.phrases import finding
 from corewarden.model.findings import Finding, Severity
-from corewarden.model.snapshot import Snapshot
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.state import CpuState
 from corewarden.rules.declare import rule
-from corewarden.rules.phrases import finding
 
 
 @rule(Severity.CRITICAL)

@@ -1,12 +1,12 @@
 from collections.abc import Iterator
 
+from corewarden.explain.phrases import cpu_list, doubted, fate, finding, pod_name, reset
 from corewarden.model.findings import Finding, Severity
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.records import Records
-from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
-from corewarden.rules.assignments import assignments
+from corewarden.pods.assignments import assignments
 from corewarden.rules.declare import rule
-from corewarden.rules.phrases import cpu_list, doubted, fate, finding, pod_name, reset
 
 SAVE_AGAIN = "First save both files again, from this node and all namespaces. "
 _REMEDY = (

@@ -1,13 +1,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from corewarden.explain.phrases import doubted, fate, finding, pod_name, reset
 from corewarden.model.cpuset import union
 from corewarden.model.findings import Finding, Severity
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.records import Records
-from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import MemoryState
 from corewarden.rules.declare import rule, total
-from corewarden.rules.phrases import doubted, fate, finding, pod_name, reset
 
 _REMEDY = (
     "Nothing, while this is only information: kubelet drops the entry when it next admits a pod. If it "

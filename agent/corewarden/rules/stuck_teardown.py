@@ -1,12 +1,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 
+from corewarden.explain.phrases import END_THE_PROCESS, FREE_THE_MOUNT, finding
 from corewarden.model.errors import some
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.leftovers import ByPod, Phase, Teardown
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.records import PodRecord, Records
-from corewarden.model.snapshot import Snapshot
 from corewarden.rules.declare import rule
-from corewarden.rules.phrases import END_THE_PROCESS, FREE_THE_MOUNT, finding
 
 _CHECK_KUBELET = "Check that kubelet is running, and look for the pod's UID in its log."
 

@@ -1,11 +1,12 @@
 from collections.abc import Iterator
 
+from corewarden.explain.phrases import cpu_list, finding, reset
+from corewarden.model.errors import CannotTellError
 from corewarden.model.findings import Finding, Severity
-from corewarden.model.snapshot import Snapshot
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.state import CpuState
-from corewarden.rules.declare import CannotTellError, rule
-from corewarden.rules.leaks import unlisted_cpus
-from corewarden.rules.phrases import cpu_list, finding, reset
+from corewarden.pods.leaks import unlisted_cpus
+from corewarden.rules.declare import rule
 
 
 @rule(Severity.WARNING, per_cpu=True)

@@ -1,15 +1,15 @@
 from collections.abc import Iterator
 
+from corewarden.explain.phrases import cpu_count, cpu_list, doubted, finding, pod_name
 from corewarden.model.cpuset import EMPTY
 from corewarden.model.findings import Finding, Severity
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.policy import CpuOption
 from corewarden.model.records import Records
 from corewarden.model.runtime import State
-from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
-from corewarden.rules.assignments import Assignments, assignments
+from corewarden.pods.assignments import Assignments, assignments
 from corewarden.rules.declare import rule
-from corewarden.rules.phrases import cpu_count, cpu_list, doubted, finding, pod_name
 
 _RECREATE = "Recreate the pod: kubelet assigns exclusive CPUs only when it admits one."
 

@@ -1,8 +1,8 @@
 from collections.abc import Mapping
 
 from corewarden.model.health import ABSENT, Absent, Need, Source
+from corewarden.model.nodestate import Reading
 from corewarden.model.pods import NodeInfo, Pod
-from corewarden.model.snapshot import Reading
 from corewarden.sources.reader import Partial, Reader
 
 

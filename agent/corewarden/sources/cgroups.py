@@ -5,9 +5,9 @@ from corewarden.model.errors import SourceError, some
 from corewarden.model.health import Need, Source
 from corewarden.model.leftovers import ByPod
 from corewarden.model.memo import remember_last
+from corewarden.model.nodestate import Reading
 from corewarden.model.records import leaving
 from corewarden.model.runtime import Container, Pin, RuntimeView, State
-from corewarden.model.snapshot import Reading
 from corewarden.sources.reader import Partial, Reader
 
 CGROUPS = Source("cgroups", Need.READINESS, "Containers' cpusets and pods' cgroups")

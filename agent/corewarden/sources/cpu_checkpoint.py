@@ -2,7 +2,7 @@ from collections.abc import Iterable
 
 from corewarden.kubelet.checkpoints import read_cpu_checkpoint
 from corewarden.model.health import Need, Source
-from corewarden.model.snapshot import Reading
+from corewarden.model.nodestate import Reading
 from corewarden.model.state import CpuState
 from corewarden.sources.reader import Reader
 

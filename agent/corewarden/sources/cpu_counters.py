@@ -7,8 +7,8 @@ from corewarden.linux import cpustat, interrupts
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.health import Need, Source
 from corewarden.model.neighbours import CONTENDED, Candidate, Counters, Harm, waited
-from corewarden.model.snapshot import Reading
-from corewarden.rules.pinned import running_pinned
+from corewarden.model.nodestate import Reading
+from corewarden.pods.pinned import running_pinned
 from corewarden.sources.reader import Clients, Reader
 
 SHORTEST, LONGEST = 1.0, 10.0  # seconds that a rate is taken over

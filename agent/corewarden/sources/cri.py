@@ -1,7 +1,7 @@
 from corewarden.model.errors import SourceError
 from corewarden.model.health import Need, Source
+from corewarden.model.nodestate import Reading
 from corewarden.model.runtime import RuntimeView
-from corewarden.model.snapshot import Reading
 from corewarden.sources.reader import Reader
 
 

@@ -1,6 +1,6 @@
 from corewarden.kubelet.config import read_kubelet_config
 from corewarden.model.health import ABSENT, Absent, Need, Source
-from corewarden.model.snapshot import KubeletConfig, Reading
+from corewarden.model.nodestate import KubeletConfig, Reading
 from corewarden.sources.reader import Reader
 
 

@@ -2,7 +2,7 @@ from collections.abc import Iterable
 
 from corewarden.kubelet.checkpoints import read_memory_checkpoint
 from corewarden.model.health import ABSENT, Absent, Need, Source
-from corewarden.model.snapshot import Reading
+from corewarden.model.nodestate import Reading
 from corewarden.model.state import MemoryState
 from corewarden.sources.reader import Reader
 

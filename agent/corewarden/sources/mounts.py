@@ -1,7 +1,7 @@
 from corewarden.linux.mounts import mounted_volumes
 from corewarden.model.health import Need, Source
 from corewarden.model.leftovers import ByPod
-from corewarden.model.snapshot import Reading
+from corewarden.model.nodestate import Reading
 from corewarden.sources.reader import Reader
 
 

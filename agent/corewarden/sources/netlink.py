@@ -3,7 +3,7 @@ from corewarden.linux.veths import CNI_RESULTS, VethReader
 from corewarden.model.errors import SourceError
 from corewarden.model.health import ABSENT, Absent, Need, Source
 from corewarden.model.leftovers import PodVeth
-from corewarden.model.snapshot import Reading
+from corewarden.model.nodestate import Reading
 from corewarden.sources.reader import Clients, Reader
 
 

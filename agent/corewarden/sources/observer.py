@@ -15,7 +15,7 @@ from corewarden.linux.cgroups import Cgroups
 from corewarden.linux.files import stamp
 from corewarden.model.errors import CorewardenError, DamagedCheckpointError
 from corewarden.model.health import ABSENT, Down
-from corewarden.model.snapshot import Reading
+from corewarden.model.nodestate import Reading
 from corewarden.runtime.cri import Cri
 from corewarden.settings import Settings
 from corewarden.sources.discover import locate

@@ -9,9 +9,9 @@ from corewarden.model.errors import SourceError, some
 from corewarden.model.health import Need, Source
 from corewarden.model.memo import remember_last
 from corewarden.model.neighbours import Outsider, Reach
+from corewarden.model.nodestate import Reading
 from corewarden.model.runtime import Container, Pin, Sandbox
-from corewarden.model.snapshot import Reading
-from corewarden.rules.pinned import running_pinned
+from corewarden.pods.pinned import running_pinned
 from corewarden.sources.reader import Clients, Reader
 
 REREAD = 30.0  # it costs a read for every pod and interrupt, and seldom changes

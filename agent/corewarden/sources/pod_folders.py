@@ -1,8 +1,8 @@
 from corewarden.kubelet import podfolders
 from corewarden.model.health import Need, Source
 from corewarden.model.leftovers import ByPod
+from corewarden.model.nodestate import Reading
 from corewarden.model.records import leaving
-from corewarden.model.snapshot import Reading
 from corewarden.sources.reader import Reader
 
 POD_FOLDERS = Source("pod_folders", Need.CHECK, "Pods' folders under kubelet's root")

@@ -6,7 +6,7 @@ from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import SourceError
 from corewarden.model.health import ABSENT, Absent, Need, Source
 from corewarden.model.kubelet import KubeletStatus, Liveness
-from corewarden.model.snapshot import Reading
+from corewarden.model.nodestate import Reading
 from corewarden.sources.reader import Partial, Reader
 
 SOURCE = Source("pod_resources", Need.CHECK, "kubelet's socket, for whether it runs and what it reserves")

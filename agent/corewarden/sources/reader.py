@@ -11,7 +11,7 @@ from corewarden.kube.podwatch import PodWatcher
 from corewarden.kubelet.podresources import PodResources
 from corewarden.linux.cgroups import Cgroups
 from corewarden.model.health import Source
-from corewarden.model.snapshot import Reading
+from corewarden.model.nodestate import Reading
 from corewarden.runtime.cri import Cri
 from corewarden.settings import Settings
 

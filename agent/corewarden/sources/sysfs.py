@@ -3,7 +3,7 @@ from collections.abc import Mapping
 from corewarden.linux.netlink import interface_nodes
 from corewarden.linux.sysfs import TopologyReader
 from corewarden.model.health import Need, Source
-from corewarden.model.snapshot import Reading
+from corewarden.model.nodestate import Reading
 from corewarden.model.topology import Topology
 from corewarden.pods.records import named_interfaces
 from corewarden.sources.reader import Clients, Reader

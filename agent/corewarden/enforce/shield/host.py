@@ -7,9 +7,8 @@ from corewarden.enforce.shield.knob import Aim, Goals, Knob, Node
 from corewarden.linux.cgroups import TOPS, Cgroups
 from corewarden.linux.files import read_if_present, read_text, require_writable, subfolders, write_value
 from corewarden.model.cpuset import EMPTY, CpuSet
-from corewarden.model.errors import SourceError
+from corewarden.model.errors import CannotTellError, SourceError
 from corewarden.model.shield import Part
-from corewarden.rules.declare import CannotTellError
 
 _SHORT = 1 << 16
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from corewarden.linux.cgroups import Cgroups
 from corewarden.model.cpuset import EMPTY, CpuSet
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.runtime import Container
 from corewarden.model.shield import Part
-from corewarden.model.snapshot import Snapshot
 from corewarden.model.topology import Topology
 from corewarden.runtime.cri import Cri
 from corewarden.settings import Settings

@@ -5,9 +5,9 @@ from functools import partial
 from corewarden.enforce.shield.knob import Aim, Goals, Knob, Node
 from corewarden.linux.files import require_writable
 from corewarden.model.cpuset import EMPTY, CpuSet
+from corewarden.model.errors import CannotTellError
 from corewarden.model.runtime import Pin
 from corewarden.model.shield import Part
-from corewarden.rules.declare import CannotTellError
 
 
 class Pause(Knob[CpuSet]):

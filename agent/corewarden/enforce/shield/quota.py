@@ -7,12 +7,11 @@ from pathlib import Path
 from corewarden.enforce.shield.knob import Aim, Goals, Knob, Node
 from corewarden.linux.cpustat import quota, quota_file
 from corewarden.linux.files import require_writable, write_value
-from corewarden.model.errors import SourceError
+from corewarden.model.errors import CannotTellError, SourceError
 from corewarden.model.records import PodRecord
 from corewarden.model.runtime import Container, State
 from corewarden.model.shield import NO_QUOTA, Part
-from corewarden.rules.declare import CannotTellError
-from corewarden.rules.pinned import in_pod_set, running_pinned
+from corewarden.pods.pinned import in_pod_set, running_pinned
 
 
 class ContainerQuota(Knob[int]):

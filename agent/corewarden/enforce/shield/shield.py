@@ -13,15 +13,14 @@ from corewarden.enforce.shield.turner import Turner
 from corewarden.linux.files import boot_id
 from corewarden.linux.sysfs import present_cpus
 from corewarden.model.cpuset import EMPTY, CpuSet, union
-from corewarden.model.errors import CorewardenError, RefusedError, SourceError
+from corewarden.model.errors import CannotTellError, CorewardenError, RefusedError, SourceError
 from corewarden.model.memo import remember_last
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.records import Records
 from corewarden.model.shield import Part, ShieldStatus
-from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
 from corewarden.model.topology import Topology
-from corewarden.rules.declare import CannotTellError
-from corewarden.rules.pinned import containers
+from corewarden.pods.pinned import containers
 from corewarden.runtime.cri import Cri
 from corewarden.settings import Settings
 

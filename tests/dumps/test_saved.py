@@ -8,9 +8,9 @@ import threading
 import pytest
 import yaml
 
-from corewarden.model.documents import MAX_DEPTH, load_documents
+from corewarden.dumps.saved import MAX_POD_BYTES, read_saved
+from corewarden.formats.documents import MAX_DEPTH, load_documents
 from corewarden.model.errors import InputError
-from corewarden.offline.saved import MAX_POD_BYTES, read_saved
 from tests.rules.fixtures import app, cpu_state, init, pod, pod_list
 
 STATE = cpu_state("0,2-3", {"p": {"warm": "4-7", "app": "1"}})

@@ -7,15 +7,15 @@ import pytest
 import yaml
 
 from corewarden.cli import main
+from corewarden.dumps import window
+from corewarden.dumps.dump import dump_snapshot
+from corewarden.dumps.poddump import read_pods
+from corewarden.dumps.saved import read_saved
 from corewarden.kubelet.checkpoints import read_cpu_checkpoint
 from corewarden.model.errors import DamagedCheckpointError, InputError
-from corewarden.offline import window
-from corewarden.offline.dump import dump_snapshot
-from corewarden.offline.poddump import read_pods
-from corewarden.offline.saved import read_saved
-from tests.offline.test_fuzz import BOOKS
-from tests.offline.test_ledger import ledger
-from tests.offline.test_saved import DUMP, ELSEWHERE, LEAKER, OTHER, PRETTY, STATE
+from tests.dumps.test_fuzz import BOOKS
+from tests.dumps.test_ledger import ledger
+from tests.dumps.test_saved import DUMP, ELSEWHERE, LEAKER, OTHER, PRETTY, STATE
 from tests.rules.fixtures import app, cpu_state, pod, pod_list
 
 YAML = yaml.safe_dump(DUMP)

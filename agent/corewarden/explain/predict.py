@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from corewarden.model.findings import Finding, Severity
-from corewarden.model.pods import Pod
-from corewarden.rules.advice import (
+from corewarden.explain.advice import (
     ALMOST_COUNTED,
     leak_cure,
     lost_class,
@@ -13,8 +11,10 @@ from corewarden.rules.advice import (
     partial_cores,
     whole_cores,
 )
-from corewarden.rules.edits import Advice
-from corewarden.rules.phrases import cpu_count
+from corewarden.explain.edits import Advice
+from corewarden.explain.phrases import cpu_count
+from corewarden.model.findings import Finding, Severity
+from corewarden.model.pods import Pod
 
 Field = tuple[str, ...]  # what to edit, within the finding's container
 _CPU = ("resources", "limits", "cpu")

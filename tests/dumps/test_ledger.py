@@ -5,9 +5,9 @@ import json
 import pytest
 
 from corewarden.cli import main
+from corewarden.formats.ledgerjson import encode
 from corewarden.model.errors import InputError
 from corewarden.model.ledger import Entry, Ledger
-from corewarden.model.ledgerjson import encode
 from tests.rules.fixtures import app, cpus, pod, pod_list
 
 PODS = pod_list(pod("p", app()), pod("q", app(), namespace="other"))

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 from corewarden.model.cpuset import EMPTY, CpuSet
 from corewarden.model.findings import Finding, Severity
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.records import PodRecord
-from corewarden.model.snapshot import Snapshot
 
 FREE_THE_MOUNT = (
     "Look in kubelet's log for why the unmount fails, and check the volume's CSI driver or server. "
@@ -36,7 +36,7 @@ def finding(
         Severity.WARNING if warn else Severity.INFO,
         summary,
         remedy,
-        *(identity(pod) if pod else ("", "", "")),
+        *(pod.identity if pod else ("", "", "")),
         container=container,
         cpus=cpus,
         subject=subject,
@@ -44,10 +44,6 @@ def finding(
         workload=pod.spec.workload if pod and pod.spec else None,
         command=command,
     )
-
-
-def identity(pod: PodRecord) -> tuple[str, str, str]:
-    return pod.uid, pod.namespace, pod.name or pod.uid
 
 
 def pod_name(pod: PodRecord) -> str:

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from corewarden.explain.edits import listed
+from corewarden.explain.phrases import cpu_count
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.pods import ContainerSpec, Pod
 from corewarden.model.state import MemoryState
 from corewarden.model.topology import Topology
-from corewarden.rules.edits import listed
-from corewarden.rules.phrases import cpu_count
 
 CPU = "cpu"
 Amounts = Mapping[str, int]  # "cpu" -> a count; "memory" or "hugepages-2Mi" -> bytes

@@ -5,16 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from corewarden.model.cpuset import EMPTY, CpuSet, union
-from corewarden.model.pods import Pod, Role
-from corewarden.model.policy import Scope, TopologyPolicy
-from corewarden.model.snapshot import KubeletConfig, Snapshot
-from corewarden.rules.advice import leak_cure, partial_cores, whole_cores
-from corewarden.rules.assignments import Assignment, Assignments
-from corewarden.rules.edits import Advice, container_name, listed, rollout, workload_name
-from corewarden.rules.leaks import excess, misleads, pod_leaks
-from corewarden.rules.phrases import cpu_count, cpu_list, pod_name, utc
-from corewarden.rules.room import (
+from corewarden.explain.advice import leak_cure, partial_cores, whole_cores
+from corewarden.explain.edits import Advice, container_name, listed, rollout, workload_name
+from corewarden.explain.phrases import cpu_count, cpu_list, pod_name, utc
+from corewarden.explain.room import (
     CPU,
     Amounts,
     Room,
@@ -28,6 +22,12 @@ from corewarden.rules.room import (
     room,
     spanned,
 )
+from corewarden.model.cpuset import EMPTY, CpuSet, union
+from corewarden.model.nodestate import KubeletConfig, Snapshot
+from corewarden.model.pods import Pod, Role
+from corewarden.model.policy import Scope, TopologyPolicy
+from corewarden.pods.assignments import Assignment, Assignments
+from corewarden.pods.leaks import excess, misleads, pod_leaks
 
 # Before 1.29 the first has no figures.
 _TOO_FEW = re.compile(r"not enough cpus available(?:.*requested=([0-9]{1,9}), available=([0-9]{1,9}))?")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from corewarden.model.documents import decode_json
+from corewarden.formats.documents import decode_json
 
 REACH = 2048  # no pattern may look further ahead than this
 _FIRST_TRY = 1 << 15

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from corewarden.model.cpuset import EMPTY, CpuSet
 from corewarden.model.findings import Audit
-from corewarden.model.snapshot import Snapshot
-from corewarden.rules.assignments import assigned_cpus
+from corewarden.model.nodestate import Snapshot
+from corewarden.pods.assignments import assigned_cpus
 
 
 def pools(snapshot: Snapshot, audit: Audit) -> Mapping[str, CpuSet] | None:

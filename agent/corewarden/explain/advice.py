@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
+from corewarden.explain.edits import Advice, Edit, container_name, instruction, listed, patch_command, unpin
+from corewarden.explain.phrases import cpu_count
 from corewarden.model.pods import ContainerSpec, Demotion, Pod, QosGap, Role
 from corewarden.model.quantity import parse_millis
-from corewarden.rules.edits import Advice, Edit, container_name, instruction, listed, patch_command, unpin
-from corewarden.rules.phrases import cpu_count
 
 _EXAMPLES = {"cpu": "100m", "memory": "128Mi"}
 ALMOST_COUNTED = (

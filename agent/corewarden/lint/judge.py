@@ -5,13 +5,13 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from corewarden.model.documents import load_documents, yaml_values
+from corewarden.explain.predict import predict
+from corewarden.formats.documents import load_documents, yaml_values
+from corewarden.lint.folders import Input, Patches, inputs, read_manifest
+from corewarden.lint.lines import FLOW_YAML, Place, find_lines
+from corewarden.lint.manifests import Contents, Template, container_places, contents, pod_of
 from corewarden.model.errors import InputError, quoted
 from corewarden.model.findings import Finding
-from corewarden.offline.folders import Input, Patches, inputs, read_manifest
-from corewarden.offline.lines import FLOW_YAML, Place, find_lines
-from corewarden.offline.manifests import Contents, Template, container_places, contents, pod_of
-from corewarden.rules.predict import predict
 
 _RENDER = (
     "it is a template that has not been rendered. Render it first, as in "

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 
 from corewarden.model.errors import InputError, first_of, quoted
 from corewarden.model.ledger import Ledger
+from corewarden.model.nodestate import AGENT, Snapshot
 from corewarden.model.pods import Pod
-from corewarden.model.snapshot import AGENT, Snapshot
 from corewarden.model.state import CpuState, MemoryState
+from corewarden.pods.platforms import with_platform_cpus
 from corewarden.pods.records import records_from_dump
-from corewarden.rules.platforms import with_platform_cpus
 
 
 @dataclass(slots=True)

@@ -4,18 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
+from corewarden.dumps.dump import some_nodes
+from corewarden.explain.advice import leak_cure, most_held
+from corewarden.explain.causes import shows_pinning
+from corewarden.explain.edits import listed, rollout, workload_name
+from corewarden.explain.phrases import cpu_count
+from corewarden.explain.predict import predict
 from corewarden.model.errors import InputError, quoted
 from corewarden.model.findings import Audit, Finding, Severity, by_severity
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.pods import Pod
-from corewarden.model.snapshot import Snapshot
-from corewarden.offline.dump import some_nodes
 from corewarden.pods.records import records_from_dump
-from corewarden.rules.advice import leak_cure, most_held
-from corewarden.rules.causes import shows_pinning
-from corewarden.rules.edits import listed, rollout, workload_name
 from corewarden.rules.engine import audit
-from corewarden.rules.phrases import cpu_count
-from corewarden.rules.predict import predict
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,28 +2,11 @@
 
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.memo import remember_last
-from corewarden.model.neighbours import Pinned
+from corewarden.model.nodestate import Reading, Snapshot
 from corewarden.model.records import Records
 from corewarden.model.runtime import Container, State
-from corewarden.model.snapshot import Reading, Snapshot
 from corewarden.model.state import CpuState
-from corewarden.rules.assignments import assignments
-from corewarden.rules.declare import total
-from corewarden.rules.phrases import identity
-
-
-@total("cpu_exposed")
-def containers(snapshot: Snapshot, cpu_state: CpuState, pods: Records) -> tuple[Pinned, ...]:
-    """A finished init container's CPUs are leaked, not in use."""
-    topology = snapshot.topology
-    found = (
-        Pinned(*identity(held.pod), name, cpus, topology.nodes_of(cpus) if topology else None)
-        for held in assignments(cpu_state, pods).values()
-        if held.pod.live
-        for name, cpus in (held.containers or {"": held.whole_pod}).items()
-        if not (held.pod.init_finished and held.pod.spec and any(c.name == name for c in held.pod.spec.inits))
-    )
-    return tuple(sorted(found, key=lambda each: (each.namespace, each.pod, each.container)))
+from corewarden.pods.assignments import assignments
 
 
 def running_pinned(seen: Reading) -> list[tuple[Container, CpuSet]]:

@@ -3,8 +3,8 @@
 import re
 from enum import Enum
 
+from corewarden.dumps.window import NotJsonError, Window
 from corewarden.model.errors import InputError
-from corewarden.offline.window import NotJsonError, Window
 
 _OBJECT = re.compile(r'\{\s{0,500}"')
 _KEYS = "policyName|defaultCpuSet|machineState|entries|podEntries|checksum|dataChecksum|ledger|sha256"

@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from corewarden.model.documents import load_documents
+from corewarden.dumps.text import read_file
+from corewarden.formats.documents import load_documents
 from corewarden.model.errors import InputError
-from corewarden.offline.text import read_file
 
 MAX_MANIFEST_BYTES = 64 << 20
 _SUFFIXES = (".yaml", ".yml", ".json")

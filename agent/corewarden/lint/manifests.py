@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from corewarden.model.documents import part
+from corewarden.formats.documents import part
+from corewarden.formats.podjson import parse_template, pod_workload
+from corewarden.lint.lines import Place
 from corewarden.model.errors import InputError, quoted
-from corewarden.model.podjson import parse_template, pod_workload
 from corewarden.model.pods import Pod
 from corewarden.model.workload import Workload, api_group
-from corewarden.offline.lines import Place
 
 Json = Mapping[str, Any]
 Identity = tuple[str, str, str]  # namespace, kind, name

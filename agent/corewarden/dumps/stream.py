@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from corewarden.model.documents import Item, yaml_values
+from corewarden.dumps.window import NotJsonError, Window
+from corewarden.formats.documents import Item, yaml_values
 from corewarden.model.errors import InputError
-from corewarden.offline.window import NotJsonError, Window
 
 _KEY = "(?:apiVersion|api_version|kind|items|metadata|spec|status)"  # what an object or a list can begin with
 _GAP = r"\s{0,500}"

@@ -3,12 +3,10 @@
 from collections.abc import Iterator
 
 from corewarden.model.cpuset import EMPTY, CpuSet, union
-from corewarden.model.findings import Leak, Reason, Unaccounted
-from corewarden.model.snapshot import Snapshot
+from corewarden.model.findings import Leak, Reason
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.state import CpuState
-from corewarden.rules.assignments import Assignment, Assignments, assigned_cpus, assignments
-from corewarden.rules.declare import total
-from corewarden.rules.phrases import identity
+from corewarden.pods.assignments import Assignment, Assignments, assigned_cpus
 
 
 def idle_init_cpus(held: Assignment) -> CpuSet:
@@ -37,13 +35,13 @@ def pod_leaks(assignments: Assignments) -> Iterator[Leak]:
     counted = EMPTY
     for held in assignments.values():
         if not held.pod.live and (cpus := held.cpus - counted):
-            yield Leak(Reason.STALE_ASSIGNMENT, cpus, *identity(held.pod))
+            yield Leak(Reason.STALE_ASSIGNMENT, cpus, *held.pod.identity)
             counted |= cpus
     idle = [(held, idle_init_cpus(held)) for held in assignments.values() if held.pod.live]
     counted |= union(held.cpus - cpus for held, cpus in idle)
     for held, cpus in idle:
         if cpus := cpus - counted:
-            yield Leak(Reason.INIT_CONTAINER, cpus, *identity(held.pod))
+            yield Leak(Reason.INIT_CONTAINER, cpus, *held.pod.identity)
             counted |= cpus
 
 
@@ -57,22 +55,3 @@ def unlisted_cpus(snapshot: Snapshot, state: CpuState) -> CpuSet | None:
     if snapshot.reserved is None:
         return None if missing else EMPTY  # a strict reservation would explain them
     return missing - snapshot.reserved
-
-
-@total("stale_assignment")
-def leaks(snapshot: Snapshot, cpu_state: CpuState) -> tuple[Leak, ...] | None:
-    if not cpu_state.pins:
-        return ()
-    unowned = unlisted_cpus(snapshot, cpu_state)
-    if snapshot.pods is None or (unowned is None and not snapshot.offline):
-        return None
-    leaked = tuple(pod_leaks(assignments(cpu_state, snapshot.pods)))
-    return (*leaked, Leak(Reason.UNOWNED, unowned)) if unowned else leaked
-
-
-@total("init_container_leak")
-def unaccounted(snapshot: Snapshot, cpu_state: CpuState) -> tuple[Unaccounted, ...] | None:
-    if snapshot.pods is None:
-        return None if cpu_state.pins else ()
-    pods = assignments(cpu_state, snapshot.pods).values()
-    return tuple(Unaccounted(count, *identity(held.pod)) for held in pods if (count := excess(held)))

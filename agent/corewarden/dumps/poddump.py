@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from corewarden.model.documents import Item, part
+from corewarden.dumps.stream import values
+from corewarden.formats.documents import Item, part
+from corewarden.formats.podjson import parse_pod
 from corewarden.model.errors import InputError, quoted
-from corewarden.model.podjson import parse_pod
 from corewarden.model.pods import Pod
-from corewarden.offline.stream import values
 
 Json = dict[str, Any]
 

@@ -4,20 +4,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from corewarden.dumps.checkpoint import Holds, find_checkpoint, looks_like
+from corewarden.dumps.dump import dump_snapshot
+from corewarden.dumps.poddump import read_pods
+from corewarden.dumps.text import read_file, too_large
+from corewarden.dumps.window import Window
+from corewarden.formats import ledgerjson
 from corewarden.kubelet.checkpoints import MAX_CHECKPOINT_BYTES
 from corewarden.kubelet.cpustate import parse_cpu_state
 from corewarden.kubelet.memorystate import parse_memory_state
-from corewarden.model import ledgerjson
 from corewarden.model.errors import CorewardenError, DamagedCheckpointError, InputError
 from corewarden.model.ledger import Ledger
+from corewarden.model.nodestate import Snapshot
 from corewarden.model.pods import Pod
-from corewarden.model.snapshot import Snapshot
 from corewarden.model.state import CpuState
-from corewarden.offline.checkpoint import Holds, find_checkpoint, looks_like
-from corewarden.offline.dump import dump_snapshot
-from corewarden.offline.poddump import read_pods
-from corewarden.offline.text import read_file, too_large
-from corewarden.offline.window import Window
 
 MAX_POD_BYTES = 512 << 20
 

@@ -8,17 +8,17 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from corewarden.dumps.checkpoint import find_checkpoint
+from corewarden.dumps.dump import dump_snapshot
+from corewarden.dumps.poddump import read_pods
+from corewarden.dumps.text import decode
 from corewarden.export.terminal import findings_text
 from corewarden.kubelet.cpustate import parse_cpu_state
 from corewarden.kubelet.memorystate import parse_memory_state
 from corewarden.model.errors import CorewardenError
-from corewarden.offline.checkpoint import find_checkpoint
-from corewarden.offline.dump import dump_snapshot
-from corewarden.offline.poddump import read_pods
-from corewarden.offline.text import decode
 from corewarden.rules.engine import audit
+from tests.dumps.test_saved import DUMP, STATE
 from tests.kubelet.test_checkpoints import CPU_FILES, MEMORY
-from tests.offline.test_saved import DUMP, STATE
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 values = st.recursive(

@@ -1,0 +1,1 @@
+"""Causes, remedies, patches and wording, without I/O."""

@@ -1,0 +1,1 @@
+"""Text and API objects to the model's values, without I/O."""

@@ -1,0 +1,1 @@
+"""Manifests to findings, before any pod exists."""
