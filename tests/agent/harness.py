@@ -88,7 +88,7 @@ class Rig:
             return self.agent.run_pass()
         self.catch_up()
         report = self.agent.run_pass()
-        records = (report.snapshot.pods or {}).values()
+        records = (report.node_state.pods or {}).values()
         if doubted := [
             r.first_seen for r in records if r.unconfirmed and self.now - r.first_seen >= WATCH_LAG
         ]:

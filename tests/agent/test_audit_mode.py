@@ -252,5 +252,5 @@ def test_an_invalid_checkpoint_stays_reported_once_kubelet_has_refused_it(make_n
 
     node.kubelet.pod_resources.stop()
     report = rig.look()
-    assert report.snapshot.health["pod_resources"]
+    assert report.node_state.health["pod_resources"]
     assert "checkpoint_invalid" in kinds(report)

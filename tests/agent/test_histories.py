@@ -71,7 +71,7 @@ class History(RuleBasedStateMachine):
             self.node.remove(*self.node.pods.values())
             self.rig.outlast_grace()
             assert set(self.rig.agent.report.maps.values()) == {0}
-            assert not self.rig.agent.report.snapshot.pods
+            assert not self.rig.agent.report.node_state.pods
         finally:
             self.rig.stop()
             self.node.close()
@@ -161,13 +161,13 @@ class Audited(History):
         leaked = EMPTY
         for uid, held in self.node.kubelet.cpu.entries.items():
             pod = self.node.pods[uid]
-            lasting = union(
+            long_running = union(
                 cpus for name, cpus in held.items() if pod.manifest.member(name).role is not Role.INIT
             )
             if not is_live(pod):
                 leaked |= union(held.values())
             elif init_is_finished(pod):
-                leaked |= union(held.values()) - lasting
+                leaked |= union(held.values()) - long_running
         assert audit.leaked_cpus == leaked
         assert not self.node.runtime.server.calls["UpdateContainerResources"]
         self.check_maps()

@@ -68,7 +68,7 @@ def test_a_dead_socket_on_a_ready_node_is_unknown(make_node, audit, policy, mode
     rig = audit(node, mode=mode)
     node.kubelet.pod_resources.stop()
     report = rig.outlast_grace()
-    assert report.snapshot.health["pod_resources"] and not rig.warnings
+    assert report.node_state.health["pod_resources"] and not rig.warnings
     assert "kubelet_down" not in report.audit.judged
 
 
@@ -102,7 +102,7 @@ def test_a_kubelet_that_rejects_the_call_runs(make_node, audit, monkeypatch):
     monkeypatch.setitem(node.kubelet.pod_resources._methods, "GetAllocatableResources", limited)
     set_ready(node, "False")
     report = audit(node).outlast_grace()
-    assert not down(report) and not report.snapshot.health["pod_resources"]
+    assert not down(report) and not report.node_state.health["pod_resources"]
 
 
 def test_a_socket_that_cannot_be_opened_proves_nothing(make_node, audit):
@@ -112,7 +112,7 @@ def test_a_socket_that_cannot_be_opened_proves_nothing(make_node, audit):
     path.unlink()
     path.symlink_to(path)
     report = audit(node).outlast_grace()
-    assert not down(report) and report.snapshot.health["pod_resources"]
+    assert not down(report) and report.node_state.health["pod_resources"]
 
 
 def test_a_kubelet_without_the_socket_leaves_the_node_clean(make_node):
@@ -160,7 +160,7 @@ def test_check_waits_for_a_restart(make_node, monkeypatch):
 
     monkeypatch.setattr("corewarden.agent.once.time", type("Time", (), {"sleep": restart_at_the_third}))
     report = audit_once(node.settings(grace=600))
-    assert not report.audit.unusual and not report.snapshot.health["pod_resources"]
+    assert not report.audit.unusual and not report.node_state.health["pod_resources"]
 
 
 @pytest.mark.parametrize(
@@ -227,7 +227,7 @@ def test_a_refused_checkpoint_needs_no_word_from_the_apiserver(make_node, audit)
 def test_a_managed_node_is_warned_against_two_pinners(make_node, manage):
     node = make_node()
     rig = manage(node)
-    wait_for(lambda: rig.look().snapshot.ledger)
+    wait_for(lambda: rig.look().node_state.ledger)
     configure(node, cpuManagerPolicy="static")
     die(node)
     (text,) = down(rig.outlast_grace())

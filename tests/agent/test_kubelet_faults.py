@@ -17,7 +17,7 @@ def test_f1_no_map_keeps_a_pod_that_is_gone(request, make_node, mode, policy):
         rig.follow(pod)
         assert rig.maps["containers"] == len(node.runtime.containers)
         rig.follow(pod.delete())
-    assert not rig.look().snapshot.pods
+    assert not rig.look().node_state.pods
     assert set(rig.maps.values()) == {0}
     assert rig.scrape().total("ended_pods") == 0
 

@@ -251,7 +251,7 @@ def test_containers_that_share_their_pods_cpus_are_no_outsiders_to_each_other(ma
     state |= {"podEntries": {pod.uid: {"cpuSet": str(both)}}, "checksum": 0}
     (node.kubelet.root / "cpu_manager_state").write_text(json.dumps(state))
     report = live_through(rig, pod, [(0.5, 0.5, 0)] * 2)
-    assert report.snapshot.cpu_state.pod_entries and not of_kind(report, "cpu_contended")
+    assert report.node_state.cpu_state.pod_entries and not of_kind(report, "cpu_contended")
 
 
 @pytest.mark.parametrize(("idle", "contended"), [(70, False), (50, True)])
@@ -268,5 +268,5 @@ def test_waiting_for_an_idle_cpu_to_wake_is_no_contention(make_node, audit, idle
 def test_a_wrong_irq_root_is_not_a_node_without_interrupts(make_node, manage, tmp_path):
     rig = manage(make_node(), irq_root=tmp_path / "typo")
     rig.run(DB)
-    assert "Check --irq-root" in rig.outlast_grace().snapshot.health["outsiders"].reason
+    assert "Check --irq-root" in rig.outlast_grace().node_state.health["outsiders"].reason
     assert rig.scrape().by("exposed_exclusive_cpus", "to") == {}

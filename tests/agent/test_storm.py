@@ -12,7 +12,7 @@ from corewarden.demo.sim.cgroups import Layout
 from corewarden.demo.sim.manifest import app, best_effort, guaranteed
 from corewarden.demo.sim.node import NODE_NAME
 from corewarden.kube import podwatch
-from corewarden.manage import birth
+from corewarden.manage import nrihandler
 from corewarden.settings import Mode
 from tests.agent.harness import LEAKER, wait_for
 from tests.sim.storm import rejected_pod
@@ -58,7 +58,7 @@ def test_pods_that_never_ran_get_no_record_but_are_counted(make_node, audit):
     rig = audit(node)
     rig.run(LEAKER)
     reject(node, 300)
-    assert len(rig.look().snapshot.pods) == 1
+    assert len(rig.look().node_state.pods) == 1
     assert rig.scrape().total("ended_pods") == 300
 
 
@@ -97,14 +97,14 @@ def test_a_storm_runs_no_passes_and_a_new_container_is_pinned_all_the_same(make_
             node.kubelet.cpu.save()
             agent.watcher.rouse(0.05)
             threading.Event().wait(pacing.PASS_GAP)
-        assert len(agent.watcher.view().dormant) > 0
+        assert len(agent.watcher.view().terminal) > 0
         assert count() <= 2
         db = node.run(guaranteed("db", app("app", 2)))
         wait_for(lambda: len(db.cpus()) == 2 and db.cpus().isdisjoint(web.cpus()))
 
 
 def test_containers_start_pinned_during_a_list(make_node, monkeypatch):
-    monkeypatch.setattr(birth, "BUDGET", 60)
+    monkeypatch.setattr(nrihandler, "BUDGET", 60)
     node = make_node(nri=True)
     reject(node, 50)
     with looping(node) as agent:

@@ -32,7 +32,8 @@ class Driver:
         view = self.agent.watcher.view()
         truth = {p.uid: (p.phase, bool(p.deleted_at)) for p in self.node.pods.values() if p.in_api}
         return (
-            view and {uid: (p.phase, p.deleting) for uid, p in {**view.pods, **view.dormant}.items()} == truth
+            view
+            and {uid: (p.phase, p.deleting) for uid, p in {**view.pods, **view.terminal}.items()} == truth
         )
 
     def metric(self, name, **labels):
@@ -73,7 +74,7 @@ def test_a_stuck_unmount_is_named_and_every_phase_is_timed(make_node, start):
     assert [agent.metric("pod_teardown_seconds_sum", phase=phase) for phase in Phase] == [4, 57, 2, 3]
     pod.settle()
     agent.after(1)
-    assert (agent.agent.report.snapshot.teardowns, agent.agent.report.ended_pods) == ({}, 0)
+    assert (agent.agent.report.node_state.teardowns, agent.agent.report.ended_pods) == ({}, 0)
 
 
 def test_a_finished_job_that_stays_raises_nothing_and_writes_nothing(make_node, start):
@@ -147,4 +148,4 @@ def test_a_file_in_a_volume_keeps_the_folder_of_a_deleted_pod(make_node, start):
     pod.clean_folder()
     assert not pod.folder.exists()
     assert not agent.after(1, 1)
-    assert not agent.agent.report.snapshot.pods
+    assert not agent.agent.report.node_state.pods

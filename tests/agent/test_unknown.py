@@ -57,7 +57,7 @@ def test_one_unreadable_cpuset_does_not_stop_the_pinning_of_others(make_node, ma
     other = rig.run(guaranteed("other", app("app", 2)))
     report = rig.look()
     assert len(other.cpus()) == 2 and web.cpus().isdisjoint(other.cpus())
-    assert report.snapshot.health["cgroups"] and "cpuset_drift" not in report.audit.judged
+    assert report.node_state.health["cgroups"] and "cpuset_drift" not in report.audit.judged
 
 
 @pytest.mark.parametrize("file", ["cpu_manager_state", "memory_manager_state"])

@@ -66,7 +66,7 @@ def random_event(rng: Random, books: Books, overbook: bool) -> tuple[str, str]:
         books.change(uid, live=False)
         return f"end {uid}", ""
     elif roll < 0.92:
-        new = random_container(rng, rng.choice(specs[uid].lasting).name)
+        new = random_container(rng, rng.choice(specs[uid].long_running).name)
         if overbook or schedulable(books, {**specs, uid: resized(specs[uid], new)}):
             books.resize(uid, new)
             return f"resize {uid} {new.name} {new.milli_cpu} {new.memory['memory'] // GI}", uid
@@ -110,7 +110,7 @@ def due(books: Books) -> list[tuple[str, ContainerSpec]]:
     return [
         (uid, c)
         for uid, spec in live_specs(books).items()
-        for c in (spec.lasting if books.records[uid].init_finished else spec.containers)
+        for c in (spec.long_running if books.records[uid].init_finished else spec.containers)
     ]
 
 
@@ -144,7 +144,8 @@ def check_nobody_moved(books: Books, before: Ledger, resized_uid: str) -> None:
         old, new = entry.cpus.get(c.name, EMPTY) & online, books.cpus(uid, c.name)
         # An init container runs on its successors' CPUs, so it follows when they change.
         disturbed = uid == resized_uid or any(
-            entry.cpus.get(o.name, EMPTY) != books.cpus(uid, o.name) for o in books.records[uid].spec.lasting
+            entry.cpus.get(o.name, EMPTY) != books.cpus(uid, o.name)
+            for o in books.records[uid].spec.long_running
         )
         if c.role is Role.INIT and (disturbed or not entry.held <= online):
             continue

@@ -85,7 +85,7 @@ def test_a_running_agent_reports_the_source_down_and_recovers(node, audit, make)
     mistake = make(node)
     rig = audit(node, **mistake.settings)
     wait_for(lambda: rig.agent.watcher.version)
-    assert mistake.words in rig.outlast_grace(wait=False).snapshot.health[mistake.source].reason
+    assert mistake.words in rig.outlast_grace(wait=False).node_state.health[mistake.source].reason
     assert rig.scrape().total("source_up", source=mistake.source) == 0
     assert rig.scrape().total("leaked_exclusive_cpus", reason="init_container") != 0
     assert not rig.scrape().total("leaked_exclusive_cpus", reason="stale_assignment")
@@ -139,11 +139,11 @@ def test_the_last_container_may_lose_its_cgroup_before_the_runtime_says_so(make_
     node = make_node()
     rig = audit(node)
     node.cgroups.remove_container(rig.run(LEAKER).containers["app"].id)
-    assert rig.outlast_grace().snapshot.health["cgroups"] is None
+    assert rig.outlast_grace().node_state.health["cgroups"] is None
 
 
 def test_a_cgroup_tree_without_the_containers_is_named(make_node, audit, tmp_path):
     (tmp_path / "kubepods.slice").mkdir()
     node = make_node()
     node.run(LEAKER)
-    assert "--cgroup-root" in audit(node, cgroup_root=tmp_path).look().snapshot.health["cgroups"].reason
+    assert "--cgroup-root" in audit(node, cgroup_root=tmp_path).look().node_state.health["cgroups"].reason

@@ -22,12 +22,12 @@ def anchors(page: str) -> set[str]:
 def finding_case(kind: str, severity: Severity) -> dict:
     """Open on three nodes: for good in a pod, for good in none, and briefly. Each agent restarts."""
     labels = f'kind="{kind}", severity="{severity}"'
-    in_pod, lasting = f'{labels}, namespace="shop", pod="db"', "1x19 stale _x2 0 1x9"
+    in_pod, long_running = f'{labels}, namespace="shop", pod="db"', "1x19 stale _x2 0 1x9"
     series = {
         **{f'up{{job="corewarden", node="{node}"}}': "1x19 0x2 1x11" for node in ("pod", "podless", "brief")},
-        f'corewarden_findings{{node="pod", {labels}}}': lasting,
+        f'corewarden_findings{{node="pod", {labels}}}': long_running,
         f'corewarden_pod_findings{{node="pod", {in_pod}}}': "1x19 stale _x3 1x9",
-        f'corewarden_findings{{node="podless", {labels}}}': lasting,
+        f'corewarden_findings{{node="podless", {labels}}}': long_running,
         f'corewarden_findings{{node="brief", {labels}}}': "1x2 0x14 1x1 stale _x2 0x10",
         f'corewarden_pod_findings{{node="brief", {in_pod}}}': "1x2 stale _x14 1x1 stale",
     }

@@ -55,8 +55,8 @@ def test_standard_input(tmp_path, monkeypatch):
     (tmp_path / "pods").write_text(PRETTY, "utf-16")
     with (tmp_path / "pods").open() as redirected:
         monkeypatch.setattr("sys.stdin", redirected)
-        snapshot = read_saved(cpu_state=str(tmp_path / "cpu"), pods="-", memory_state=None, node_name="")
-    assert snapshot.pods.keys() == {"p", "dns"}
+        node_state = read_saved(cpu_state=str(tmp_path / "cpu"), pods="-", memory_state=None, node_name="")
+    assert node_state.pods.keys() == {"p", "dns"}
     with pytest.raises(InputError, match="only one"):
         read_saved(cpu_state="-", pods="-", memory_state=None, node_name="")
 
@@ -65,8 +65,8 @@ def test_a_named_pipe_is_waited_for(tmp_path):
     (tmp_path / "cpu").write_text(STATE)
     os.mkfifo(pipe := tmp_path / "pods")
     threading.Timer(0.05, pipe.write_text, [PRETTY]).start()
-    snapshot = read_saved(cpu_state=str(tmp_path / "cpu"), pods=str(pipe), memory_state=None, node_name="")
-    assert snapshot.pods.keys() == {"p", "dns"}
+    node_state = read_saved(cpu_state=str(tmp_path / "cpu"), pods=str(pipe), memory_state=None, node_name="")
+    assert node_state.pods.keys() == {"p", "dns"}
 
 
 def test_yaml_scalars_and_merges():

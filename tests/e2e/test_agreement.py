@@ -94,6 +94,6 @@ def test_all_agree_on_what_can_leak_and_on_its_cure(api, tmp_path, capsys):
             assert all(value in remedies[name] for name, value in cure.items()), why
 
         assert not pinned_inits(fixed.body) and not linted(fixed.body), why
-        assert parse_pod(fixed.body).lasting == parse_pod(plain.body).lasting, why
+        assert parse_pod(fixed.body).long_running == parse_pod(plain.body).long_running, why
         leaking += bool(cure)
     assert len(SEEDS) / 5 < leaking < len(SEEDS) * 4 / 5

@@ -65,7 +65,7 @@ def run_wave(node, n: int) -> None:
         pod(f"crash-{n}", container(run="false")),
         pod(f"pinned-crash-{n}", container(cpu=1, run="false")),
     ]
-    lasting = [
+    long_running = [
         pinned(f"db-{n}", 1),
         pod(f"init-{n}", container(cpu=1), init=[container("warm", 2, "true")]),
         pod(f"web-{n}", hostNetwork=False, automountServiceAccountToken=True),
@@ -75,7 +75,7 @@ def run_wave(node, n: int) -> None:
     once = [pod(f"{ends}-{n}", container(run=ends), restartPolicy="Never") for ends in ("true", "false")]
 
     node.create(*crashing, *jobs, *once)
-    node.start(*lasting)
+    node.start(*long_running)
     for name in (f"crash-{n}", f"pinned-crash-{n}"):
         restarts = ("get", "pod", name, "-o", "jsonpath={.status.containerStatuses[0].restartCount}")
         until("a restart", lambda restarts=restarts: int(node.kubectl(*restarts) or 0))

@@ -62,7 +62,7 @@ def watched(server):
 def break_watch(watcher, api, cursor=None):
     before = api.watches
     with watcher._lock:
-        watcher._cursor = cursor or watcher._cursor
+        watcher._resource_version = cursor or watcher._resource_version
         watcher._interrupt(podwatch._Stream.WATCH)
     until("another watch", lambda: api.watches > before, 60)
 

@@ -12,7 +12,7 @@ from corewarden.kubelet.checksums import cpu_checksum_v2
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.findings import Audit, Finding, Severity
 from corewarden.model.ledger import Ledger
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.records import PodRecord
 from corewarden.model.runtime import Container, Pin
 from corewarden.rules.engine import audit
@@ -51,13 +51,13 @@ class Node(Scratch):
         put(self.kubelet / "cpu_manager_state", json.dumps(state))
 
     def orphaned(self, now=0):
-        snapshot = replace(self.snapshot(GONE), now=now)
-        return snapshot, audit(snapshot)
+        node_state = replace(self.node_state(GONE), now=now)
+        return node_state, audit(node_state)
 
     def drifted(self, now=0):
         state = read_cpu_checkpoint(self.kubelet)
         pods = {"u": PodRecord("u", containers=(Container("c", "s", "u", "app"),))}
-        return Snapshot(
+        return NodeState(
             now=now, pods=pods, cpu_state=state, kubelet_cpu=state, pins={"c": Pin(CpuSet([9]))}
         ), DRIFT
 
@@ -105,11 +105,11 @@ def test_removal_looks_again_first(node, change):
 
 def test_an_orphan_stays_within_grace_out_of_sync_or_without_the_flag(node):
     node.add_cgroup("u")
-    before, (snapshot, audit) = node.contents(), node.orphaned()
-    node.repairs.run(snapshot, Audit())
-    node.repairs.run(replace(snapshot, pods=None), audit)
+    before, (node_state, audit) = node.contents(), node.orphaned()
+    node.repairs.run(node_state, Audit())
+    node.repairs.run(replace(node_state, pods=None), audit)
     node.configure(repair=frozenset({Repair.DRIFT}))
-    node.repairs.run(snapshot, audit)
+    node.repairs.run(node_state, audit)
     assert node.contents() == before
 
 
@@ -148,15 +148,15 @@ def test_drift_needs_a_valid_static_checkpoint_at_the_audit_and_at_the_write(nod
 
 
 def test_drift_is_not_repaired_from_a_file_that_kubelet_would_refuse_for_its_contents(node):
-    snapshot, audit = node.drifted()
-    overlapping = replace(snapshot.kubelet_cpu, entries={"u": {"other": CpuSet([3])}})
-    node.repairs.run(replace(snapshot, kubelet_cpu=overlapping), audit)
+    node_state, audit = node.drifted()
+    overlapping = replace(node_state.kubelet_cpu, entries={"u": {"other": CpuSet([3])}})
+    node.repairs.run(replace(node_state, kubelet_cpu=overlapping), audit)
     assert node.writes == []
 
 
 def test_drift_is_not_repaired_from_kubelets_file_in_manage_mode(node):
-    snapshot, found = node.drifted()
-    node.repairs.run(replace(snapshot, ledger=Ledger()), found)
+    node_state, found = node.drifted()
+    node.repairs.run(replace(node_state, ledger=Ledger()), found)
     assert node.writes == []
 
 

@@ -17,14 +17,14 @@ from corewarden.cli.release import release
 from corewarden.demo.sim.cgroups import Layout
 from corewarden.demo.sim.manifest import app, best_effort, guaranteed
 from corewarden.enforce.shield import record
-from corewarden.enforce.shield.knob import KINDS
+from corewarden.enforce.shield.setting import KINDS
 from corewarden.enforce.shield.shield import REREAD
 from corewarden.linux import files as linux_files
 from corewarden.linux import irqbalance, systemd
 from corewarden.model.cpuset import EMPTY, CpuSet
 from corewarden.model.errors import RefusedError, SourceError
 from corewarden.model.runtime import Pin
-from corewarden.model.shield import NO_QUOTA, Held, Part
+from corewarden.model.shield import NO_QUOTA, Part, SavedOriginal
 from corewarden.settings import Mode
 from tests.agent.harness import ALL_CPUS, LEAKER, cli, files
 from tests.sim.host import UNITS, Host
@@ -241,7 +241,7 @@ def test_a_resize_is_no_rival_and_its_quota_is_the_one_given_back(world):
     for quota in 300_000, 400_000, 100_000, 500_000:
         w.node.cgroups.set_quota(db.containers["app"].id, quota)
         report = w.rig.look(REREAD)
-        assert w.quotas(db)[0] == NO_QUOTA and not report.snapshot.shield.contested
+        assert w.quotas(db)[0] == NO_QUOTA and not report.node_state.shield.contested
     assert w.release() == 0 and w.quotas(db) == (500_000, 200_000)
 
 
@@ -487,8 +487,10 @@ def test_a_record_of_format_1_opens_whole(tmp_path):
     boot = "0f0e6f3c-5b1e-4a57-9d52-7c1f1b7a4e10"
     held = record.Record(tmp_path).load(boot)
     assert {key.partition("/")[0] for key in held} == KINDS.keys()
-    assert held["irq/2"] == Held(CpuSet([1]), (CpuSet([0, 3]),))
-    assert held["quota/e3e70682-c209-4cac-a29f-6fbed82c07cd/9b27"] == Held(200_000, (200_000, NO_QUOTA))
+    assert held["irq/2"] == SavedOriginal(CpuSet([1]), (CpuSet([0, 3]),))
+    assert held["quota/e3e70682-c209-4cac-a29f-6fbed82c07cd/9b27"] == SavedOriginal(
+        200_000, (200_000, NO_QUOTA)
+    )
 
 
 def test_an_nri_reply_does_not_wait_for_systemd(world, monkeypatch):
@@ -571,11 +573,11 @@ def test_reloads_resizes_and_irqbalances_own_moves_are_no_rival(world):
     for _ in range(5):
         w.host.systemd.allow("system.slice", own)
         w.node.cgroups.set_quota(one.containers["app"].id, 100_000)
-        assert not w.rig.look(60).snapshot.shield.contested
+        assert not w.rig.look(60).node_state.shield.contested
         assert (w.host.cpus("system.slice"), w.quotas(one)[0]) == (own - one.cpus(), NO_QUOTA)
     for _ in range(4):
         w.host.affinity_file(1).write_text(str(w.node.run(ONE).cpus()))
-        assert not w.rig.look(1).snapshot.shield.contested
+        assert not w.rig.look(1).node_state.shield.contested
 
 
 def test_an_interrupt_whose_cpu_has_gone_offline_is_given_every_other(world):
@@ -592,7 +594,7 @@ def test_containers_that_share_a_pod_level_set_keep_their_quotas(world):
     entries, whole = {db.uid: {"app": str(db.cpus())}}, {db.uid: {"cpuSet": str(db.cpus())}}
     state = {"policyName": "static", "defaultCpuSet": str(ALL_CPUS - db.cpus()), "entries": entries}
     w.node.kubelet.cpu.checkpoint.write_text(json.dumps(state | {"podEntries": whole, "checksum": 0}))
-    state = w.rig.look().snapshot.cpu_state
+    state = w.rig.look().node_state.cpu_state
     assert state.pod_entries and not state.defects and w.quotas(db) == (200_000, 200_000)
 
 
@@ -601,7 +603,7 @@ def test_a_record_whose_lock_has_passed_to_another_is_not_written(tmp_path):
     with contextlib.closing(one), contextlib.closing(other):
         one.lock()
         shutil.rmtree(tmp_path / "state")
-        other.save("boot", {"irq/1": Held(ALL_CPUS, ())})
+        other.save("boot", {"irq/1": SavedOriginal(ALL_CPUS, ())})
         with pytest.raises(RefusedError, match="another agent holds"):
             one.save("boot", {})
         assert list(other.load("boot")) == ["irq/1"]

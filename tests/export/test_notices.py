@@ -11,7 +11,7 @@ from corewarden.export.events import EVENTS_PER_PASS, EventWriter, Notifier, Ret
 from corewarden.kube.api import ApiError
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.findings import Audit, Finding, Leak, Reason, Severity
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.pods import Pod
 from corewarden.model.records import PodRecord
 from corewarden.model.report import Report
@@ -27,7 +27,7 @@ LEAKING = replace(CLEAN, findings=(FINDING,), leaks=(LEAK,))
 
 
 def report(audit, now=0.0, record=MIRROR):
-    return Report(Snapshot(now=now, pods={record.uid: record}), audit, audit, {}, 0)
+    return Report(NodeState(now=now, pods={record.uid: record}), audit, audit, {}, 0)
 
 
 class FakeApi:

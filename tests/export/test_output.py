@@ -85,7 +85,7 @@ def test_one_saved_file_is_not_enough():
 
 
 @pytest.mark.parametrize(
-    ("snapshot", "down", "code", "leaked"),
+    ("node_state", "down", "code", "leaked"),
     [
         (live("0-7", {}), "", 0, ""),
         (live("0-7", {}), "netlink", 0, ""),
@@ -94,11 +94,11 @@ def test_one_saved_file_is_not_enough():
         (live("0,2-3", ENTRIES, LEAKER, pins=None), "cgroups", 1, "4-7"),
     ],
 )
-def test_live_exit_codes(monkeypatch, capsys, snapshot, down, code, leaked):
+def test_live_exit_codes(monkeypatch, capsys, node_state, down, code, leaked):
     health = {each.source.name: None for each in READERS.values()}
     for each in READERS.values():
         health |= each.source.health("broken") if each.source.name == down else {}
-    report = SimpleNamespace(snapshot=replace(snapshot, health=health), audit=audit(snapshot))
+    report = SimpleNamespace(node_state=replace(node_state, health=health), audit=audit(node_state))
     monkeypatch.setattr("corewarden.agent.once.audit_once", lambda settings: report)
     assert check(Settings(), cpu_state=None, memory_state=None, pods=None, output="json") == code
     out, err = capsys.readouterr()

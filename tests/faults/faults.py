@@ -130,7 +130,7 @@ def _replying(mebibytes, down):
     def fault(world, patch):
         runtime = world.node.runtime
         yield Broken(down, lambda: runtime.pad((mebibytes << 20) // len(runtime.containers)))
-        assert bool(world.look(0.1).snapshot.health["cri"]) == bool(down)
+        assert bool(world.look(0.1).node_state.health["cri"]) == bool(down)
         runtime.pad(0)
 
     fault.__name__ = f"runtime_replies_with_{mebibytes}_mib"

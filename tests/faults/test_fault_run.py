@@ -11,7 +11,7 @@ from structlog.testing import capture_logs
 
 from corewarden.demo.sim.machine import Shape
 from corewarden.kube import podwatch
-from corewarden.manage import birth
+from corewarden.manage import nrihandler
 from corewarden.model.shield import Part
 from corewarden.runtime import nri
 from corewarden.settings import Mode
@@ -32,7 +32,7 @@ def make_world(request, make_node, audit, monkeypatch):
     monkeypatch.setattr(podwatch, "FIRST_BACKOFF", 0.01)
     monkeypatch.setattr(podwatch, "MAX_BACKOFF", 0.02)
     monkeypatch.setattr(nri, "LAST_RETRY", 0.05)
-    monkeypatch.setattr(birth, "BUDGET", 0.05)
+    monkeypatch.setattr(nrihandler, "BUDGET", 0.05)
     mode, policy, with_nri = SETUPS[request.param]
     node = make_node(policy, shape=Shape(cores=4), nri=with_nri)
     with capture_logs() as lines, Host(node) as host:
@@ -59,7 +59,7 @@ def test_the_invariants_hold_through_every_fault_and_it_recovers_without_a_resta
                 broken.again()
                 # Half of the passes come after the grace period, so that a false finding would open.
                 report = world.look(world.random.choice([0.1, world.rig.settings.grace + 1]))
-                assert not broken.down or report.snapshot.health[broken.down]
+                assert not broken.down or report.node_state.health[broken.down]
     world.node.remove(*world.visitors)
     world.recover()
     assert world.rig.maps == start

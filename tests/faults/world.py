@@ -84,11 +84,11 @@ class World:
         rig = self.rig
         self.node.kubelet.tick()
         self._sandboxes |= self.node.runtime.sandboxes.keys()
-        wait_for(lambda: not any(rig.look().snapshot.health.values()))
+        wait_for(lambda: not any(rig.look().node_state.health.values()))
         if self.nri:
             self.node.nri.wait_for_plugin()
         # It takes a list to show that a pod which the watch never mentioned is gone.
-        wait_for(lambda: not any(r.unconfirmed for r in rig.look(1).snapshot.pods.values()))
+        wait_for(lambda: not any(r.unconfirmed for r in rig.look(1).node_state.pods.values()))
         self.look(0.1)
         writes = rig.scrape().total("cpuset_writes_total")
         report = self.look(rig.settings.grace + 1)
@@ -179,7 +179,11 @@ class World:
         """What depends on a dead source is absent, never 0."""
         scrape = self.rig.scrape()
         down = {source for source, up in scrape.by("source_up", "source").items() if not up}
-        assert down == {source for source, why in report.snapshot.health.items() if why}
-        if down & {"cri"} or (not self.managed and down & {"cpu_checkpoint"}) or report.snapshot.pods is None:
+        assert down == {source for source, why in report.node_state.health.items() if why}
+        if (
+            down & {"cri"}
+            or (not self.managed and down & {"cpu_checkpoint"})
+            or report.node_state.pods is None
+        ):
             assert scrape.total("leaked_exclusive_cpus") is None
             assert scrape.total("unaccounted_exclusive_cpus") is None

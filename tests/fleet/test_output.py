@@ -3,7 +3,7 @@
 import sys
 
 from corewarden.fleet.output import text
-from corewarden.fleet.rows import Owner, Row, Way, by_workload
+from corewarden.fleet.rows import ClusterSource, NodeResult, Owner, by_workload
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.workload import Workload
@@ -19,7 +19,7 @@ def finding(name, cpus="", kind="init_container_leak", severity=Severity.WARNING
 
 def measured(name, *findings):
     leaked = CpuSet(cpu for each in findings for cpu in each.cpus)
-    return Row(name, Way.AGENTS, None, leaked, 0, (), findings)
+    return NodeResult(name, ClusterSource.AGENTS, None, leaked, 0, (), findings)
 
 
 def test_totals_come_first_then_workloads_by_waste_then_nodes():
@@ -27,13 +27,13 @@ def test_totals_come_first_then_workloads_by_waste_then_nodes():
         measured("a", finding("small", "1")),
         measured("b", finding("large", "2-4"), finding("small", "5")),
         measured("c", finding("usual", kind="cpu_throttled", severity=Severity.INFO)),
-        Row(
+        NodeResult(
             "d",
-            Way.SPECS,
+            ClusterSource.SPECS,
             findings=(finding("maybe", severity=Severity.INFO),),
             at_risk={Owner("prod", "Deployment", "maybe"): 9},
         ),
-        Row("e", Way.AGENTS, "agent: no answer in 20 s"),
+        NodeResult("e", ClusterSource.AGENTS, "agent: no answer in 20 s"),
     ]
     assert text(rows, colour=False).splitlines()[:-3] == [
         "Leaked CPUs:      5, on 2 of 3 measured nodes",
@@ -68,13 +68,13 @@ def test_a_cpu_counts_once_and_only_if_it_is_leaked():
         finding("b", "2-3", "stale_assignment"),
         finding("b", "0-7", "cpuset_drift"),
     )
-    row = Row("n", Way.AGENTS, None, CpuSet.parse("1-3,7"), 0, (), findings)
+    row = NodeResult("n", ClusterSource.AGENTS, None, CpuSet.parse("1-3,7"), 0, (), findings)
     assert [(total.owner.name, total.leaked) for total in by_workload([row])] == [("a", 2), ("b", 1)]
 
 
 def test_it_fits_a_terminal_at_5000_nodes_and_names_stay_text():
     rows = [measured(f"node-{n}", finding(f"\x1b[2J{n}", "1-4")) for n in range(4000)]
-    rows += (Row(f"lost-{n}", Way.AGENTS, f"reason \x1b[2J{n}") for n in range(1000))
+    rows += (NodeResult(f"lost-{n}", ClusterSource.AGENTS, f"reason \x1b[2J{n}") for n in range(1000))
     lines = text(rows, colour=False).splitlines()
     assert len(lines) <= 50 and all(len(line) <= 80 and line.isprintable() for line in lines)
     assert "  and 3,992 more workloads: see --output json" in lines

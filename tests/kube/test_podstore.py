@@ -29,23 +29,23 @@ def test_a_list_never_undoes_an_event_and_a_late_event_never_undoes_a_list(seed)
     chance, store = random.Random(seed), PodStore()
     events = history(chance)
     watched = listed = 0
-    snapshot = None
+    node_state = None
     while watched < len(events):
         if chance.random() < 0.7:
             version, pod, deleted, _ = events[watched]
             store.apply(version, Parsed(pod), deleted=deleted)
             watched += 1
-        elif snapshot is None:
+        elif node_state is None:
             store.begin_list()
-            snapshot = min(len(events), max(watched, listed) + chance.randint(1, 4))
+            node_state = min(len(events), max(watched, listed) + chance.randint(1, 4))
         else:
             pods = Pods()
-            for uid, pod in events[snapshot - 1][3].items():
+            for uid, pod in events[node_state - 1][3].items():
                 pods.put(uid, Parsed(pod))
-            assert store.finish_list(snapshot, pods) == max(watched, snapshot)
-            listed, snapshot = snapshot, None
+            assert store.finish_list(node_state, pods) == max(watched, node_state)
+            listed, node_state = node_state, None
         if reached := max(watched, listed):
-            assert store.pods.current | store.pods.dormant == events[reached - 1][3]
+            assert store.pods.current | store.pods.terminal == events[reached - 1][3]
 
 
 @pytest.mark.parametrize("reason", ["UnexpectedAdmissionError", "OutOfcpu"])
@@ -58,6 +58,6 @@ def test_little_is_kept_of_a_pod_that_never_ran(reason):
         pods.put(parsed.pod.api_uid, parsed)
     kept = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert len(pods.dormant) == count
-    assert len({id(pod.containers) for pod in pods.dormant.values()}) == 1
+    assert len(pods.terminal) == count
+    assert len({id(pod.containers) for pod in pods.terminal.values()}) == 1
     assert kept < 1024 * count

@@ -223,5 +223,5 @@ def test_a_slow_list_that_is_cut_off_is_read_again_in_pages(node, watch, monkeyp
     wait_for(lambda: watcher.receiving)
     node.api.drop_connections()
     node.api.hold_lists(False)
-    assert len(wait_for(watcher.view).dormant) == 50
+    assert len(wait_for(watcher.view).terminal) == 50
     assert node.api.requests["list pods"] == 1 + 3

@@ -24,7 +24,7 @@ def budget(monkeypatch):
     """Sets how long a birth may wait. It starts long, so that a busy test machine causes no fallback."""
 
     def change(seconds):
-        monkeypatch.setattr("corewarden.manage.birth.BUDGET", seconds)
+        monkeypatch.setattr("corewarden.manage.nrihandler.BUDGET", seconds)
 
     change(WAIT / 2)
     return change
@@ -261,14 +261,14 @@ def test_what_was_born_while_the_runtime_socket_was_away_is_pinned_on_resynchron
     node.nri.stop()
     missed = node.run(DB)
     assert born_on(missed) == ONLINE
-    passes_until(agent, lambda: agent.report.snapshot.health["nri"])
+    passes_until(agent, lambda: agent.report.node_state.health["nri"])
     assert apart(missed, 2, web)
 
     node.nri.start()
     node.nri.wait_for_plugin()
     after = node.run(DB)
     assert len(born_on(after) - missed.cpus()) == 2
-    assert agent.run_pass().snapshot.health["nri"] is None
+    assert agent.run_pass().node_state.health["nri"] is None
 
 
 def test_restarted_agent_moves_no_one_and_pins_at_birth_again(node):
@@ -354,7 +354,7 @@ def test_births_in_the_middle_of_a_neighbours_move_win(node, agent, web):
         passes_until(agent, lambda: born)
         due.clear()  # the second is born only if the pass writes again
         assert all(len(pod.cpus()) == 1 and pod.cpus().isdisjoint(web.cpus()) for pod in born)
-        assert not agent.report.snapshot.contested
+        assert not agent.report.node_state.contested
         node.remove(*born)
         born.clear()
         passes_until(agent, lambda: web.cpus() == ONLINE)

@@ -23,8 +23,8 @@ def nri(request):
 
 @pytest.fixture
 def node(make_node, nri, monkeypatch):
-    monkeypatch.setattr("corewarden.manage.birth.BUDGET", WAIT / 2)
-    monkeypatch.setattr("corewarden.manage.birth.MIRROR_WAIT", 0)
+    monkeypatch.setattr("corewarden.manage.nrihandler.BUDGET", WAIT / 2)
+    monkeypatch.setattr("corewarden.manage.nrihandler.MIRROR_WAIT", 0)
     made = make_node(nri=nri)
     made.nri.timeout = WAIT
     return made
@@ -80,21 +80,21 @@ def test_only_whole_cpus_in_a_guaranteed_pod_are_exclusive(node, rig):
 
 
 @pytest.mark.parametrize(
-    ("members", "request_", "lasting"),
+    ("members", "request_", "long_running"),
     [
         ((init("load", 4), app("app", 1)), 4, 1),
         ((init("a", 5), init("b", 6), app("app", 2), app("log", 1)), 6, 3),
         ((init("a", 3), sidecar("proxy", 1), init("b", 4), app("app", 2)), 5, 3),
     ],
 )
-def test_init_containers_borrow_in_each_sandbox(node, rig, web, members, request_, lasting):
+def test_init_containers_borrow_in_each_sandbox(node, rig, web, members, request_, long_running):
     pod = follow_within(rig, node.create(guaranteed("db", *members, **ALONE)), request_)
     own = pod.cpus()
-    assert len(ALL_CPUS - web.cpus()) == lasting
+    assert len(ALL_CPUS - web.cpus()) == long_running
     pod.kill_sandbox()
     follow_within(rig, pod, request_)
     assert pod.cpus() == own
-    assert len(ALL_CPUS - web.cpus()) == lasting
+    assert len(ALL_CPUS - web.cpus()) == long_running
     assert not rig.outlast_grace().audit.unusual
 
 
@@ -140,7 +140,7 @@ def test_a_mirror_that_comes_later_moves_nothing(node, rig, web):
     node.cgroups.take_writes()
     pod.recreate_mirror()
     report = rig.outlast_grace()
-    assert not report.snapshot.pods[pod.uid].spec.inferred
+    assert not report.node_state.pods[pod.uid].spec.inferred
     assert not report.audit.unusual
     assert not node.cgroups.take_writes()
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from corewarden.model.leftovers import OrphanState, Phase, PodVeth
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.pods import Pod
 from corewarden.model.records import PodRecord
 from corewarden.model.runtime import Container, Sandbox
@@ -25,7 +25,7 @@ GONE = replace(STOPPED, in_api=False, gone=True)
 def left(*, cgroup=False, volume=False, processes=()):
     cgroups = {"u": ["/cg/podu"]} if cgroup else {}
     volumes = {"u": (MOUNT,)} if volume else {}
-    return Snapshot(pod_cgroups=cgroups, volumes=volumes, processes={"u": processes}, wall_time=NOON)
+    return NodeState(pod_cgroups=cgroups, volumes=volumes, processes={"u": processes}, wall_time=NOON)
 
 
 ALL, NOTHING = left(cgroup=True, volume=True), left()

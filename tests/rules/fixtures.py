@@ -6,7 +6,7 @@ from dataclasses import replace
 from corewarden.formats.podjson import parse_pod
 from corewarden.kubelet.checksums import cpu_checksum_v2
 from corewarden.model.cpuset import CpuSet
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.runtime import Pin
 from corewarden.model.state import CpuState
 from corewarden.model.topology import Topology
@@ -88,7 +88,7 @@ def live(default, entries, *pods, on=None, **changes):
     state = CpuState("static", cpus(default), parsed)
     records = records_from_dump(map(parse_pod, pods), entries)
     due = {c.id: Pin(expected_cpus(state, c)) for record in records.values() for c in record.active}
-    snapshot = Snapshot(
+    node_state = NodeState(
         pods=records,
         topology=machine(),
         cpu_state=state,
@@ -97,7 +97,7 @@ def live(default, entries, *pods, on=None, **changes):
         kubelet_reserved=None if "pinner" in changes else changes.get("reserved", cpus("0")),
         pins=due | {container: Pin(cpus(text)) for container, text in (on or {}).items()},
     )
-    return replace(snapshot, **changes)
+    return replace(node_state, **changes)
 
 
 def kinds(result):

@@ -18,7 +18,7 @@ BLIND = replace(LEAKING, pods=None)
 def history(*snapshots, grace=30):
     """What is reported after each read, 10 s apart."""
     timers = Grace(grace)
-    return [timers.confirm(audit(snapshot), 10 * n) for n, snapshot in enumerate(snapshots)]
+    return [timers.confirm(audit(node_state), 10 * n) for n, node_state in enumerate(snapshots)]
 
 
 def leaked(results):
@@ -72,7 +72,7 @@ def test_deleting_a_leaking_pod_causes_no_spike():
 
 def test_a_container_that_is_always_one_tick_behind_has_not_drifted():
     lags = [neighbour(str(cpus("0-7") - cpus(str(cpu))), taken=str(cpu + 1)) for cpu in range(1, 7)] * 3
-    assert all(audit(snapshot).findings for snapshot in lags)
+    assert all(audit(node_state).findings for node_state in lags)
     assert not any(result.findings for result in history(*lags))
 
 
@@ -107,10 +107,10 @@ def test_stale_memory_is_a_warning_once_it_outlives_a_later_admission():
     books = MemoryState("Static", {"gone": {"app": (MemoryBlock("memory", 1 << 30, cpus("0")),)}})
 
     def beside_a_pod(first_seen, *, admitted=True):
-        snapshot = live("0-7", {}, pod("new", app(cpu="100m")), memory_state=books)
+        node_state = live("0-7", {}, pod("new", app(cpu="100m")), memory_state=books)
         sandboxes = (Sandbox("s", "new", "prod", "new"),) * admitted
-        new = replace(snapshot.pods["new"], first_seen=first_seen, sandboxes=sandboxes)
-        return replace(snapshot, pods={"new": new, "gone": PodRecord("gone", gone=True, live=False)})
+        new = replace(node_state.pods["new"], first_seen=first_seen, sandboxes=sandboxes)
+        return replace(node_state, pods={"new": new, "gone": PodRecord("gone", gone=True, live=False)})
 
     early, waiting, later = beside_a_pod(1), beside_a_pod(40, admitted=False), beside_a_pod(40)
     results = history(early, early, early, early, waiting, later, early)

@@ -7,7 +7,7 @@ import pytest
 
 from corewarden.model.health import Down
 from corewarden.model.ledger import Entry, Hint, Ledger
-from corewarden.model.nodestate import AGENT, KubeletConfig, Snapshot
+from corewarden.model.nodestate import AGENT, KubeletConfig, NodeState
 from corewarden.model.policy import CpuOption, Policy, TopologyPolicy
 from corewarden.model.records import PodRecord
 from corewarden.model.runtime import Container, Pin
@@ -32,7 +32,7 @@ def test_every_kind_has_a_runbook_section():
 
 
 def test_without_sources_nothing_is_called_clean():
-    result = audit(Snapshot(pinner=AGENT))
+    result = audit(NodeState(pinner=AGENT))
     assert (result.judged, result.leaks, result.unaccounted) == (frozenset(), None, None)
 
 
@@ -59,12 +59,12 @@ def test_a_dead_source_blanks_what_depends_on_it(source, unknown, leaks_known):
 
 def test_policy_none_is_healthy_whatever_containers_run_on():
     none = CpuState("none")
-    snapshot = live(
+    node_state = live(
         "", {}, pod("p", app()), on={"p.app": "3"}, cpu_state=none, kubelet_cpu=none, reserved=None
     )
-    result = audit(snapshot)
+    result = audit(node_state)
     assert (result.findings, result.leaks, result.unaccounted) == ((), (), ())
-    assert pools(snapshot, result)["shared"] == cpus("0-7")
+    assert pools(node_state, result)["shared"] == cpus("0-7")
 
 
 def test_a_pod_that_the_watch_has_not_shown_proves_nothing():
@@ -106,21 +106,24 @@ def test_a_neighbour_on_an_exclusive_cpu_is_an_overlap_too():
 
 
 def test_an_offline_cpu_invalidates_the_checkpoint_but_is_no_drift():
-    snapshot = live("0-7", {}, pod("web", app(cpu="500m")), on={"web.app": "0-6"}, topology=machine(cores=7))
-    assert kinds(audit(snapshot)) == [INVALID]
+    node_state = live(
+        "0-7", {}, pod("web", app(cpu="500m")), on={"web.app": "0-6"}, topology=machine(cores=7)
+    )
+    assert kinds(audit(node_state)) == [INVALID]
 
 
 def test_the_agents_own_memory_pin_can_drift():
-    snapshot = live(*PAIR, pinner=AGENT, topology=TWO_NODES, memory_state=memory("db", "1"))
+    node_state = live(*PAIR, pinner=AGENT, topology=TWO_NODES, memory_state=memory("db", "1"))
     assert (
-        audit(replace(snapshot, pins={**snapshot.pins, "db.app": Pin(cpus("7"), cpus("1"))})).findings == ()
+        audit(replace(node_state, pins={**node_state.pins, "db.app": Pin(cpus("7"), cpus("1"))})).findings
+        == ()
     )
-    result = audit(replace(snapshot, pins={**snapshot.pins, "db.app": Pin(cpus("7"), cpus("0-1"))}))
+    result = audit(replace(node_state, pins={**node_state.pins, "db.app": Pin(cpus("7"), cpus("0-1"))}))
     assert "NUMA nodes 0-1" in only(result, "cpuset_drift").summary
 
 
 @pytest.mark.parametrize(
-    ("snapshot", "why"),
+    ("node_state", "why"),
     [
         (
             live(*PAIR, health={"memory_checkpoint": Down("it is empty", damaged=True)}),
@@ -151,8 +154,8 @@ def test_the_agents_own_memory_pin_can_drift():
         ),
     ],
 )
-def test_reasons_for_kubelet_to_refuse(snapshot, why):
-    assert why in only(audit(snapshot), "checkpoint_invalid").summary
+def test_reasons_for_kubelet_to_refuse(node_state, why):
+    assert why in only(audit(node_state), "checkpoint_invalid").summary
 
 
 def test_changes_that_kubelet_accepts():
@@ -192,7 +195,7 @@ def test_competing_writers():
         only(audit(live(*PAIR, pinner=AGENT, contested=frozenset({"db.app"}))), "competing_writer").pod
         == "db"
     )
-    assert kinds(audit(Snapshot(pinner=AGENT, rival="kubelet is static"))) == [
+    assert kinds(audit(NodeState(pinner=AGENT, rival="kubelet is static"))) == [
         ("competing_writer", "critical")
     ]
 

@@ -4,7 +4,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from corewarden.linux.cgroups import Cgroups
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.runtime import RuntimeView
 from corewarden.settings import Settings
 from corewarden.sources.observer import Observer
@@ -34,9 +34,9 @@ class Scratch:
         nowhere = self.root / "no runtime"
         return Observer(Settings(cri_socket=nowhere, cgroup_root=self.root / "cg", **roots | options))
 
-    def snapshot(self, records, runtime=None, observer=None, **options):
+    def node_state(self, records, runtime=None, observer=None, **options):
         with closing(observer or self.observer(**options)) as reader:
-            seen = Snapshot.of(reader.read())
+            seen = NodeState.of(reader.read())
             return reader.finish(replace(seen, pods=records, runtime=runtime or RuntimeView()))
 
     def add_cgroup(self, uid, procs=""):

@@ -17,7 +17,7 @@ def node(tmp_path):
 
 
 def found(node, records=GONE):
-    result = audit(node.snapshot(records))
+    result = audit(node.node_state(records))
     assert KIND in result.judged
     return [finding for finding in result.findings if finding.kind == KIND]
 
@@ -97,12 +97,12 @@ def test_a_folder_that_cannot_be_listed_is_unknown(node, monkeypatch):
         return listdir(folder)
 
     monkeypatch.setattr(os, "listdir", failing)
-    snapshot = node.snapshot(GONE)
-    assert "Input/output error" in str(snapshot.health["pod_folders"])
-    assert KIND not in audit(snapshot).judged
+    node_state = node.node_state(GONE)
+    assert "Input/output error" in str(node_state.health["pod_folders"])
+    assert KIND not in audit(node_state).judged
 
 
 def test_nothing_is_judged_without_the_mount_table(node):
     put(node.kubelet / CSI / "vol_data.json")
     (node.proc / "self/mountinfo").unlink()
-    assert KIND not in audit(node.snapshot(GONE)).judged
+    assert KIND not in audit(node.node_state(GONE)).judged

@@ -15,7 +15,7 @@ def node(tmp_path):
 
 
 def read(node, records=GONE, **options):
-    return node.snapshot(records, **options)
+    return node.node_state(records, **options)
 
 
 def test_mounts_are_unescaped_and_given_to_their_pod(node):
@@ -63,7 +63,7 @@ def test_only_ending_pods_are_looked_into_and_nothing_changes(tmp_path, version)
     node.mount("pods/mounted/volumes/x")
     put(node.proc / "7/comm", "d\x1bd\n")
     before, observer = node.contents(), node.observer()
-    seen = node.snapshot({**GONE, "live": PodRecord("live")}, observer=observer)
+    seen = node.node_state({**GONE, "live": PodRecord("live")}, observer=observer)
     assert observer.traces() == {"u", "live", "mounted"}
     assert seen.processes == {"u": ("pid 7 (d?d)", "pid 8", "pid 9", "2 more")}
     assert node.contents() == before
@@ -87,7 +87,7 @@ def test_a_cgroup_that_vanishes_in_mid_read_is_no_error(node):
     seen = observer.read()
     shutil.rmtree(folder)
     assert observer.finish(replace(seen, pods=GONE)).health["cgroups"] is None
-    assert node.snapshot(GONE, observer=observer).pod_cgroups == {}
+    assert node.node_state(GONE, observer=observer).pod_cgroups == {}
 
 
 def test_dying_cgroups_come_from_the_root(node):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Set
 from dataclasses import replace
 
 from corewarden.model.cpuset import EMPTY, CpuSet
-from corewarden.model.nodestate import KubeletConfig, Reading, Snapshot
+from corewarden.model.nodestate import KubeletConfig, NodeState, Reading
 from corewarden.pods.assignments import assigned_cpus
 from corewarden.pods.platforms import with_platform_cpus
 from corewarden.pods.podmap import PodMap
@@ -30,7 +30,7 @@ class Auditor:
     def check(self, seen: Reading) -> None:
         """Refuse at the start what would be wrong for good."""
 
-    def step(self, seen: Reading, go_on: Callable[[], bool]) -> Snapshot:
+    def step(self, seen: Reading, should_continue: Callable[[], bool]) -> NodeState:
         records, synced = self._pods.refresh()
         config = seen.kubelet_config or KubeletConfig()
         reserved = self._reserved(seen, config)
@@ -38,7 +38,7 @@ class Auditor:
             seen.kubelet_cpu, records if synced else None, reserved
         )
         return replace(
-            Snapshot.of(seen),
+            NodeState.of(seen),
             pods=records if synced else None,
             cpu_state=state,
             kubelet_cpu=state,
@@ -48,9 +48,9 @@ class Auditor:
             topology_policy=config.topology_policy,
         )
 
-    def maps(self, snapshot: Snapshot) -> tuple[int, int, int]:
+    def maps(self, node_state: NodeState) -> tuple[int, int, int]:
         """How many CPU assignments, memory assignments and topology hints the agent holds."""
-        cpu, memory = snapshot.cpu_state, snapshot.memory_state
+        cpu, memory = node_state.cpu_state, node_state.memory_state
         cpus = sum(map(len, cpu.entries.values())) + len(cpu.by_container_id) if cpu else 0
         return cpus, sum(map(len, memory.entries.values())) if memory else 0, 0
 

@@ -124,8 +124,8 @@ class Agent:
 
     def run_pass(self) -> Report:
         began = time.monotonic()
-        report = self._passes.run(self._go_on)
-        records, now = (report.snapshot.pods or {}).values(), report.snapshot.now
+        report = self._passes.run(self._should_continue)
+        records, now = (report.node_state.pods or {}).values(), report.node_state.now
         if doubted := [r.first_seen for r in records if r.unconfirmed and now - r.first_seen >= WATCH_LAG]:
             self.watcher.relist(max(doubted))
         seconds = time.monotonic() - began
@@ -136,7 +136,7 @@ class Agent:
             log.debug("pass_ended", seconds=round(seconds, 4), findings_before_grace=seen, **report.maps)
             self._changes.note(report)
             if not self._mode.standby:
-                self._repairs.run(report.snapshot, report.audit)
+                self._repairs.run(report.node_state, report.audit)
                 self._notifier.publish(report)
         return report
 
@@ -149,17 +149,17 @@ class Agent:
         """For /readyz."""
         if self.report is None:
             return "the first pass has not ended"
-        down = outages(self.report.snapshot.health, Need.READINESS)
+        down = outages(self.report.node_state.health, Need.READINESS)
         return "\n".join(f"{name}: {why}" for name, why in down.items()) or None
 
-    def _go_on(self) -> bool:
+    def _should_continue(self) -> bool:
         self._heartbeat = time.monotonic()
         return not self._stopping
 
     def _pause(self) -> float:
         """The most that may lie between the start of this pass and the next."""
         pause, records = self._settings.interval, self._pods.records.values()
-        if self._mode.standby or (self.report and self.report.snapshot.health.get("cri")):
+        if self._mode.standby or (self.report and self.report.node_state.health.get("cri")):
             return min(pause, RETRY)
         # NRI and the cgroup tree both tell of a stop a moment before the runtime's list does.
         if not self.watcher.problem and any(r.unconfirmed or (r.live and r.ending) for r in records):

@@ -19,7 +19,7 @@ def audit_once(settings: Settings) -> Report:
     with Agent(settings if settings.mode else with_mode(settings), read_only=True) as agent:
         report = agent.run_pass()
         first, pause = _suspects(report, settings.grace), 0.2
-        if report.snapshot.harm:  # a rate takes two reads
+        if report.node_state.contention:  # a rate takes two reads
             time.sleep(SHORTEST)
             first = _suspects(agent.run_pass(), settings.grace) | first
         while True:
@@ -27,22 +27,22 @@ def audit_once(settings: Settings) -> Report:
             report, pause = agent.run_pass(), 0.5
             still = _suspects(report, settings.grace).keys() & first.keys()
             # The margin lets one read fall after a suspect has surfaced, and another after its grace period.
-            if all(report.snapshot.now >= first[key] + 3 * pause for key in still):
+            if all(report.node_state.now >= first[key] + 3 * pause for key in still):
                 return report
 
 
 def _suspects(report: Report, grace: float) -> dict[Hashable, float]:
     """What is not settled, and when each would be reported if nothing changed."""
-    snapshot, found, now = report.snapshot, report.unconfirmed, report.snapshot.now
+    node_state, found, now = report.node_state, report.unconfirmed, report.node_state.now
     due: dict[Hashable, float] = {finding.key: now + grace for finding in found.findings}
     if found.unaccounted != report.audit.unaccounted:
         due["unaccounted"] = now + grace
-    if snapshot.kubelet and snapshot.kubelet.liveness is not Liveness.UP:  # it may be restarting
+    if node_state.kubelet and node_state.kubelet.liveness is not Liveness.UP:  # it may be restarting
         due["kubelet"] = now + grace
-    for uid, teardown in (snapshot.teardowns or {}).items():
+    for uid, teardown in (node_state.teardowns or {}).items():
         if teardown.since is not None and teardown.due <= now + LONGEST_STOP:
             due[uid] = max(now, teardown.due) + grace
-    for uid, pod in (snapshot.pods or {}).items():
+    for uid, pod in (node_state.pods or {}).items():
         if pod.static and not (pod.sandboxes or pod.in_api):  # it counts as live for a grace period first
             due[uid] = now + 2 * grace
     for finding in report.audit.findings:

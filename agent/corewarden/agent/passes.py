@@ -40,19 +40,19 @@ class Passes:
         self.pods.observe(seen.runtime, self.observer.traces() | assigned)
         return seen
 
-    def run(self, go_on: Callable[[], bool]) -> Report:
-        snapshot = self.mode.step(self.observe(), go_on)
+    def run(self, should_continue: Callable[[], bool]) -> Report:
+        node_state = self.mode.step(self.observe(), should_continue)
         if self.shield and not self.mode.standby:
-            snapshot = replace(snapshot, shield=self.shield.step(snapshot, go_on))
-        snapshot = self.observer.finish(replace(snapshot, now=self.clock(), wall_time=time.time()))
-        self._teardowns, finished = follow(self._teardowns, snapshot)
+            node_state = replace(node_state, shield=self.shield.step(node_state, should_continue))
+        node_state = self.observer.finish(replace(node_state, now=self.clock(), wall_time=time.time()))
+        self._teardowns, finished = follow(self._teardowns, node_state)
         for phase, seconds in finished:
             self.metrics.time_teardown(phase, seconds)
-        snapshot = replace(snapshot, teardowns=self._teardowns)
-        found = audit(snapshot, self._steady)
-        records = (snapshot.pods or self.pods.records).values()
+        node_state = replace(node_state, teardowns=self._teardowns)
+        found = audit(node_state, self._steady)
+        records = (node_state.pods or self.pods.records).values()
         live, containers = sum(r.live for r in records), sum(len(r.containers) for r in records)
-        maps = dict(zip(_MAPS, (live, containers, *self.mode.maps(snapshot)), strict=True))
-        dormant = snapshot.dormant or {}
-        ended = len(dormant) + sum(not r.live and r.uid not in dormant for r in records)
-        return Report(snapshot, self.grace.confirm(found, snapshot.now), found, maps, ended)
+        maps = dict(zip(_MAPS, (live, containers, *self.mode.maps(node_state)), strict=True))
+        terminal = node_state.terminal or {}
+        ended = len(terminal) + sum(not r.live and r.uid not in terminal for r in records)
+        return Report(node_state, self.grace.confirm(found, node_state.now), found, maps, ended)

@@ -22,7 +22,7 @@ class Machine:
     policy: Policy
     reserved: CpuSet
     reserved_memory: int = 0
-    interfaces: Mapping[str, int | str] = field(default_factory=dict)  # as in Snapshot
+    interfaces: Mapping[str, int | str] = field(default_factory=dict)  # as in NodeState
 
     def near(self, spec: Pod) -> int | None:
         node = self.interfaces.get(spec.near_interface)
@@ -63,17 +63,21 @@ class Placement:
     def fill(self, due: list[ContainerSpec]) -> Entry:
         counts = {c.name: c.exclusive_cpus for c in self._spec.containers}
         need = self._spec.peak(counts)
-        lasting_first = sorted(due, key=lambda c: c.role is Role.INIT)
+        long_running_first = sorted(due, key=lambda c: c.role is Role.INIT)
         # Whoever is placed first decides where the pod lies, so it should be whoever is hardest to fit.
-        borrows = need > sum(c.exclusive_cpus for c in self._spec.lasting)
+        borrows = need > sum(c.exclusive_cpus for c in self._spec.long_running)
         pod_hint = self._pod_hint(due) if self._policy.scope is Scope.POD else None
-        for container in sorted(lasting_first, key=lambda c: -c.exclusive_cpus) if borrows else lasting_first:
+        for container in (
+            sorted(long_running_first, key=lambda c: -c.exclusive_cpus) if borrows else long_running_first
+        ):
             self._place(container, pod_hint)
         first, inits = self._entry, [c for c in self._spec.inits if c in due or c.name in self._entry.cpus]
         if inits and (len(first.held) > need or self._short(due)):
             # Init containers that are placed last take all they can from the others, which always fits.
-            lasting = {name: own for name, own in first.cpus.items() if all(c.name != name for c in inits)}
-            self._entry = replace(first, cpus=lasting)
+            long_running = {
+                name: own for name, own in first.cpus.items() if all(c.name != name for c in inits)
+            }
+            self._entry = replace(first, cpus=long_running)
             for container in [*self._short([c for c in due if c not in inits]), *inits]:
                 self._place(container, pod_hint)
             if len(first.held) <= need and _pinned(self._entry) <= _pinned(first):

@@ -12,7 +12,7 @@ from corewarden.export.terminal import cpu_map, findings_text, owners_text, para
 from corewarden.model.errors import InputError
 from corewarden.model.findings import Audit, Finding, Severity
 from corewarden.model.health import outages
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.report import blind_spots
 from corewarden.pods.pools import pools
 from corewarden.rules.engine import audit
@@ -30,11 +30,11 @@ def check(
     if pods is not None and cpu_state is None and memory_state is None:
         return _specs(pods, settings.node_name, output)
     if cpu_state is not None and pods is not None:
-        snapshot = read_saved(
+        node_state = read_saved(
             cpu_state=cpu_state, pods=pods, memory_state=memory_state, node_name=settings.node_name
         )
-        result = audit(snapshot)
-        if snapshot.cpu_state and not snapshot.cpu_state.pins:
+        result = audit(node_state)
+        if node_state.cpu_state and not node_state.cpu_state.pins:
             print(
                 "Policy none shows nothing of manage mode: give --cpu-state its ledger.json.", file=sys.stderr
             )
@@ -47,11 +47,11 @@ def check(
         from corewarden.agent.once import audit_once  # saved files need neither grpc nor kubernetes
 
         report = audit_once(settings)
-        snapshot, result = report.snapshot, report.audit
-    complete = not blind_spots(snapshot, result)
-    for source, why in outages(snapshot.health).items():
+        node_state, result = report.node_state, report.audit
+    complete = not blind_spots(node_state, result)
+    for source, why in outages(node_state.health).items():
         print(paragraph(f"Cannot read {source}: {why}", rest="  "), file=sys.stderr)
-    text = report_json(result) if output == "json" else _text(snapshot, result, complete)
+    text = report_json(result) if output == "json" else _text(node_state, result, complete)
     return _conclude(result, text, complete)
 
 
@@ -80,18 +80,18 @@ def exit_code(findings: Iterable[Finding], *, complete: bool) -> int:
     return CLEAN if complete else UNKNOWN
 
 
-def _text(snapshot: Snapshot, result: Audit, complete: bool) -> str:
+def _text(node_state: NodeState, result: Audit, complete: bool) -> str:
     colour = wants_colour()
-    by_pool = pools(snapshot, result)
-    unpinned = snapshot.cpu_state is not None and not snapshot.cpu_state.pins
+    by_pool = pools(node_state, result)
+    unpinned = node_state.cpu_state is not None and not node_state.cpu_state.pins
     sections = (
-        cpu_map(by_pool, snapshot.topology, colour=colour) if by_pool and any(by_pool.values()) else "",
+        cpu_map(by_pool, node_state.topology, colour=colour) if by_pool and any(by_pool.values()) else "",
         "kubelet's CPU manager policy is none: all CPUs are shared." if unpinned else "",
         owners_text(result.containers or ()),
         findings_text(result.findings, colour=colour),
         totals(result, complete=complete),
-        _OFFLINE if snapshot.offline else "",
-        _NO_PRESSURE if snapshot.harm is not None and "cpu_contended" not in result.judged else "",
+        _OFFLINE if node_state.offline else "",
+        _NO_PRESSURE if node_state.contention is not None and "cpu_contended" not in result.judged else "",
     )
     return "\n\n".join(filter(None, sections))
 

@@ -14,7 +14,7 @@ import click
 from corewarden.cli.check import exit_code, wants_colour, write
 from corewarden.export.terminal import printable
 from corewarden.fleet.output import json_lines, text
-from corewarden.fleet.rows import Way
+from corewarden.fleet.rows import ClusterSource
 from corewarden.fleet.survey import Request, survey
 from corewarden.kube.session import Session
 
@@ -37,7 +37,7 @@ def cluster(*, way: str | None, kubeconfig: Path | None, context: str, output: s
         stack.callback(gc.set_threshold, *gc.get_threshold())
         gc.set_threshold(200_000)
         api = stack.enter_context(closing(Session(kubeconfig, context)))
-        rows = survey(api, Request(Way(way) if way else None, **request), _track, warn)
+        rows = survey(api, Request(ClusterSource(way) if way else None, **request), _track, warn)
         for line in json_lines(rows) if output == "json" else [text(rows, colour=wants_colour())]:
             write(line)
     complete = not (warnings or any(row.error for row in rows))

@@ -46,5 +46,5 @@ def _report(agent: Agent, settled: float) -> str | None:
     """`check`'s JSON, and in `error` what `check` would say with exit code 2."""
     if (last := agent.report) is None:
         return None
-    problems = agent.stalled(), *last.blind_spots(new=last.snapshot.now < settled)
+    problems = agent.stalled(), *last.blind_spots(new=last.node_state.now < settled)
     return report_json(last.audit, error="; ".join(filter(None, problems)) or None)

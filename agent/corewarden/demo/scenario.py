@@ -90,4 +90,4 @@ def stage(mode: Mode) -> Iterator[Stage]:
 def progress(watcher: PodWatcher) -> str:
     """The resourceVersion that the agent's view has reached. Empty while a list is due or under way."""
     with watcher._lock:
-        return "" if watcher._catch_up_due or watcher._store.listing else str(watcher._cursor)
+        return "" if watcher._catch_up_due or watcher._store.listing else str(watcher._resource_version)

@@ -146,7 +146,7 @@ def _asks(manifest: Manifest) -> str:
 
 
 def _map(report: Report) -> None:
-    _show(cpu_map(pools(report.snapshot, report.audit) or {}, report.snapshot.topology, colour=_colour()))
+    _show(cpu_map(pools(report.node_state, report.audit) or {}, report.node_state.topology, colour=_colour()))
 
 
 def _figures(scrape: Scrape, pods: list[SimPod]) -> Mapping[str, str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from corewarden.model.errors import InputError, first_of, quoted
 from corewarden.model.ledger import Ledger
-from corewarden.model.nodestate import AGENT, Snapshot
+from corewarden.model.nodestate import AGENT, NodeState
 from corewarden.model.pods import Pod
 from corewarden.model.state import CpuState, MemoryState
 from corewarden.pods.platforms import with_platform_cpus
@@ -47,7 +47,7 @@ def _survey(pods: Iterable[Pod], assigned: Set[str], node: str) -> _Survey:
 
 def dump_snapshot(
     pods: Iterable[Pod], cpu: CpuState | Ledger, memory: MemoryState | None, node_name: str
-) -> Snapshot:
+) -> NodeState:
     if isinstance(cpu, Ledger):
         # A ledger does not list the shared pool. Its reserved CPUs stand in, as in kubelet's default set.
         seen = dump_snapshot(pods, cpu.cpu_state(cpu.reserved), cpu.memory_state(), node_name)
@@ -68,7 +68,7 @@ def dump_snapshot(
     absent = assigned - {key for pod in own for key in _keys(pod)}
     records = records_from_dump(own, uids)
     cpu = with_platform_cpus(cpu, records, None)
-    return Snapshot(
+    return NodeState(
         now=dump.newest,
         wall_time=dump.newest,
         offline=True,

@@ -15,7 +15,7 @@ from corewarden.kubelet.cpustate import parse_cpu_state
 from corewarden.kubelet.memorystate import parse_memory_state
 from corewarden.model.errors import CorewardenError, DamagedCheckpointError, InputError
 from corewarden.model.ledger import Ledger
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.pods import Pod
 from corewarden.model.state import CpuState
 
@@ -27,7 +27,7 @@ _ONE_NODE = "Save one node's pods only."
 _POD_FILES = {"pods.json", "pods.yaml", "pods.txt"}
 
 
-def read_saved(*, cpu_state: str, pods: str, memory_state: str | None, node_name: str) -> Snapshot:
+def read_saved(*, cpu_state: str, pods: str, memory_state: str | None, node_name: str) -> NodeState:
     """Each argument is a path, or "-" for standard input."""
     if [cpu_state, pods, memory_state].count("-") > 1:
         raise InputError("only one of --cpu-state, --memory-state and --pods can be standard input")

@@ -12,7 +12,7 @@ from corewarden.explain.phrases import cpu_count
 from corewarden.explain.predict import predict
 from corewarden.model.errors import InputError, quoted
 from corewarden.model.findings import Audit, Finding, Severity, by_severity
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.pods import Pod
 from corewarden.pods.records import records_from_dump
 from corewarden.rules.engine import audit
@@ -32,7 +32,7 @@ def risk_of(pod: Pod) -> Risk | None:
     if not found:
         return None
     leaks = any(finding.kind == "init_container_leak" for finding in found)
-    cpus = most_held(pod) - sum(c.exclusive_cpus for c in pod.lasting) if leaks else 0
+    cpus = most_held(pod) - sum(c.exclusive_cpus for c in pod.long_running) if leaks else 0
     return Risk(pod, tuple(_worded(finding, pod, cpus) for finding in found), cpus)
 
 
@@ -62,7 +62,7 @@ class Specs:
         result = Audit()
         if self.rejected:
             records = records_from_dump(self.rejected, ())
-            result = audit(Snapshot(now=now, wall_time=now, offline=True, pods=records))
+            result = audit(NodeState(now=now, wall_time=now, offline=True, pods=records))
         pins = any(map(shows_pinning, self.rejected))
         findings = (*map(self._with_suspects, result.findings), *self._predicted(pins))
         return Audit(by_severity(findings), failed=result.failed)

@@ -10,7 +10,7 @@ from corewarden.kubelet.checkpoints import read_cpu_checkpoint
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import SourceError
 from corewarden.model.findings import Audit
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.runtime import Container, Pin
 from corewarden.model.state import CpuState
 from corewarden.pods.platforms import placed_by_runtime
@@ -21,18 +21,24 @@ _MAX_WRITES = 5
 
 
 def drift_actions(
-    snapshot: Snapshot, audit: Audit, kubelet_dir: Path, writer: CpusetWriter
+    node_state: NodeState, audit: Audit, kubelet_dir: Path, writer: CpusetWriter
 ) -> Iterator[Action]:
-    state = None if snapshot.ledger else snapshot.kubelet_cpu  # manage mode undoes drift by itself
+    state = None if node_state.ledger else node_state.kubelet_cpu  # manage mode undoes drift by itself
     drifts = [finding for finding in audit.findings if finding.kind == cpuset_drift.__name__]
-    if not drifts or snapshot.pods is None or snapshot.pins is None or state is None or not _trusted(state):
+    if (
+        not drifts
+        or node_state.pods is None
+        or node_state.pins is None
+        or state is None
+        or not _trusted(state)
+    ):
         return
-    if any(refusal.manager == "cpu" for refusal in refusals(snapshot)):
+    if any(refusal.manager == "cpu" for refusal in refusals(node_state)):
         return
     for finding in drifts:
-        record = snapshot.pods.get(finding.pod_uid)
+        record = node_state.pods.get(finding.pod_uid)
         for container in record.active if record and not placed_by_runtime(record, finding.container) else ():
-            actual, cpus = snapshot.pins.get(container.id), expected_cpus(state, container)
+            actual, cpus = node_state.pins.get(container.id), expected_cpus(state, container)
             if container.name == finding.container and actual and cpus and actual.cpus != cpus:
                 restore = partial(_restore, container, cpus, kubelet_dir, writer)
                 yield Action("restore_cpuset", container.id, finding, str(cpus), restore)

@@ -30,7 +30,7 @@ _CHASES = 8  # writes to one container in a pass while births keep moving its ta
 class _Slot:
     """What is known of one active container."""
 
-    reach: CpuSet | None = None  # every CPU that it may be on; None while that is unknown
+    affinity: CpuSet | None = None  # every CPU that it may be on; None while that is unknown
     replies: int = 0  # NRI replies that have moved it. What was read before one of them says nothing.
     sent: Pin | None = None
     making_way: tuple[str, Pin, float] | None = None  # for which newborn, to where, and until when at most
@@ -74,13 +74,13 @@ class Enforcer:
             updates, own = {}, plan.exclusive(container)
             # The runtime applies these in order, and one of them may be moving to CPUs of its own.
             for other in sorted(self._ours() if own else (), key=lambda c: plan.turn(c, None)):
-                reach, target = self._slots.get(other.id, _Slot()).reach, plan.target(other)
-                if target.cpus.isdisjoint(own) and not (reach and reach.isdisjoint(own)):
+                affinity, target = self._slots.get(other.id, _Slot()).affinity, plan.target(other)
+                if target.cpus.isdisjoint(own) and not (affinity and affinity.isdisjoint(own)):
                     updates[other.id] = self._replied(other, target)
                     self._slots[other.id].making_way = container.id, target, self._clock() + REPLY_LAG
             pin = plan.target(container)
             # A neighbour's update can fail without a word, so only a newborn's cpuset is taken on trust.
-            self._slots[container.id] = _Slot(reach=pin.cpus, replies=1, sent=pin)
+            self._slots[container.id] = _Slot(affinity=pin.cpus, replies=1, sent=pin)
             return pin, updates
 
     def update(self, container: Container) -> Pin | None:
@@ -89,7 +89,7 @@ class Enforcer:
             pin, slot = self._target(container), self._slots.get(container.id)
             return self._replied(container, pin) if pin and slot and pin != slot.sent else pin
 
-    def apply(self, pins: Mapping[str, Pin], go_on: Callable[[], bool]) -> dict[str, Pin]:
+    def apply(self, pins: Mapping[str, Pin], should_continue: Callable[[], bool]) -> dict[str, Pin]:
         """Write what differs, and return the cpusets as they are afterwards."""
         after = dict(pins)
         with self._lock:
@@ -107,7 +107,7 @@ class Enforcer:
                 self._calm = found
         not_vacated = EMPTY
         for container in sorted(wrong, key=lambda c: plan.turn(c, pins.get(c.id))):
-            if (current := self._plan()) is None or not go_on():
+            if (current := self._plan()) is None or not should_continue():
                 break
             own, slot = current.exclusive(container), slots[container.id]
             after.pop(container.id, None)
@@ -127,12 +127,12 @@ class Enforcer:
 
     def _replied(self, container: Container, pin: Pin) -> Pin:
         self._calm, slot = None, self._slots.setdefault(container.id, _Slot())
-        slot.reach = slot.reach and slot.reach | pin.cpus
+        slot.affinity = slot.affinity and slot.affinity | pin.cpus
         slot.replies, slot.sent, slot.stood = slot.replies + 1, None, False
         return pin
 
     def _settled(self, slot: _Slot, target: Pin, actual: Pin | None) -> bool:
-        if slot.reach != target.cpus or not target.met_by(actual):
+        if slot.affinity != target.cpus or not target.met_by(actual):
             return False
         slot.stood = slot.stood or slot.sent == target
         if slot.strikes and self._clock() - slot.wrong_at >= CALM:
@@ -159,7 +159,11 @@ class Enforcer:
                     if actual is None or self._dry_run or self._clock() < slot.retry_at:
                         return actual
                 undone, replies = slot.stood and slot.sent == target, slot.replies
-                slot.reach, slot.sent, slot.stood = slot.reach and slot.reach | target.cpus, target, False
+                slot.affinity, slot.sent, slot.stood = (
+                    slot.affinity and slot.affinity | target.cpus,
+                    target,
+                    False,
+                )
             still_due = partial(self._still_due, container, slot, target, replies)
             self._writer.write(container, target, still_due)
             with still_due() as due:
@@ -188,11 +192,11 @@ class Enforcer:
         try:
             actual = self._cgroups.read(container, mems=bool(target.mems))
         except SourceError:  # the source reports it
-            slot.reach = actual = None
+            slot.affinity = actual = None
         if actual:
             # Unless it shows the last word, a reply may still be on its way to the kernel.
             stale = slot.replies and slot.sent is None and not target.met_by(actual)
-            slot.reach = (slot.reach and slot.reach | actual.cpus) if stale else actual.cpus
+            slot.affinity = (slot.affinity and slot.affinity | actual.cpus) if stale else actual.cpus
         return actual
 
     def _strike(self, container: Container, slot: _Slot) -> None:

@@ -12,7 +12,7 @@ from corewarden.linux.mounts import mounted_volumes
 from corewarden.model.errors import SourceError
 from corewarden.model.findings import Audit
 from corewarden.model.leftovers import OrphanState
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.rules.orphaned_pod_cgroup import orphaned_pod_cgroup
 
 
@@ -21,16 +21,16 @@ class OrphanRepair:
         self._cgroups, self._proc_root = cgroups, proc_root
         self._mounted = partial(mounted_volumes, kubelet_dir, proc_root)
 
-    def actions(self, snapshot: Snapshot, audit: Audit) -> Iterator[Action]:
-        if snapshot.pods is None or not (snapshot.pod_cgroups and audit.orphans):
+    def actions(self, node_state: NodeState, audit: Audit) -> Iterator[Action]:
+        if node_state.pods is None or not (node_state.pod_cgroups and audit.orphans):
             return
         for finding in audit.findings:
             uid = finding.pod_uid
             if finding.kind != orphaned_pod_cgroup.__name__:
                 continue
-            path = snapshot.pod_cgroups[uid][0]
+            path = node_state.pod_cgroups[uid][0]
             # Removing it now would move the charge of memory-backed volumes to the parent (F5).
-            if uid in (snapshot.volumes or ()):
+            if uid in (node_state.volumes or ()):
                 if not self._throttled(uid):
                     yield Action("throttle_cgroup", uid, finding, path, partial(self._throttle, uid))
             elif audit.orphans.get(uid) is OrphanState.EMPTY:

@@ -13,7 +13,7 @@ from corewarden.enforce.orphans import OrphanRepair
 from corewarden.linux.cgroups import Cgroups
 from corewarden.model.errors import SourceError
 from corewarden.model.findings import Audit
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.settings import Repair, Settings
 
 log = structlog.get_logger()
@@ -25,16 +25,16 @@ class Repairs:
     ) -> None:
         assert settings.kubelet_dir is not None, "the settings have been through discover.locate"
         self._settings, self._count = settings, count
-        self._actions: dict[Repair, Callable[[Snapshot, Audit], Iterator[Action]]] = {
+        self._actions: dict[Repair, Callable[[NodeState, Audit], Iterator[Action]]] = {
             Repair.DRIFT: partial(drift_actions, kubelet_dir=settings.kubelet_dir, writer=writer),
             Repair.POD_CGROUPS: OrphanRepair(cgroups, settings.kubelet_dir, settings.proc_root).actions,
         }
         self._limiter = Limiter()
         self._said: dict[tuple[str, str], str] = {}  # the last dry run or failure of each open action
 
-    def run(self, snapshot: Snapshot, audit: Audit) -> None:
+    def run(self, node_state: NodeState, audit: Audit) -> None:
         asked = (repair for repair in Repair if repair in self._settings.repair)
-        wanted = [(repair, action) for repair in asked for action in self._actions[repair](snapshot, audit)]
+        wanted = [(repair, action) for repair in asked for action in self._actions[repair](node_state, audit)]
         still_open = {(action.name, action.target) for _, action in wanted}
         self._said = {key: said for key, said in self._said.items() if key in still_open}
         for repair, action in wanted:
@@ -42,7 +42,7 @@ class Repairs:
                 if self._is_news(action, action.detail):
                     log.info("repair_skipped", reason="dry_run", **_fields(repair, action))
                     self._count(repair, "dry_run")
-            elif self._limiter.admit((action.name, action.target), snapshot.now):
+            elif self._limiter.admit((action.name, action.target), node_state.now):
                 self._apply(repair, action)
 
     def _apply(self, repair: Repair, action: Action) -> None:

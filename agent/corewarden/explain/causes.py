@@ -23,7 +23,7 @@ from corewarden.explain.room import (
     spanned,
 )
 from corewarden.model.cpuset import EMPTY, CpuSet, union
-from corewarden.model.nodestate import KubeletConfig, Snapshot
+from corewarden.model.nodestate import KubeletConfig, NodeState
 from corewarden.model.pods import Pod, Role
 from corewarden.model.policy import Scope, TopologyPolicy
 from corewarden.pods.assignments import Assignment, Assignments
@@ -50,7 +50,7 @@ class _Leaker:
 class _Case:
     pod: Pod
     words: str  # kubelet's
-    snapshot: Snapshot
+    node_state: NodeState
     assignments: Assignments  # of the pods that were there when it was rejected
     pool: CpuSet | None  # the shared pool, as it would be without later pods
     free: CpuSet | None  # the same less the reserved CPUs, which saved files do not show
@@ -62,25 +62,25 @@ class _Case:
 
     def mended(self, free: Room) -> Room:
         """The room that there would be without the leaks."""
-        if not self.snapshot.topology or self.free is None:
+        if not self.node_state.topology or self.free is None:
             return free
-        return room(self.snapshot.topology, self.free | self.leaked, _without_cpus(free))
+        return room(self.node_state.topology, self.free | self.leaked, _without_cpus(free))
 
 
 def _without_cpus(within: Room) -> Room:
     return {node: {r: n for r, n in has.items() if r != CPU} for node, has in within.items()}
 
 
-def cause(pod: Pod, snapshot: Snapshot, assignments: Assignments) -> Advice:
+def cause(pod: Pod, node_state: NodeState, assignments: Assignments) -> Advice:
     """`assignments` are kubelet's. The summary goes on from a sentence that names the pod's workload."""
-    state, reserved = snapshot.kubelet_cpu, snapshot.kubelet_reserved
+    state, reserved = node_state.kubelet_cpu, node_state.kubelet_reserved
     earlier = {uid: held for uid, held in assignments.items() if _was_there(held, pod)}
     since = union(held.cpus for uid, held in assignments.items() if uid not in earlier)
     pool = state.default | since if state and state.pins else None
     free = pool - reserved if pool is not None and reserved is not None else None
     reason, words = (pod.rejection.reason, pod.rejection.message) if pod.rejection else ("", "")
     words = _PREFACE.sub("", words).strip()
-    case = _Case(pod, words, snapshot, earlier, pool, free, _leakers(earlier))
+    case = _Case(pod, words, node_state, earlier, pool, free, _leakers(earlier))
     if reason == "TopologyAffinityError":
         return _misfit(case, cpus=True)
     if _MEMORY.search(words):
@@ -122,8 +122,8 @@ def _leakers(assignments: Assignments) -> list[_Leaker]:
     for uid, held in assignments.items():
         # kubelet assigns all at admission, so the harm begins while the init containers still run.
         if uid not in found and held.pod.spec and excess(held):
-            lasting = union(held.containers.get(c.name, EMPTY) for c in held.pod.spec.lasting)
-            found[uid] = union(held.containers.get(c.name, EMPTY) for c in held.pod.spec.inits) - lasting
+            long_running = union(held.containers.get(c.name, EMPTY) for c in held.pod.spec.long_running)
+            found[uid] = union(held.containers.get(c.name, EMPTY) for c in held.pod.spec.inits) - long_running
     leakers = (_Leaker(assignments[uid], cpus) for uid, cpus in found.items() if cpus)
     return sorted(leakers, key=lambda each: (-excess(each.held), -len(each.cpus), each.held.pod.uid))
 
@@ -171,7 +171,7 @@ def _exclusive(pod: Pod) -> int:
 
 
 def _too_few_cores(case: _Case, said: str, asked: int, short: int) -> Advice:
-    pod, topology, reserved = case.pod, case.snapshot.topology, case.snapshot.kubelet_reserved
+    pod, topology, reserved = case.pod, case.node_state.topology, case.node_state.kubelet_reserved
     if len(case.leaked) >= short:
         return _blame(said, case.leakers)
     refused = max((n for n, c in enumerate(pod.containers) if c.exclusive_cpus == asked), default=0)
@@ -209,21 +209,23 @@ def _full(case: _Case, said: str) -> Advice:
 
 def _misfit(case: _Case, *, cpus: bool) -> Advice:
     """The pod's CPUs and memory, or only its memory, could not be had from few enough NUMA nodes."""
-    snapshot, pod = case.snapshot, case.pod
-    topology, memory = snapshot.topology if cpus else None, snapshot.kubelet_memory
+    node_state, pod = case.node_state, case.pod
+    topology, memory = node_state.topology if cpus else None, node_state.kubelet_memory
     usable = None
     if topology and case.free is not None:
-        usable = topology.online - (snapshot.kubelet_reserved or EMPTY)
+        usable = topology.online - (node_state.kubelet_reserved or EMPTY)
     free = room(topology, case.free, memory.free if memory else {})
     capacity = room(topology, usable, memory.allocatable if memory else {})
     note = "Its memory fits now."
     if cpus and not usable and any(c.exclusive_cpus for c in pod.containers):
-        note = "Saved files do not show NUMA nodes' CPUs: run check on the node." if snapshot.offline else ""
+        note = (
+            "Saved files do not show NUMA nodes' CPUs: run check on the node." if node_state.offline else ""
+        )
     elif cpus:
         note = "Its CPUs and memory fit, so a device did not, or room has come free since."
     if not pod_demand(pod, free):
         return _unknown(case, note if cpus else "")
-    state = snapshot.kubelet_cpu
+    state = node_state.kubelet_cpu
     unassigned = usable & state.default if usable and state else None
     now = f"Free now: {free_in_words(room(topology, unassigned, memory.free if memory else {}), capacity)}."
     advice = next(filter(None, _misfits(case, free, capacity, cpus=cpus)), None) or _unknown(case, note)
@@ -244,7 +246,7 @@ def _misfits(case: _Case, free: Room, capacity: Room, *, cpus: bool) -> Iterator
         yield advice
     if not cpus:
         return
-    config = case.snapshot.kubelet_config or KubeletConfig()
+    config = case.node_state.kubelet_config or KubeletConfig()
     if not (as_one := config.topology_scope == Scope.POD):
         yield _crowded(case, free)
     # Where the file has neither setting, both are flags.
@@ -258,7 +260,7 @@ def _misfits(case: _Case, free: Room, capacity: Room, *, cpus: bool) -> Iterator
 def _crowded(case: _Case, free: Room) -> Advice | None:
     """Each container would fit in one NUMA node by itself, but not after those before it."""
     pod = case.pod
-    if not all(fits(demand(c, free), free) for c in pod.lasting) or not (last := crowded_out(pod, free)):
+    if not all(fits(demand(c, free), free) for c in pod.long_running) or not (last := crowded_out(pod, free)):
         return None
     said = (
         f"Its {container_name(last)} needs {in_words(demand(last, free))} from one NUMA node, and none has "
@@ -270,7 +272,7 @@ def _crowded(case: _Case, free: Room) -> Advice | None:
 
 
 def _numa_misfit(case: _Case, needs: str, asked: Amounts, free: Room, capacity: Room) -> Advice | None:
-    config, topology = case.snapshot.kubelet_config, case.snapshot.topology
+    config, topology = case.node_state.kubelet_config, case.node_state.topology
     policy = config.topology_policy if config else None
     width = 1
     if policy == TopologyPolicy.RESTRICTED and topology:
@@ -315,7 +317,7 @@ def _numa_misfit(case: _Case, needs: str, asked: Amounts, free: Room, capacity: 
 
 def _most(case: _Case, asked: Amounts, within: Room, width: int) -> Amounts:
     """What to ask for instead, in amounts that kubelet would admit."""
-    multiple = case.snapshot.cpu_multiple
+    multiple = case.node_state.cpu_multiple
     most = {r: n - n % multiple if r == CPU else n for r, n in lacking(asked, within, width).items()}
     return {resource: amount for resource, amount in most.items() if amount}
 
@@ -326,7 +328,7 @@ def _fewest(asked: Amounts, capacity: Room) -> int:
 
 def _memory_misfit(case: _Case, needs: str, asked: Amounts, free: Room) -> Advice | None:
     """kubelet gives a NUMA node's memory either to blocks that lie on it alone, or to one group of nodes."""
-    memory = case.snapshot.kubelet_memory
+    memory = case.node_state.kubelet_memory
     groups = spanned(memory) if memory else set()
     untouched = CpuSet(free) - union(groups)
     for group in (*groups, untouched):

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from corewarden.model.cpuset import EMPTY, CpuSet
 from corewarden.model.findings import Finding, Severity
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.records import PodRecord
 
 FREE_THE_MOUNT = (
@@ -63,17 +63,17 @@ def utc(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
-def fate(pod: PodRecord, snapshot: Snapshot) -> str:
+def fate(pod: PodRecord, node_state: NodeState) -> str:
     """How a pod that is not live came to its end, as the rest of a sentence about it."""
     if pod.spec and pod.spec.finished:
         return f"has finished ({pod.spec.phase})"
-    if snapshot.offline and not pod.spec:
+    if node_state.offline and not pod.spec:
         return "is not in the pod list"
     return "has been deleted"
 
 
-def doubted(summary: str, snapshot: Snapshot) -> str:
-    return f"{summary} This is in doubt: {snapshot.doubt}." if snapshot.doubt else summary
+def doubted(summary: str, node_state: NodeState) -> str:
+    return f"{summary} This is in doubt: {node_state.doubt}." if node_state.doubt else summary
 
 
 def reset(file: str) -> str:

@@ -42,7 +42,7 @@ def _leaks(pod: Pod) -> Iterator[Finding]:
             f"The pod can then hold {cpu_count(hidden)} more than the scheduler counts, so a pod that seems "
             "to fit beside it can be rejected."
         )
-    elif most_held(pod) == sum(c.exclusive_cpus for c in pod.lasting):
+    elif most_held(pod) == sum(c.exclusive_cpus for c in pod.long_running):
         effect = "A later container asks for as many, so it usually gets the same ones and none stay idle."
     elif most_held(pod) * 1000 > pod.effective_millis:
         effect = ALMOST_COUNTED

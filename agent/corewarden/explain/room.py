@@ -50,7 +50,7 @@ def fits(asked: Amounts, within: Room, width: int = 1) -> bool:
 def crowded_out(pod: Pod, within: Room) -> ContainerSpec | None:
     """The first container to find no NUMA node, when each takes the lowest with room, as under kubelet."""
     left = {node: dict(has) for node, has in within.items()}
-    for container in pod.lasting:
+    for container in pod.long_running:
         asked = demand(container, within)
         if (node := next((n for n, has in left.items() if fits(asked, {n: has})), None)) is None:
             return container

@@ -15,7 +15,7 @@ class ChangeLog:
         self._open: dict[object, Finding] = {}
 
     def note(self, report: Report) -> None:
-        for source, down in report.snapshot.health.items():
+        for source, down in report.node_state.health.items():
             if down and self._sources.get(source, True):
                 log.warning("source_down", source=source, error=down.reason)
             elif not down and not self._sources.get(source):

@@ -38,7 +38,7 @@ class Judge:
         self._warm = False
 
     def verdict(self, report: Report) -> Verdict | None:
-        now, blind = report.snapshot.now, report.audit.leaks is None
+        now, blind = report.node_state.now, report.audit.leaks is None
         if blind != self._blind:
             self._blind, self._since, self._warm = blind, now, False
         if blind:

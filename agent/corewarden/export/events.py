@@ -46,7 +46,7 @@ class EventWriter:
         self._sent = {(k, s) for k, s in self._sent if k in seen or k[0] not in report.audit.judged}
         fresh = [f for f in report.audit.findings if _is_news(f) and (f.key, f.severity) not in self._sent]
         # Without the pod list, a finding about a pod would land on the Node.
-        ready = [f for f in fresh if report.snapshot.pods is not None or not f.pod_uid]
+        ready = [f for f in fresh if report.node_state.pods is not None or not f.pod_uid]
         for finding in ready[:EVENTS_PER_PASS]:
             self._create(self._event(finding, report))
             self._sent.add((finding.key, finding.severity))
@@ -65,7 +65,7 @@ class EventWriter:
                 raise
 
     def _event(self, finding: Finding, report: Report) -> dict[str, Any]:
-        record = (report.snapshot.pods or {}).get(finding.pod_uid)
+        record = (report.node_state.pods or {}).get(finding.pod_uid)
         message = f"{finding.summary} {finding.full_remedy}"
         if len(message.encode(errors="replace")) > _MAX_MESSAGE:
             message = f"{finding.summary} {finding.remedy}"  # rather than half a command
@@ -172,5 +172,5 @@ class Notifier:
         if self._settings.events:
             self._event_backoff.attempt(partial(self._events.write, report))
         if self._settings.node_condition and verdict:
-            node_uid = node.uid if (node := report.snapshot.node) else ""
+            node_uid = node.uid if (node := report.node_state.node) else ""
             self._condition_backoff.attempt(partial(self._condition.write, verdict, node_uid))

@@ -6,7 +6,7 @@ from typing import Any
 
 from corewarden.model.findings import Audit, Reason
 from corewarden.model.leftovers import OrphanState
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.report import Report
 from corewarden.pods.pinned import running_pinned
 from corewarden.pods.pools import pools
@@ -21,9 +21,9 @@ def report_series(report: Report, ended_at: float) -> Iterator[Family]:
     yield "last_reconcile_timestamp_seconds", "When the last pass ended.", "", {(): ended_at}
     yield from _leaks(report.audit)
     yield from _findings(report.audit)
-    yield from _node(report.snapshot, report.audit)
+    yield from _node(report.node_state, report.audit)
     yield from _agent(report)
-    yield from _containers(report.snapshot, report.audit)
+    yield from _containers(report.node_state, report.audit)
 
 
 def _leaks(audit: Audit) -> Iterator[Family]:
@@ -63,49 +63,49 @@ def _findings(audit: Audit) -> Iterator[Family]:
         yield "orphaned_pod_cgroups", "Pod cgroups without a pod.", "state", states
 
 
-def _node(snapshot: Snapshot, audit: Audit) -> Iterator[Family]:
-    if snapshot.topology and (by_pool := pools(snapshot, audit)):
-        nodes = {str(node): cpus for node, cpus in snapshot.topology.numa_nodes.items() if cpus}
+def _node(node_state: NodeState, audit: Audit) -> Iterator[Family]:
+    if node_state.topology and (by_pool := pools(node_state, audit)):
+        nodes = {str(node): cpus for node, cpus in node_state.topology.numa_nodes.items() if cpus}
         sizes = {(pool, n): len(cpus & own) for pool, cpus in by_pool.items() for n, own in nodes.items()}
         yield "cpus", "Online CPUs by pool.", "pool numa_node", sizes
-    if snapshot.pods is not None:
+    if node_state.pods is not None:
         entries = Sums()
-        for manager, state in ("cpu", snapshot.kubelet_cpu), ("memory", snapshot.kubelet_memory):
+        for manager, state in ("cpu", node_state.kubelet_cpu), ("memory", node_state.kubelet_memory):
             if state:
                 entries.update({(manager, "live"): 0, (manager, "stale"): 0})
                 for uid, containers in state.entries.items():
-                    live = uid in snapshot.pods and snapshot.pods[uid].live
+                    live = uid in node_state.pods and node_state.pods[uid].live
                     entries[manager, "live" if live else "stale"] += len(containers)
-        if by_id := snapshot.kubelet_cpu and snapshot.kubelet_cpu.by_container_id:
-            known = {c.id for record in snapshot.pods.values() for c in record.containers}
+        if by_id := node_state.kubelet_cpu and node_state.kubelet_cpu.by_container_id:
+            known = {c.id for record in node_state.pods.values() for c in record.containers}
             entries.update(("cpu", "live" if cid in known else "stale") for cid in by_id)
         yield "kubelet_checkpoint_entries", "Containers in kubelet's checkpoints.", "manager state", entries
-    if (dying := snapshot.dying_cgroups) is not None:
+    if (dying := node_state.dying_cgroups) is not None:
         yield "dying_cgroups", "Removed cgroups that the kernel has not freed.", "", {(): dying}
 
 
 def _agent(report: Report) -> Iterator[Family]:
-    up = {(source,): not down for source, down in report.snapshot.health.items()}
+    up = {(source,): not down for source, down in report.node_state.health.items()}
     yield "source_up", "Whether the last pass could read a source.", "source", up
-    parts = {(part,): not why for part, why in report.snapshot.shield.parts.items()}
+    parts = {(part,): not why for part, why in report.node_state.shield.parts.items()}
     yield "shield_up", "0 while a part of the shield cannot be applied or undone.", "part", parts
     yield "map_entries", "Entries in the agent's own maps.", "map", {(m,): n for m, n in report.maps.items()}
     meaning = "Ended pods of which the node or the apiserver still shows something."
     yield "ended_pods", meaning, "", {(): report.ended_pods}
-    if runtime := report.snapshot.runtime:
+    if runtime := report.node_state.runtime:
         objects = {("sandboxes",): len(runtime.sandboxes), ("containers",): len(runtime.containers)}
         yield "runtime_objects", "What the container runtime lists.", "kind", objects
 
 
-def _containers(snapshot: Snapshot, audit: Audit) -> Iterator[Family]:
-    labels, pods, harm = "namespace pod container", snapshot.pods or {}, snapshot.harm or {}
+def _containers(node_state: NodeState, audit: Audit) -> Iterator[Family]:
+    labels, pods, contention = "namespace pod container", node_state.pods or {}, node_state.contention or {}
     own = {(c.namespace, c.pod, c.container, str(c.cpus)): len(c.cpus) for c in audit.containers or ()}
     yield "container_exclusive_cpus", "CPUs that a container has to itself.", f"{labels} cpus", own
     exposed = {(kind,): len(reached) for kind, reached in (audit.exposed or {}).items()}
     yield "exposed_exclusive_cpus", "Exclusive CPUs that others may run on.", "to", exposed
     # A series must not repeat, and a pod that was deleted by force can share its name with its successor.
-    measured = (c for c, _ in running_pinned(snapshot) if c.id in harm)
-    named = {(*pods[c.pod_uid].identity[1:], c.name): harm[c.id] for c in measured}
+    measured = (c for c, _ in running_pinned(node_state) if c.id in contention)
+    named = {(*pods[c.pod_uid].identity[1:], c.name): contention[c.id] for c in measured}
     waited = {name: each.waited for name, each in named.items() if each.waited is not None}
     yield "container_cpu_wait_seconds_total", "CPU time that it lost to others.", labels, waited
     held = {name: each.throttled for name, each in named.items() if each.throttled is not None}

@@ -8,7 +8,7 @@ from sys import intern
 
 from corewarden.fleet.agentpods import AgentPod
 from corewarden.fleet.nodes import LOST, Node
-from corewarden.fleet.rows import Row, Way
+from corewarden.fleet.rows import ClusterSource, NodeResult
 from corewarden.kube.api import Api, ApiError, Json
 from corewarden.kube.portforward import get
 from corewarden.model.cpuset import CpuSet
@@ -25,9 +25,9 @@ _DOWN = re.compile(
 )
 
 
-def from_agent(api: Api, node: Node, pod: AgentPod, timeout: float) -> Row:
+def from_agent(api: Api, node: Node, pod: AgentPod, timeout: float) -> NodeResult:
     if node.lost:
-        return Row(node.name, Way.AGENTS, LOST)
+        return NodeResult(node.name, ClusterSource.AGENTS, LOST)
     try:
         return _ask(api, pod, timeout)
     except SourceError as error:
@@ -36,16 +36,16 @@ def from_agent(api: Api, node: Node, pod: AgentPod, timeout: float) -> Row:
             why = f"pods/portforward is forbidden in namespace {pod.namespace}. --from specs needs none."
         elif isinstance(error, ApiError) and error.answer.get("message"):
             why = f"port-forward failed: {str(error.answer['message'])[:400]}"
-        return Row(node.name, Way.AGENTS, f"agent: {why}")
+        return NodeResult(node.name, ClusterSource.AGENTS, f"agent: {why}")
 
 
-def _ask(api: Api, pod: AgentPod, timeout: float) -> Row:
+def _ask(api: Api, pod: AgentPod, timeout: float) -> NodeResult:
     if pod.idle:
         raise SourceError(f"its pod in namespace {pod.namespace} is not running: {pod.idle}")
     ask = partial(get, api, pod.namespace, pod.name, pod.port, timeout=timeout)
     status, body = ask("/report")
     if status == 404 and body.startswith(b"corewarden serves"):  # as every release has answered
-        return Row(pod.node, Way.AGENTS, old_agent=True)
+        return NodeResult(pod.node, ClusterSource.AGENTS, old_agent=True)
     if status != 200:
         raise SourceError(f"/report answered {status}: {body[:200].decode(errors='replace').strip()}")
     try:
@@ -61,12 +61,12 @@ def _ask(api: Api, pod: AgentPod, timeout: float) -> Row:
     return replace(row, error=f"agent: {error}") if error else row
 
 
-def _row(node: str, report: Json) -> Row:
+def _row(node: str, report: Json) -> NodeResult:
     leaked, unaccounted = report["leaked_cpus"], report["unaccounted_cpus"]
     containers = report.get("containers")
-    return Row(
+    return NodeResult(
         node,
-        Way.AGENTS,
+        ClusterSource.AGENTS,
         leaked=None if leaked is None else CpuSet.parse(leaked),
         unaccounted=None if unaccounted is None else int(unaccounted),
         containers=None if containers is None else tuple(map(_container, containers)),

@@ -7,13 +7,13 @@ from typing import TypeVar
 
 from corewarden.dumps.dump import dump_snapshot
 from corewarden.fleet.probepod import CPU, MEMORY, Read
-from corewarden.fleet.rows import Row, Way
+from corewarden.fleet.rows import ClusterSource, NodeResult
 from corewarden.kubelet.cpustate import parse_cpu_state
 from corewarden.kubelet.memorystate import parse_memory_state
 from corewarden.model.errors import DamagedCheckpointError, SourceError
 from corewarden.model.findings import by_severity
 from corewarden.model.health import Down
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.pods import Pod
 from corewarden.model.report import blind_spots
 from corewarden.pods.records import records_from_dump
@@ -25,7 +25,9 @@ T = TypeVar("T")
 _MANAGED = "kubelet's policy is none, and an agent may be managing its CPUs. Use --from agents."
 
 
-def confirmed(node: str, reads: tuple[Read, Read], lists: Sequence[Sequence[Pod]], *, managed: bool) -> Row:
+def confirmed(
+    node: str, reads: tuple[Read, Read], lists: Sequence[Sequence[Pod]], *, managed: bool
+) -> NodeResult:
     """The last list is later than the second read, and the others are earlier.
 
     The last alone would take a pod that ended after the second read for one that holds CPUs beyond its end.
@@ -33,8 +35,8 @@ def confirmed(node: str, reads: tuple[Read, Read], lists: Sequence[Sequence[Pod]
     snapshots = [_snapshot(node, reads[0], pods) for pods in lists[:-1]]
     snapshots.append(last := _snapshot(node, reads[1], lists[-1]))
     grace = Grace(len(snapshots) - 1)
-    for step, snapshot in enumerate(snapshots):
-        latest = audit(snapshot)
+    for step, node_state in enumerate(snapshots):
+        latest = audit(node_state)
         result = grace.confirm(latest, step)
     findings = (
         *(each for each in latest.findings if each.kind == "pod_rejected"),  # facts, which take no checkpoint
@@ -43,16 +45,22 @@ def confirmed(node: str, reads: tuple[Read, Read], lists: Sequence[Sequence[Pod]
     findings = by_severity(replace(each, remedy=each.remedy.removeprefix(SAVE_AGAIN)) for each in findings)
     spots = blind_spots(last, result) or blind_spots(snapshots[0], result)
     if last.cpu_state and not last.cpu_state.pins and managed:
-        return Row(node, Way.PROBE, _MANAGED, findings=findings)
-    if result.leaks is None or not all(snapshot.cpu_state for snapshot in snapshots):
-        return Row(node, Way.PROBE, f"probe: {spots[0]}", findings=findings)
+        return NodeResult(node, ClusterSource.PROBE, _MANAGED, findings=findings)
+    if result.leaks is None or not all(node_state.cpu_state for node_state in snapshots):
+        return NodeResult(node, ClusterSource.PROBE, f"probe: {spots[0]}", findings=findings)
     error = f"probe: {spots[0]}" if spots else None
-    return Row(
-        node, Way.PROBE, error, result.leaked_cpus, result.unaccounted_cpus, result.containers, findings
+    return NodeResult(
+        node,
+        ClusterSource.PROBE,
+        error,
+        result.leaked_cpus,
+        result.unaccounted_cpus,
+        result.containers,
+        findings,
     )
 
 
-def _snapshot(node: str, read: Read, pods: Sequence[Pod]) -> Snapshot:
+def _snapshot(node: str, read: Read, pods: Sequence[Pod]) -> NodeState:
     cpu, cpu_down = _parse(parse_cpu_state, read[CPU])
     memory, memory_down = _parse(parse_memory_state, read[MEMORY])
     if read[CPU] is None:
@@ -60,7 +68,7 @@ def _snapshot(node: str, read: Read, pods: Sequence[Pod]) -> Snapshot:
     if cpu:
         seen = dump_snapshot(pods, cpu, memory, node)
     else:
-        seen = Snapshot(offline=True, pods=records_from_dump(pods, ()))
+        seen = NodeState(offline=True, pods=records_from_dump(pods, ()))
     health = {"cpu_checkpoint": cpu_down, "memory_checkpoint": memory_down}
     return replace(seen, health=health, wall_time=time.time(), doubt=None)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from corewarden.export.jsonreport import report_fields
 from corewarden.export.terminal import findings_text, paragraph, tally
-from corewarden.fleet.rows import Row, Total, Way, by_workload, rejections
+from corewarden.fleet.rows import ClusterSource, NodeResult, Total, by_workload, rejections
 from corewarden.model.errors import first_of
 from corewarden.model.findings import RANK, Finding, Severity
 from corewarden.rules.engine import RULES
@@ -15,7 +15,7 @@ WORKLOADS, NODES, REASONS, FINDINGS = 8, 8, 4, 8  # the most that the text shows
 _MARGIN = 18
 
 
-def json_lines(rows: Sequence[Row]) -> Iterator[str]:
+def json_lines(rows: Sequence[NodeResult]) -> Iterator[str]:
     """A line for each node and workload, so that no more than one is in memory as text."""
     yield '{"nodes": ['
     yield from _elements(map(_node_json, rows), len(rows))
@@ -29,7 +29,7 @@ def _elements(values: Iterable[object], count: int) -> Iterator[str]:
     return (f"  {json.dumps(value)}{',' * (number < count)}" for number, value in enumerate(values, 1))
 
 
-def _node_json(row: Row) -> dict[str, object]:
+def _node_json(row: NodeResult) -> dict[str, object]:
     head = {"node": row.node, "from": row.way, "error": row.error}
     return head | report_fields(row.leaked, row.unaccounted, row.containers, row.findings)
 
@@ -44,7 +44,7 @@ def _workload_json(total: Total) -> dict[str, object]:
     }
 
 
-def text(rows: Sequence[Row], *, colour: bool) -> str:
+def text(rows: Sequence[NodeResult], *, colour: bool) -> str:
     sections = (
         _totals(rows),
         _workloads(rows),
@@ -64,25 +64,25 @@ def _unusual(kind: str) -> bool:
     return not (kind in RULES and RULES[kind].usual)
 
 
-def _at_risk(row: Row) -> int:
+def _at_risk(row: NodeResult) -> int:
     return sum(row.at_risk.values())
 
 
-def _troubled(row: Row) -> bool:
+def _troubled(row: NodeResult) -> bool:
     return bool(row.leaked or _at_risk(row) or row.severity is not Severity.INFO)
 
 
-def _standing(row: Row) -> str:
+def _standing(row: NodeResult) -> str:
     if row.error:
         return "unknown"
     if row.leaked or row.severity is not Severity.INFO:
         return "not clean"
-    if row.way is Way.SPECS:
+    if row.way is ClusterSource.SPECS:
         return "at risk" if _at_risk(row) else "not measured"
     return "clean"
 
 
-def _totals(rows: Sequence[Row]) -> Iterator[str]:
+def _totals(rows: Sequence[NodeResult]) -> Iterator[str]:
     measured = [row for row in rows if row.leaked is not None]
     standings, ways = Counter(map(_standing, rows)), Counter(row.way for row in rows)
     order = "not clean", "at risk", "unknown", "not measured", "clean"
@@ -100,11 +100,11 @@ def _totals(rows: Sequence[Row]) -> Iterator[str]:
     complete = len(measured) == len(rows) and not standings["unknown"]
     lines["Findings"] = tally((finding for row in rows for finding in row.findings), complete=complete)
     lines["Nodes"] = ", ".join(f"{standings[each]:,} {each}" for each in order if standings[each])
-    lines["From"] = ", ".join(f"{way} ({ways[way]:,})" for way in Way if ways[way])
+    lines["From"] = ", ".join(f"{way} ({ways[way]:,})" for way in ClusterSource if ways[way])
     return (paragraph(value, f"{name + ':':<{_MARGIN}}") for name, value in lines.items())
 
 
-def _workloads(rows: Sequence[Row]) -> Iterator[str]:
+def _workloads(rows: Sequence[NodeResult]) -> Iterator[str]:
     totals = [total for total in by_workload(rows) if any(map(_unusual, total.kinds))]
     if totals:
         yield "Workloads to change"
@@ -124,7 +124,7 @@ def _change(finding: Finding) -> str:
     return finding.remedy.removeprefix("kubelet frees these CPUs only when the pod ends. ")
 
 
-def _nodes(rows: Sequence[Row]) -> Iterator[str]:
+def _nodes(rows: Sequence[NodeResult]) -> Iterator[str]:
     troubled = sorted(
         filter(_troubled, rows), key=lambda row: (RANK[row.severity], -len(row.leaked or ()), -_at_risk(row))
     )
@@ -140,7 +140,7 @@ def _nodes(rows: Sequence[Row]) -> Iterator[str]:
     yield from _more(len(troubled) - NODES, "node")
 
 
-def _unknown(rows: Sequence[Row]) -> Iterator[str]:
+def _unknown(rows: Sequence[NodeResult]) -> Iterator[str]:
     nodes: defaultdict[str, list[str]] = defaultdict(list)
     for row in rows:
         if row.error:
@@ -154,17 +154,17 @@ def _unknown(rows: Sequence[Row]) -> Iterator[str]:
     yield from _more(sum(len(names) for _, names in groups[REASONS:]), "node")
 
 
-def _one_node(rows: Sequence[Row], colour: bool) -> Iterator[str]:
+def _one_node(rows: Sequence[NodeResult], colour: bool) -> Iterator[str]:
     findings = [each for each in rows[0].findings if _unusual(each.kind)] if len(rows) == 1 else []
     if findings:
         yield findings_text(findings[:FINDINGS], colour=colour)
     yield from _more(len(findings) - FINDINGS, "finding")
 
 
-def _next(rows: Sequence[Row]) -> Iterator[str]:
+def _next(rows: Sequence[NodeResult]) -> Iterator[str]:
     if old := sum(row.old_agent for row in rows):
         yield paragraph(f"Specs stand in for {_count(old, 'agent')} of a release without /report.")
-    if any(row.way is Way.SPECS and not row.error for row in rows):
+    if any(row.way is ClusterSource.SPECS and not row.error for row in rows):
         yield "Specs show what can leak where kubelet pins. --from probe measures what has."
     if len(rows) > 1 and any(map(_troubled, rows)):
         yield "For one node's findings and commands, add -l kubernetes.io/hostname=NAME."

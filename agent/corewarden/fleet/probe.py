@@ -12,7 +12,7 @@ from corewarden.fleet import probepod
 from corewarden.fleet.agentpods import agent_mode
 from corewarden.fleet.confirm import confirmed
 from corewarden.fleet.nodes import LOST, Node, pods_on
-from corewarden.fleet.rows import Row, Way
+from corewarden.fleet.rows import ClusterSource, NodeResult
 from corewarden.fleet.specs import MALFORMED
 from corewarden.fleet.work import each
 from corewarden.formats.documents import part
@@ -80,19 +80,19 @@ class Prober:
                 f"kubectl delete pods -n {self.namespace} -l {probepod.RUN}={self._run}"
             )
 
-    def probe(self, node: Node) -> Row:
+    def probe(self, node: Node) -> NodeResult:
         if node.lost or not node.linux:
-            return Row(node.name, Way.PROBE, LOST if node.lost else "it does not run Linux")
+            return NodeResult(node.name, ClusterSource.PROBE, LOST if node.lost else "it does not run Linux")
         name = f"{probepod.NAME}-{self._run}-{next(self._numbers)}"
         try:
             return self._probe(node, name)
         except (SourceError, *MALFORMED) as error:
             why = describe(error).replace(name, probepod.NAME)  # so that like reasons are equal
-            return Row(node.name, Way.PROBE, f"probe: {why}")
+            return NodeResult(node.name, ClusterSource.PROBE, f"probe: {why}")
         finally:
             self._remove(name)
 
-    def _probe(self, node: Node, name: str) -> Row:
+    def _probe(self, node: Node, name: str) -> NodeResult:
         pod = self._create(node.name, name)
         deadline, path = time.monotonic() + self.timeout, pod_path(self.namespace, name)
         lists, modes = [], set()

@@ -14,7 +14,7 @@ _LEAKS = "init_container_leak", "stale_assignment"
 _REJECTED = re.compile(r"kubelet rejected ([0-9]{1,9}) pods ")  # an agent's report has the count only there
 
 
-class Way(StrEnum):
+class ClusterSource(StrEnum):
     AGENTS = "agents"
     PROBE = "probe"
     SPECS = "specs"
@@ -27,9 +27,9 @@ class Owner(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class NodeResult:
     node: str
-    way: Way
+    way: ClusterSource
     error: str | None = None  # why the node is unknown. What was found all the same still stands.
     leaked: CpuSet | None = None
     unaccounted: int | None = None
@@ -59,7 +59,7 @@ def rejections(finding: Finding) -> int:
     return int(found[1]) if (found := _REJECTED.match(finding.summary)) else 1
 
 
-def by_workload(rows: Iterable[Row]) -> list[Total]:
+def by_workload(rows: Iterable[NodeResult]) -> list[Total]:
     """The most wasteful first, and what is measured before what may be."""
     totals: dict[Owner, Total] = {}
     for row in rows:

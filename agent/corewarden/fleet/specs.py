@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from corewarden.dumps.specs import Risk, Specs, risk_of
 from corewarden.fleet.nodes import LOST, Node, pods_on
-from corewarden.fleet.rows import Owner, Row, Way
+from corewarden.fleet.rows import ClusterSource, NodeResult, Owner
 from corewarden.fleet.work import Track
 from corewarden.formats.podjson import PIN_INIT, parse_pod
 from corewarden.kube.api import Api, Json, describe
@@ -22,7 +22,7 @@ MALFORMED = InputError, AttributeError, KeyError, TypeError
 _NONE: Json = {}
 
 
-def from_specs(api: Api, nodes: Sequence[Node], track: Track) -> Iterator[Row]:
+def from_specs(api: Api, nodes: Sequence[Node], track: Track) -> Iterator[NodeResult]:
     specs = {node.name: Specs() for node in nodes}
     errors = {node.name: LOST for node in nodes if node.lost}
     if len(nodes) <= FEW:
@@ -41,7 +41,9 @@ def from_specs(api: Api, nodes: Sequence[Node], track: Track) -> Iterator[Row]:
             if workload := risk.example.workload:
                 at_risk[Owner(risk.example.namespace, workload.kind, workload.name)] += risk.cpus
         failed = next((f"rule {kind} failed" for kind in result.failed), None)
-        yield Row(name, Way.SPECS, errors.get(name, failed), findings=result.findings, at_risk=at_risk)
+        yield NodeResult(
+            name, ClusterSource.SPECS, errors.get(name, failed), findings=result.findings, at_risk=at_risk
+        )
 
 
 def _sort(pods: Iterable[Json], specs: dict[str, Specs], errors: dict[str, str]) -> None:

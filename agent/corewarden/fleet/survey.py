@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from corewarden.fleet import agents, probe
 from corewarden.fleet.agentpods import find_agents
 from corewarden.fleet.nodes import Node, list_nodes
-from corewarden.fleet.rows import Row, Way
+from corewarden.fleet.rows import ClusterSource, NodeResult
 from corewarden.fleet.specs import MALFORMED, from_specs
 from corewarden.fleet.work import Track, each
 from corewarden.kube.api import describe
@@ -16,7 +16,7 @@ from corewarden.model.errors import SourceError, quoted
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    way: Way | None  # None for agents where they run, and specs elsewhere
+    way: ClusterSource | None  # None for agents where they run, and specs elsewhere
     selector: str
     namespace: str | None
     image: str
@@ -24,7 +24,7 @@ class Request:
     timeout: float | None
 
 
-def survey(api: Session, request: Request, track: Track, warn: Callable[[str], None]) -> list[Row]:
+def survey(api: Session, request: Request, track: Track, warn: Callable[[str], None]) -> list[NodeResult]:
     """A row for each node, by name."""
     try:
         nodes = list(track(list_nodes(api, request.selector), "Nodes"))
@@ -33,9 +33,9 @@ def survey(api: Session, request: Request, track: Track, warn: Callable[[str], N
     if not nodes:
         which = f" that matches {quoted(request.selector)}" if request.selector else ""
         raise SourceError(f"the cluster has no node{which}")
-    if request.way is Way.SPECS:
+    if request.way is ClusterSource.SPECS:
         rows = list(from_specs(api, nodes, track))
-    elif request.way is Way.PROBE:
+    elif request.way is ClusterSource.PROBE:
         namespace, timeout = request.namespace or api.namespace, request.timeout or probe.TIMEOUT
         with probe.Prober(api, namespace, request.image, request.kubelet_dir, timeout, warn) as prober:
             rows = list(track(each(prober.probe, nodes, api.stopping), "Probes", len(nodes)))
@@ -44,13 +44,15 @@ def survey(api: Session, request: Request, track: Track, warn: Callable[[str], N
     return sorted(rows, key=lambda row: row.node)
 
 
-def _agents_first(api: Session, nodes: Sequence[Node], request: Request, track: Track) -> Iterator[Row]:
+def _agents_first(
+    api: Session, nodes: Sequence[Node], request: Request, track: Track
+) -> Iterator[NodeResult]:
     absent = "no agent runs on it" + f" in namespace {request.namespace}" * bool(request.namespace)
-    unasked = Row("", Way.AGENTS, absent if request.way else None)
+    unasked = NodeResult("", ClusterSource.AGENTS, absent if request.way else None)
     try:
         pods = find_agents(api, request.namespace)
     except (SourceError, *MALFORMED) as error:
-        pods, unasked = {}, Row("", Way.AGENTS, f"cannot look for agents: {describe(error)}")
+        pods, unasked = {}, NodeResult("", ClusterSource.AGENTS, f"cannot look for agents: {describe(error)}")
     timeout, served = request.timeout or agents.TIMEOUT, [node for node in nodes if node.name in pods]
     answers = each(lambda node: agents.from_agent(api, node, pods[node.name], timeout), served, api.stopping)
     rows = {row.node: row for row in track(answers, "Agents", len(served))} if served else {}

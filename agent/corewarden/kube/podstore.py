@@ -35,18 +35,18 @@ class Pods:
     """By the API object's UID: two mirror pods can share a config hash."""
 
     current: dict[str, Pod] = field(default_factory=dict)
-    dormant: dict[str, Pod] = field(default_factory=dict)  # apart, since there can be thousands
+    terminal: dict[str, Pod] = field(default_factory=dict)  # apart, since there can be thousands
     unread: dict[str, str] = field(default_factory=dict)
 
     def get(self, uid: str) -> Pod | None:
-        return self.current.get(uid) or self.dormant.get(uid)
+        return self.current.get(uid) or self.terminal.get(uid)
 
     def put(self, uid: str, parsed: Parsed | None) -> None:
         """None deletes it."""
-        for each in self.current, self.dormant, self.unread:
+        for each in self.current, self.terminal, self.unread:
             each.pop(uid, None)
         if parsed:
-            (self.dormant if parsed.pod.dormant else self.current)[uid] = parsed.pod
+            (self.terminal if parsed.pod.terminal else self.current)[uid] = parsed.pod
             if parsed.unread:
                 self.unread[uid] = parsed.unread
 

@@ -63,7 +63,7 @@ class PodWatcher:
         self._proof_due = True  # a consistent list
         self._catch_up_due = False  # any list that is no older than the cursor
         self._limit = 0  # pods on a page, once a slow list has been cut off
-        self._cursor = 0  # how far the watch has got
+        self._resource_version = 0  # how far the watch has got
         self._expired = True  # the watch cannot go on from the cursor
         self._overtaken = False  # a list has moved the cursor since the watch was opened
         self._dozing = self._dozed = False
@@ -107,8 +107,8 @@ class PodWatcher:
                 return None
             if self._view is None:
                 pods = self._store.pods
-                current, dormant = by_uid(pods.current.values()), pods.dormant.copy()
-                self._view = ApiView(self._node, current, self._listed_at, dormant)
+                current, terminal = by_uid(pods.current.values()), pods.terminal.copy()
+                self._view = ApiView(self._node, current, self._listed_at, terminal)
             return self._view
 
     def wait_until(self, condition: Callable[[], object], timeout: float) -> bool:
@@ -146,7 +146,7 @@ class PodWatcher:
             except Exception as error:  # a dead thread would leave the last view standing as the truth
                 with self._lock:
                     self._store.abandon_list()
-                    self._proof_due |= consistent or _cursor_is_unknown(error)
+                    self._proof_due |= consistent or _resource_version_is_unknown(error)
                     self._catch_up_due, self._list_problem = True, describe(error)
                     self._publish()
                 failures += 1
@@ -158,7 +158,7 @@ class PodWatcher:
 
     def _list(self, *, consistent: bool) -> None:
         # A cache will do for the pods that are known, but it could show a newer one as gone.
-        cached = {"resourceVersion": str(self._cursor), "resourceVersionMatch": "NotOlderThan"}
+        cached = {"resourceVersion": str(self._resource_version), "resourceVersionMatch": "NotOlderThan"}
         node, pods = read_node(self._api, self._node_name), Pods()
         first = page = self._read_page({} if consistent else cached, pods)
         while page.get("continue"):
@@ -166,8 +166,8 @@ class PodWatcher:
         version = int(first["resourceVersion"])
         with self._lock:
             reached = self._store.finish_list(version, pods)
-            if reached != self._cursor:  # the watch may be stuck
-                self._cursor, self._overtaken = reached, True
+            if reached != self._resource_version:  # the watch may be stuck
+                self._resource_version, self._overtaken = reached, True
                 self._interrupt(_Stream.WATCH)
                 self.rouse()
             self._listed_at = self._proof_began
@@ -182,7 +182,7 @@ class PodWatcher:
             metadata.update(told)
             with self._lock:
                 if self._expired and not self._catch_up_due:
-                    self._cursor, self._expired = int(told["resourceVersion"]), False
+                    self._resource_version, self._expired = int(told["resourceVersion"]), False
                     self._due.notify_all()
 
         limit = {"limit": str(self._limit)} if self._limit else {}
@@ -214,7 +214,7 @@ class PodWatcher:
             query = {
                 "watch": "true",
                 "allowWatchBookmarks": "true",
-                "resourceVersion": str(self._cursor),
+                "resourceVersion": str(self._resource_version),
                 "timeoutSeconds": str(seconds),
             }
         began, patience = time.monotonic(), SILENCE if self._bookmarks else seconds + SILENCE
@@ -250,7 +250,7 @@ class PodWatcher:
         parsed = None if kind == "BOOKMARK" else parse(item)
         with self._lock:
             self._health.worked()
-            self._cursor = max(self._cursor, version)
+            self._resource_version = max(self._resource_version, version)
             if parsed and self._store.apply(version, parsed, deleted=kind == "DELETED"):
                 return self._publish(parsed.pod)
             return False
@@ -343,6 +343,6 @@ def _is_expired(error: Exception) -> bool:
     return isinstance(error, ApiError) and error.status == 410
 
 
-def _cursor_is_unknown(error: Exception) -> bool:
+def _resource_version_is_unknown(error: Exception) -> bool:
     """As after etcd has been restored. Any other 504 is no reason for a costlier list."""
     return _is_expired(error) or "Too large resource version" in str(error)

@@ -33,6 +33,6 @@ class WatchHealth:
             self.worked()
         self.failures += 1
         self._proven_at, self._mute = math.inf, isinstance(error, SilenceError)
-        lasting = not isinstance(error, ApiError) or error.status == 403
-        if lasting or self._mute or self._problem or self.failures > TOLERATED:
+        long_running = not isinstance(error, ApiError) or error.status == 403
+        if long_running or self._mute or self._problem or self.failures > TOLERATED:
             self._problem = f"pods can be listed but not watched: {describe(error)}"

@@ -5,18 +5,18 @@ from pathlib import Path
 
 from corewarden.linux.files import read_optional, subfolders
 from corewarden.model.cpuset import CpuSet
-from corewarden.model.neighbours import Outsider, Reach
+from corewarden.model.neighbours import Affinity, HostWorkload
 
 
-def interrupts(irq_root: Path) -> Iterator[Reach]:
+def interrupts(irq_root: Path) -> Iterator[Affinity]:
     """Those that have a handler, which shows as a folder of its name."""
     for entry in subfolders(irq_root):
         handler = min((each.name for each in subfolders(entry.path)), default=None)
         if handler and (cpus := read_optional(f"{entry.path}/smp_affinity_list")) is not None:
-            yield Reach(Outsider.IRQ, f"{entry.name} ({handler})", CpuSet.parse(cpus))
+            yield Affinity(HostWorkload.IRQ, f"{entry.name} ({handler})", CpuSet.parse(cpus))
 
 
-def counts(sysfs_root: Path, interrupt: Reach) -> list[int]:
+def counts(sysfs_root: Path, interrupt: Affinity) -> list[int]:
     """By CPU. Empty on a kernel that does not tell."""
     text = read_optional(sysfs_root / "kernel/irq" / interrupt.name.partition(" ")[0] / "per_cpu_count")
     return [int(count) for count in (text or "").strip().split(",") if count.isdecimal()]

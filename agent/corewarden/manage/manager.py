@@ -11,15 +11,15 @@ from corewarden.allocate.pod import Machine
 from corewarden.enforce.cpusets import CpusetWriter
 from corewarden.enforce.enforcer import Enforcer
 from corewarden.export.metrics import Metrics
-from corewarden.manage.birth import Births
-from corewarden.manage.keeper import Access, Keeper
+from corewarden.manage.ledgerstore import Access, LedgerStore
+from corewarden.manage.nrihandler import NriHandler
 from corewarden.manage.rival import possible_rival, rival
 from corewarden.manage.unmirrored import Unmirrored
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import InputError, RefusedError
 from corewarden.model.health import Need, Source
 from corewarden.model.ledger import Ledger
-from corewarden.model.nodestate import AGENT, Reading, Snapshot
+from corewarden.model.nodestate import AGENT, NodeState, Reading
 from corewarden.model.pods import NodeInfo
 from corewarden.model.topology import Topology
 from corewarden.pods.podmap import PodMap
@@ -48,28 +48,28 @@ class Manager:
         assert clients.watcher
         self._settings = settings = clients.settings
         self._pods, self._watcher, self._read_only = pods, clients.watcher, read_only
-        self._keeper = keeper = Keeper(settings, pods)
-        plan, foreign = lambda: keeper.plan, lambda: keeper.foreign.ids
+        self._ledger_store = ledger_store = LedgerStore(settings, pods)
+        plan, foreign = lambda: ledger_store.plan, lambda: ledger_store.foreign.ids
         self._enforcer = Enforcer(plan, foreign, pods, clients.cgroups, writer, clock)
-        self._births = Births(keeper, self._enforcer, pods, self._watcher, metrics, wake)
+        self._nri_handler = NriHandler(ledger_store, self._enforcer, pods, self._watcher, metrics, wake)
         self._unmirrored = Unmirrored(clients.cri)
         self._nri: NriPlugin | None = None
         self._reserved: tuple[NodeInfo | None, CpuSet] | None = None
 
     @property
     def standby(self) -> bool:
-        return self._keeper.access is Access.STANDBY
+        return self._ledger_store.access is Access.STANDBY
 
     @property
     def must_poll(self) -> bool:
         return not (self._nri and self._nri.connected)
 
     def wants_mems(self) -> bool:
-        return self._keeper.ledger is None or self._sets_mems()
+        return self._ledger_store.ledger is None or self._sets_mems()
 
     def open(self) -> Set[str]:
-        self._keeper.open(read_only=self._read_only)
-        return self._keeper.ledger.pods.keys() if self._keeper.ledger else set()
+        self._ledger_store.open(read_only=self._read_only)
+        return self._ledger_store.ledger.pods.keys() if self._ledger_store.ledger else set()
 
     def check(self, seen: Reading) -> None:
         if why := rival(seen, memory=self._settings.policy.pin_memory):
@@ -80,65 +80,65 @@ class Manager:
                 f"--reserved-cpus '{asked}' must name some, but not all, of the online CPUs ({online})"
             )
 
-    def step(self, seen: Reading, go_on: Callable[[], bool]) -> Snapshot:
-        keeper, settings = self._keeper, self._settings
+    def step(self, seen: Reading, should_continue: Callable[[], bool]) -> NodeState:
+        ledger_store, settings = self._ledger_store, self._settings
         other, doubt = rival(seen, memory=self._sets_mems()), possible_rival(seen, memory=self._sets_mems())
         self._pods.describe(self._unmirrored.runs(seen, self._watcher.view()))
         if other or doubt or self._read_only:
-            keeper.pause()
+            ledger_store.pause()
             records, synced = self._pods.refresh()
         else:
             whole = None if seen.health.get("cgroups") else seen.pins
-            before, known = keeper.ledger, keeper.foreign.known()
-            records, synced = keeper.settle(self._machine(seen.topology), whole)
-            if keeper.plan and seen.topology and seen.runtime and not settings.dry_run:
-                then = Plan.of(before or keeper.plan.ledger, seen.topology, settings.policy)
-                keeper.foreign.sweep(known, {c.id for c in self._pods.active_containers()})
-                keeper.foreign.review(seen, records, then)
-        if keeper.plan and self._nri is None and settings.nri_socket and not settings.dry_run:
-            self._nri = NriPlugin(settings.nri_socket, self._births)
+            before, known = ledger_store.ledger, ledger_store.foreign.known()
+            records, synced = ledger_store.settle(self._machine(seen.topology), whole)
+            if ledger_store.plan and seen.topology and seen.runtime and not settings.dry_run:
+                then = Plan.of(before or ledger_store.plan.ledger, seen.topology, settings.policy)
+                ledger_store.foreign.sweep(known, {c.id for c in self._pods.active_containers()})
+                ledger_store.foreign.review(seen, records, then)
+        if ledger_store.plan and self._nri is None and settings.nri_socket and not settings.dry_run:
+            self._nri = NriPlugin(settings.nri_socket, self._nri_handler)
             self._nri.start()
-        pins = None if seen.pins is None else self._enforcer.apply(seen.pins, go_on)
+        pins = None if seen.pins is None else self._enforcer.apply(seen.pins, should_continue)
         nri = NRI.health(self._nri.problem) if self._nri and self._nri.present else {}
-        snapshot = replace(
-            Snapshot.of(seen),
-            health={**seen.health, **LEDGER.health(keeper.problem or doubt), **nri},
+        node_state = replace(
+            NodeState.of(seen),
+            health={**seen.health, **LEDGER.health(ledger_store.problem or doubt), **nri},
             pods=records if synced else None,
             pins=None if settings.dry_run else pins,  # nothing was written, so nothing has drifted
             pinner=AGENT,
             policy=settings.policy,
             topology_policy=settings.topology_policy,
             rival=other,
-            foreign=keeper.foreign.ids,
+            foreign=ledger_store.foreign.ids,
             contested=self._enforcer.contested,
         )
-        if (ledger := keeper.ledger) is None or seen.topology is None or other:
-            return replace(snapshot, ledger=ledger)
+        if (ledger := ledger_store.ledger) is None or seen.topology is None or other:
+            return replace(node_state, ledger=ledger)
         if synced:  # a birth may have been assigned CPUs since the records were taken
             ledger = replace(ledger, pods={uid: e for uid, e in ledger.pods.items() if uid in records})
         node = self._reserved and self._reserved[0]
         allocatable = allocatable_memory(seen.topology, node.reserved_memory if node else 0)
         return replace(
-            snapshot,
+            node_state,
             ledger=ledger,
             cpu_state=ledger.cpu_state(Plan.of(ledger, seen.topology, settings.policy).shared.cpus),
             memory_state=replace(ledger.memory_state(), allocatable=allocatable),
             reserved=ledger.reserved & seen.topology.online,
         )
 
-    def maps(self, snapshot: Snapshot) -> tuple[int, int, int]:
-        held = (self._keeper.ledger or Ledger()).pods.values()
+    def maps(self, node_state: NodeState) -> tuple[int, int, int]:
+        held = (self._ledger_store.ledger or Ledger()).pods.values()
         cpus, memory = sum(len(e.cpus) for e in held), sum(len(e.memory) for e in held)
         return cpus, memory, sum(len(e.hints) for e in held)
 
     def close(self) -> None:
         if self._nri:
             self._nri.close()
-        self._births.close()
-        self._keeper.close()
+        self._nri_handler.close()
+        self._ledger_store.close()
 
     def _sets_mems(self) -> bool:
-        return self._settings.policy.pin_memory or (self._keeper.ledger or Ledger()).sets_mems
+        return self._settings.policy.pin_memory or (self._ledger_store.ledger or Ledger()).sets_mems
 
     def _machine(self, topology: Topology | None) -> Machine | None:
         view = self._watcher.view()
@@ -155,7 +155,7 @@ class Manager:
 
     def _choose_reserved(self, topology: Topology, node: NodeInfo | None) -> CpuSet | None:
         reserved = self._settings.reserved_cpus
-        before = self._keeper.ledger.reserved if self._keeper.ledger else None
+        before = self._ledger_store.ledger.reserved if self._ledger_store.ledger else None
         if node is None:
             return reserved or before
         if reserved is None:

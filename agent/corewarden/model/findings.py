@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.leftovers import OrphanState
-from corewarden.model.neighbours import Outsider, Pinned
+from corewarden.model.neighbours import HostWorkload, Pinned
 from corewarden.model.pods import Pod
 from corewarden.model.rejections import Rejected
 from corewarden.model.workload import Workload
@@ -90,7 +90,7 @@ class Audit:
     orphans: Mapping[str, OrphanState] | None = None  # pod cgroups without a pod, by UID
     rejected: tuple[Rejected, ...] | None = None
     containers: tuple[Pinned, ...] | None = None
-    exposed: Mapping[Outsider, CpuSet] | None = None
+    exposed: Mapping[HostWorkload, CpuSet] | None = None
     last_admission: float | None = None  # when the newest pod that has been admitted was first seen
 
     @property

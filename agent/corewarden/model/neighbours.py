@@ -21,17 +21,17 @@ class Pinned:
     numa_nodes: CpuSet | None
 
 
-class Outsider(StrEnum):
+class HostWorkload(StrEnum):
     HOST = "host"
     PAUSE = "pause"
     IRQ = "irq"
 
 
 @dataclass(frozen=True, slots=True)
-class Reach:
+class Affinity:
     """Something that is not an application's container, and the CPUs that it may run on."""
 
-    kind: Outsider
+    kind: HostWorkload
     name: str  # a cgroup, an interrupt, or for a pause container its pod's UID
     cpus: CpuSet
 
@@ -65,7 +65,7 @@ class Candidate:
 
 
 @dataclass(frozen=True, slots=True)
-class Harm:
+class Contention:
     """What an exclusive container has lost: in all, and over the last seconds."""
 
     waited: float | None  # CPU-seconds, to outsiders

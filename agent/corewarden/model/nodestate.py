@@ -8,7 +8,7 @@ from corewarden.model.health import Health
 from corewarden.model.kubelet import KubeletStatus
 from corewarden.model.ledger import Ledger
 from corewarden.model.leftovers import ByPod, PodVeth, Teardown
-from corewarden.model.neighbours import Harm, Reach
+from corewarden.model.neighbours import Affinity, Contention
 from corewarden.model.pods import NodeInfo, Pod
 from corewarden.model.policy import Policy
 from corewarden.model.records import Records
@@ -79,20 +79,22 @@ class Reading:
     # None unless both the apiserver and the runtime are in sync. Every assigned pod UID has a record.
     pods: Records | None = None
     # The finished pods that the apiserver keeps. One has a record only while the node shows something of it.
-    dormant: Mapping[str, Pod] | None = field(default_factory=dict)
+    terminal: Mapping[str, Pod] | None = field(default_factory=dict)
     node: NodeInfo | None = None
     processes: ByPod | None = None  # in the cgroups of ending pods
     orphaned_volumes: ByPod | None = None  # in the folders of pods that are gone, mounted or not
     orphaned_veths: tuple[PodVeth, ...] | None = None
     shield: ShieldStatus = field(default_factory=ShieldStatus)
-    outsiders: tuple[Reach, ...] | None = None  # read only while a container runs on exclusive CPUs
-    harm: Mapping[str, Harm] | None = field(default=None, compare=False)  # by exclusive container's ID
+    outsiders: tuple[Affinity, ...] | None = None  # read only while a container runs on exclusive CPUs
+    contention: Mapping[str, Contention] | None = field(
+        default=None, compare=False
+    )  # by exclusive container's ID
     # For each interface that a pod names: its NUMA node, -1 if the device has none, or why it is unknown.
     interfaces: Mapping[str, int | str] | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Snapshot(Reading):
+class NodeState(Reading):
     """A Reading, and the assignments to judge it by: kubelet's or the ledger's."""
 
     cpu_state: CpuState | None = None
@@ -117,5 +119,5 @@ class Snapshot(Reading):
         return self.topology.threads_per_core if whole and self.topology else 1
 
     @classmethod
-    def of(cls, seen: Reading) -> "Snapshot":
+    def of(cls, seen: Reading) -> "NodeState":
         return cls(**{each.name: getattr(seen, each.name) for each in fields(Reading)})

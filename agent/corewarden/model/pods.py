@@ -100,7 +100,7 @@ class Pod:
         return self.phase in ("Succeeded", "Failed")
 
     @property
-    def dormant(self) -> bool:
+    def terminal(self) -> bool:
         """Finished, and kept by the apiserver until someone deletes it. One node can have thousands."""
         return self.finished and not (self.deleting or self.static)
 
@@ -109,7 +109,7 @@ class Pod:
         return tuple(c for c in self.containers if c.role is Role.INIT)
 
     @property
-    def lasting(self) -> tuple[ContainerSpec, ...]:
+    def long_running(self) -> tuple[ContainerSpec, ...]:
         """Sidecars and apps."""
         return tuple(c for c in self.containers if c.role is not Role.INIT)
 
@@ -125,14 +125,14 @@ class Pod:
 
     def peak(self, amounts: Mapping[str, int]) -> int:
         """The most that the containers use at one time, given what each of them uses."""
-        lasting = peak = 0
+        long_running = peak = 0
         for container in self.containers:
             amount = amounts.get(container.name, 0)
             if container.role is Role.INIT:
-                peak = max(peak, lasting + amount)
+                peak = max(peak, long_running + amount)
             else:
-                lasting += amount
-        return max(peak, lasting)
+                long_running += amount
+        return max(peak, long_running)
 
     def container(self, name: str) -> ContainerSpec | None:
         return next((c for c in self.containers if c.name == name), None)
@@ -166,7 +166,7 @@ class ApiView:
     node: NodeInfo
     pods: Mapping[str, Pod]  # all but the dormant
     listed_at: float  # when the last consistent list began: what is absent was gone by then, or is newer
-    dormant: Mapping[str, Pod] = field(default_factory=dict)
+    terminal: Mapping[str, Pod] = field(default_factory=dict)
 
     def get(self, uid: str) -> Pod | None:
-        return self.dormant.get(uid) or self.pods.get(uid)
+        return self.terminal.get(uid) or self.pods.get(uid)

@@ -41,7 +41,7 @@ class PodRecord:
         return self.gone or (self.spec is not None and (self.spec.finished or self.spec.deleting))
 
     @property
-    def departed(self) -> bool:
+    def deleted(self) -> bool:
         return not self.live and not self.in_api
 
     @property

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from corewarden.model.findings import Audit
 from corewarden.model.health import Need, outages
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    snapshot: Snapshot
+    node_state: NodeState
     audit: Audit  # only what has outlasted the grace period
     unconfirmed: Audit  # all that this one read showed
     maps: Mapping[str, int]
@@ -18,18 +18,18 @@ class Report:
 
     @property
     def synced(self) -> bool:
-        return not outages(self.snapshot.health, Need.READINESS)
+        return not outages(self.node_state.health, Need.READINESS)
 
     def blind_spots(self, *, new: bool) -> list[str]:
         """Why a lack of findings does not make the node clean. A `new` agent has had no time to confirm."""
-        spots = blind_spots(self.snapshot, self.audit)
+        spots = blind_spots(self.node_state, self.audit)
         confirmed = {finding.key for finding in self.audit.findings}
         if new and any(finding.key not in confirmed for finding in self.unconfirmed.unusual):
             spots.append("it has just started, and has findings still to confirm")
         return spots
 
 
-def blind_spots(snapshot: Snapshot, audit: Audit) -> list[str]:
-    spots = [f"cannot read {source}: {why}" for source, why in outages(snapshot.health, Need.CHECK).items()]
+def blind_spots(node_state: NodeState, audit: Audit) -> list[str]:
+    spots = [f"cannot read {source}: {why}" for source, why in outages(node_state.health, Need.CHECK).items()]
     spots += (f"rule {kind} failed" for kind in audit.failed)
     return spots or ["cannot tell which CPUs are leaked"] * (audit.leaks is None)

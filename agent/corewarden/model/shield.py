@@ -19,7 +19,7 @@ Value = CpuSet | int  # the CPUs that something may use, or a CFS quota in micro
 
 
 @dataclass(frozen=True, slots=True)
-class Held:
+class SavedOriginal:
     """One setting that the shield has changed, or is about to."""
 
     found: Value

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.findings import Leak, Reason
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.state import CpuState
 from corewarden.pods.assignments import Assignment, Assignments, assigned_cpus
 
@@ -45,13 +45,13 @@ def pod_leaks(assignments: Assignments) -> Iterator[Leak]:
             counted |= cpus
 
 
-def unlisted_cpus(snapshot: Snapshot, state: CpuState) -> CpuSet | None:
+def unlisted_cpus(node_state: NodeState, state: CpuState) -> CpuSet | None:
     """Online, and in no entry, pool or reservation. None where that cannot be told."""
     if not state.pins:
         return EMPTY
-    if snapshot.topology is None:
+    if node_state.topology is None:
         return None
-    missing = snapshot.topology.online - state.default - assigned_cpus(state)
-    if snapshot.reserved is None:
+    missing = node_state.topology.online - state.default - assigned_cpus(state)
+    if node_state.reserved is None:
         return None if missing else EMPTY  # a strict reservation would explain them
-    return missing - snapshot.reserved
+    return missing - node_state.reserved

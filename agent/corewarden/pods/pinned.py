@@ -2,23 +2,39 @@
 
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.memo import remember_last
-from corewarden.model.nodestate import Reading, Snapshot
+from corewarden.model.neighbours import Pinned
+from corewarden.model.nodestate import NodeState, Reading
 from corewarden.model.records import Records
 from corewarden.model.runtime import Container, State
 from corewarden.model.state import CpuState
+from corewarden.model.topology import Topology
 from corewarden.pods.assignments import assignments
 
 
+def pinned_containers(
+    cpu_state: CpuState, pods: Records, topology: Topology | None = None
+) -> tuple[Pinned, ...]:
+    """The holders of exclusive CPUs. A finished init container is none: its CPUs are leaked."""
+    found = (
+        Pinned(*held.pod.identity, name, cpus, topology.nodes_of(cpus) if topology else None)
+        for held in assignments(cpu_state, pods).values()
+        if held.pod.live
+        for name, cpus in (held.containers or {"": held.whole_pod}).items()
+        if not (held.pod.init_finished and held.pod.spec and any(c.name == name for c in held.pod.spec.inits))
+    )
+    return tuple(sorted(found, key=lambda each: (each.namespace, each.pod, each.container)))
+
+
 def running_pinned(seen: Reading) -> list[tuple[Container, CpuSet]]:
-    """For a source that is read after the pods, and so is given the Snapshot."""
-    if isinstance(seen, Snapshot) and seen.cpu_state and seen.pods:
+    """For a source that is read after the pods, and so is given the NodeState."""
+    if isinstance(seen, NodeState) and seen.cpu_state and seen.pods:
         return _running(seen.cpu_state, seen.pods)
     return []
 
 
-def in_pod_set(snapshot: Snapshot, container: Container) -> bool:
+def in_pod_set(node_state: NodeState, container: Container) -> bool:
     """Containers can share a pod-level set, and kubelet keeps the quotas of those that do."""
-    return snapshot.cpu_state is not None and container.pod_uid in snapshot.cpu_state.pod_entries
+    return node_state.cpu_state is not None and container.pod_uid in node_state.cpu_state.pod_entries
 
 
 @remember_last

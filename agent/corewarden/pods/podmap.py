@@ -11,7 +11,7 @@ from corewarden.model.runtime import Container, Run, RuntimeView, Sandbox, State
 from corewarden.pods.records import sweep, track
 
 # A container that NRI announced and the runtime still does not list after this long was never created.
-BIRTH_TIMEOUT = 60.0
+CREATE_TIMEOUT = 60.0
 
 
 def _active(runtime: RuntimeView) -> tuple[Container, ...]:
@@ -43,7 +43,7 @@ class PodMap:
                 self._stopped &= {c.id for c in self._runtime.containers if c.active}
             if self._newborn:
                 listed = {c.id for c in self._runtime.containers}
-                oldest = self._clock() - BIRTH_TIMEOUT
+                oldest = self._clock() - CREATE_TIMEOUT
                 self._newborn = {
                     cid: born for cid, born in self._newborn.items() if cid not in listed and born[2] > oldest
                 }

@@ -121,7 +121,7 @@ def sweep(records: Records, traces: Collection[str]) -> Records:
 
 
 def _listed(record: PodRecord) -> bool:
-    return record.in_api and not (record.spec and record.spec.dormant)
+    return record.in_api and not (record.spec and record.spec.terminal)
 
 
 def _awaited(record: PodRecord) -> bool:

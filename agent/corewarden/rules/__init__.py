@@ -1,1 +1,1 @@
-"""Snapshot to findings, without I/O."""
+"""NodeState to findings, without I/O."""

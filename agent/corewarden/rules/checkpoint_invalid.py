@@ -5,7 +5,7 @@ from corewarden.explain.phrases import cpu_list, finding, pod_name, reset
 from corewarden.model.cpuset import EMPTY, CpuSet
 from corewarden.model.errors import CannotTellError
 from corewarden.model.findings import Finding, Severity
-from corewarden.model.nodestate import KubeletConfig, Snapshot
+from corewarden.model.nodestate import KubeletConfig, NodeState
 from corewarden.model.records import PodRecord
 from corewarden.model.state import CHECKSUM_MISMATCH, CpuState, MemoryState
 from corewarden.model.topology import Topology
@@ -34,23 +34,23 @@ class Refusal:
 
 
 @rule(Severity.CRITICAL)
-def checkpoint_invalid(snapshot: Snapshot) -> Iterator[Finding]:
+def checkpoint_invalid(node_state: NodeState) -> Iterator[Finding]:
     """kubelet will refuse one of its checkpoints at its next start."""
-    for each in refusals(snapshot):
-        yield _finding(each, saved=snapshot.offline)
-    state = snapshot.kubelet_cpu
-    blind = snapshot.health.get("memory_checkpoint") or snapshot.health.get("kubelet_config")
-    if blind or state is None or not (snapshot.offline or unlisted_cpus(snapshot, state) is not None):
+    for each in refusals(node_state):
+        yield _finding(each, saved=node_state.offline)
+    state = node_state.kubelet_cpu
+    blind = node_state.health.get("memory_checkpoint") or node_state.health.get("kubelet_config")
+    if blind or state is None or not (node_state.offline or unlisted_cpus(node_state, state) is not None):
         raise CannotTellError
 
 
-def refusals(snapshot: Snapshot) -> Iterator[Refusal]:
-    config = snapshot.kubelet_config or KubeletConfig()
+def refusals(node_state: NodeState) -> Iterator[Refusal]:
+    config = node_state.kubelet_config or KubeletConfig()
     for manager, state, policy in (
-        ("cpu", snapshot.kubelet_cpu, config.cpu_policy),
-        ("memory", snapshot.kubelet_memory, config.memory_policy),
+        ("cpu", node_state.kubelet_cpu, config.cpu_policy),
+        ("memory", node_state.kubelet_memory, config.memory_policy),
     ):
-        if (down := snapshot.health.get(f"{manager}_checkpoint")) and down.damaged:
+        if (down := node_state.health.get(f"{manager}_checkpoint")) and down.damaged:
             yield Refusal(manager, "content", f"it cannot be parsed. {down.reason.rstrip('.')}")
         if state is None:
             continue
@@ -59,36 +59,36 @@ def refusals(snapshot: Snapshot) -> Iterator[Refusal]:
         if policy and policy != state.policy:
             why = f"it is of policy {state.policy}, and {config.path} now says {policy} ({_FLAGS})"
             yield Refusal(manager, "policy", why, undo=f"set {manager}ManagerPolicy back to {state.policy}")
-    if snapshot.kubelet_cpu and snapshot.kubelet_cpu.pins:
-        yield from _static_cpu(snapshot, snapshot.kubelet_cpu, config)
-    if (memory := snapshot.kubelet_memory) and memory.policy == "Static":
+    if node_state.kubelet_cpu and node_state.kubelet_cpu.pins:
+        yield from _static_cpu(node_state, node_state.kubelet_cpu, config)
+    if (memory := node_state.kubelet_memory) and memory.policy == "Static":
         yield from _memory_reservation(memory, config)
-        yield from _machine_changed(memory, snapshot.topology) if snapshot.topology else ()
+        yield from _machine_changed(memory, node_state.topology) if node_state.topology else ()
 
 
-def _static_cpu(snapshot: Snapshot, state: CpuState, config: KubeletConfig) -> Iterator[Refusal]:
+def _static_cpu(node_state: NodeState, state: CpuState, config: KubeletConfig) -> Iterator[Refusal]:
     assigned = assigned_cpus(state)
     if not state.default:
         # With nothing assigned either, kubelet starts afresh.
         if assigned or state.entries:
             yield Refusal("cpu", "empty", "it has assignments and an empty default set")
         return
-    for held in assignments(state, snapshot.pods or {}).values() if assigned & state.default else ():
+    for held in assignments(state, node_state.pods or {}).values() if assigned & state.default else ():
         if both := held.cpus & state.default:
             why = f"it has {cpu_list(both)} both in the default set and assigned to pod {pod_name(held.pod)}"
             yield Refusal("cpu", "overlap", why, both, held.pod)
     known = state.default | assigned
-    reserved = config.reserved or snapshot.kubelet_reserved
+    reserved = config.reserved or node_state.kubelet_reserved
     if reserved is not None:
-        strict = None if keeps_reserved_apart(state, snapshot.pods or {}) else config.strict_reservation
-        yield from _reservation(state, assigned, reserved, snapshot.kubelet_reserved, strict)
-    if snapshot.topology:
-        if offline := known - snapshot.topology.online:
+        strict = None if keeps_reserved_apart(state, node_state.pods or {}) else config.strict_reservation
+        yield from _reservation(state, assigned, reserved, node_state.kubelet_reserved, strict)
+    if node_state.topology:
+        if offline := known - node_state.topology.online:
             undo = f"bring {cpu_list(offline)} online (`chcpu -e {offline}`)"
             yield Refusal(
                 "cpu", "offline", f"it lists {cpu_list(offline)}, not online now", offline, undo=undo
             )
-        if reserved is not None and (unlisted := snapshot.topology.online - known - reserved):
+        if reserved is not None and (unlisted := node_state.topology.online - known - reserved):
             why, undo = f"it leaves out online {cpu_list(unlisted)}", _unlisted(unlisted)
             yield Refusal("cpu", "unlisted", why, unlisted, undo=undo)
 

@@ -6,21 +6,21 @@ from corewarden.explain.phrases import finding, pod_name
 from corewarden.model.cpuset import EMPTY
 from corewarden.model.errors import CannotTellError, some
 from corewarden.model.findings import Finding, Severity
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.pods.platforms import placed_by_runtime
 from corewarden.rules.declare import rule
 
 
 @rule(Severity.CRITICAL)
-def competing_writer(snapshot: Snapshot) -> Iterator[Finding]:
+def competing_writer(node_state: NodeState) -> Iterator[Finding]:
     """Something else sets what manage mode or the shield sets."""
-    if snapshot.rival:
+    if node_state.rival:
         yield finding(
-            f"The agent has stopped writing cpusets: {snapshot.rival.rstrip('.')}.",
+            f"The agent has stopped writing cpusets: {node_state.rival.rstrip('.')}.",
             "A node can have one CPU manager. Run the agent with --mode audit here, or switch the node as "
             "docs/manage.md describes.",
         )
-    for part, lost in groupby(snapshot.shield.contested, key=itemgetter(0)):
+    for part, lost in groupby(node_state.shield.contested, key=itemgetter(0)):
         yield finding(
             f"Something keeps undoing the shield on {some([label for _, label in lost])}, so the agent has "
             "backed off.",
@@ -28,13 +28,13 @@ def competing_writer(snapshot: Snapshot) -> Iterator[Finding]:
             f"stop it, or take {part} out of --shield.",
             subject=f"shield {part}",
         )
-    if snapshot.pods is None:
+    if node_state.pods is None:
         raise CannotTellError
     if taken := sorted(
         f"{c.name} of pod {pod_name(pod)}"
-        for pod in (snapshot.pods.values() if snapshot.foreign else ())
+        for pod in (node_state.pods.values() if node_state.foreign else ())
         for c in pod.active
-        if c.id in snapshot.foreign and not placed_by_runtime(pod, c.name)
+        if c.id in node_state.foreign and not placed_by_runtime(pod, c.name)
     ):
         yield finding(
             f"Another NRI plugin sets cpusets here, so the agent leaves container {some(taken)} alone.",
@@ -42,10 +42,10 @@ def competing_writer(snapshot: Snapshot) -> Iterator[Finding]:
             "recreate those pods, or run `corewarden release` and audit here.",
             subject="plugin",
         )
-    for pod in snapshot.pods.values() if snapshot.contested else ():
+    for pod in node_state.pods.values() if node_state.contested else ():
         for container in pod.containers:
-            if container.id in snapshot.contested:
-                pin = (snapshot.pins or {}).get(container.id)
+            if container.id in node_state.contested:
+                pin = (node_state.pins or {}).get(container.id)
                 yield finding(
                     f"Something keeps undoing the cpuset of container {container.name} of pod "
                     f"{pod_name(pod)}, so the agent has backed off.",

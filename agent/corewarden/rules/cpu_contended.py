@@ -5,8 +5,8 @@ from corewarden.explain.phrases import cpu_list, finding, pod_name
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import CannotTellError
 from corewarden.model.findings import Finding, Severity
-from corewarden.model.neighbours import CONTENDED, Harm
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.neighbours import CONTENDED, Contention
+from corewarden.model.nodestate import NodeState
 from corewarden.model.records import PodRecord, Records
 from corewarden.model.runtime import Container, Pin
 from corewarden.model.state import CpuState
@@ -20,14 +20,14 @@ _BUSY_CGROUP, _BUSY_INTERRUPT = 0.01, 100  # CPUs; a second
 
 @rule(Severity.WARNING)
 def cpu_contended(
-    snapshot: Snapshot, cpu_state: CpuState, pods: Records, harm: Mapping[str, Harm]
+    node_state: NodeState, cpu_state: CpuState, pods: Records, contention: Mapping[str, Contention]
 ) -> Iterator[Finding]:
     """An exclusive container is losing over 5% of one CPU to others."""
-    running = running_pinned(snapshot)
+    running = running_pinned(node_state)
     for container, cpus in running:
-        if (own := harm.get(container.id)) is None or own.losing is None or own.losing <= CONTENDED:
+        if (own := contention.get(container.id)) is None or own.losing is None or own.losing <= CONTENDED:
             continue
-        pod, pins = pods[container.pod_uid], snapshot.pins or {}
+        pod, pins = pods[container.pod_uid], node_state.pins or {}
         if _shares_by_design(cpu_state, pod, container, cpus, pins):
             continue
         candidates = [
@@ -49,7 +49,7 @@ def cpu_contended(
             container=container.name,
             cpus=cpus,
         )
-    if running and all(c.id not in harm or harm[c.id].waited is None for c, _ in running):
+    if running and all(c.id not in contention or contention[c.id].waited is None for c, _ in running):
         raise CannotTellError
 
 

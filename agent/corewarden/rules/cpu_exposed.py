@@ -4,8 +4,8 @@ from corewarden.explain.phrases import cpu_list, finding
 from corewarden.model.cpuset import CpuSet, union
 from corewarden.model.errors import some
 from corewarden.model.findings import Finding, Severity
-from corewarden.model.neighbours import Outsider, Reach
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.neighbours import Affinity, HostWorkload
+from corewarden.model.nodestate import NodeState
 from corewarden.model.records import Records
 from corewarden.model.shield import Part
 from corewarden.model.state import CpuState
@@ -13,33 +13,35 @@ from corewarden.pods.pinned import running_pinned
 from corewarden.rules.declare import rule, total
 
 _WORDS = {
-    Outsider.HOST: "the host's {}",
-    Outsider.PAUSE: "other pods' pause containers",
-    Outsider.IRQ: "interrupt {}",
+    HostWorkload.HOST: "the host's {}",
+    HostWorkload.PAUSE: "other pods' pause containers",
+    HostWorkload.IRQ: "interrupt {}",
 }
 
 
 @total("cpu_exposed")
 def exposed(
-    snapshot: Snapshot, cpu_state: CpuState, pods: Records, outsiders: Sequence[Reach]
-) -> Mapping[Outsider, CpuSet]:
-    return {kind: union(each.cpus for each in found) for kind, found in _within(snapshot, outsiders).items()}
+    node_state: NodeState, cpu_state: CpuState, pods: Records, outsiders: Sequence[Affinity]
+) -> Mapping[HostWorkload, CpuSet]:
+    return {
+        kind: union(each.cpus for each in found) for kind, found in _within(node_state, outsiders).items()
+    }
 
 
 @rule(Severity.INFO, usual=True)
 def cpu_exposed(
-    snapshot: Snapshot, cpu_state: CpuState, pods: Records, outsiders: Sequence[Reach]
+    node_state: NodeState, cpu_state: CpuState, pods: Records, outsiders: Sequence[Affinity]
 ) -> Iterator[Finding]:
     """Host processes, pause containers or interrupts may run on exclusive CPUs."""
-    within = {kind: found for kind, found in _within(snapshot, outsiders).items() if found}
+    within = {kind: found for kind, found in _within(node_state, outsiders).items() if found}
     if cpus := union(each.cpus for found in within.values() for each in found):
         who = "; ".join(
             _WORDS[kind].format(some([each.name for each in found])) for kind, found in within.items()
         )
         parts, advice = [Part(kind) for kind in within], ""
-        if off := ",".join(part for part in parts if part not in snapshot.shield.parts):
+        if off := ",".join(part for part in parts if part not in node_state.shield.parts):
             advice += f" --shield {off} keeps them off."
-        if on := ",".join(part for part in parts if part in snapshot.shield.parts):
+        if on := ",".join(part for part in parts if part in node_state.shield.parts):
             advice += f" docs/shield.md says what --shield {on} leaves, and the log whether it works."
         if Part.IRQ in parts:
             advice += " Only the kernel can move some interrupts, such as a disk's queues."
@@ -50,14 +52,14 @@ def cpu_exposed(
         )
 
 
-def _within(snapshot: Snapshot, outsiders: Sequence[Reach]) -> dict[Outsider, list[Reach]]:
+def _within(node_state: NodeState, outsiders: Sequence[Affinity]) -> dict[HostWorkload, list[Affinity]]:
     """Each outsider, cut down to the exclusive CPUs that it reaches. A pod's own pause container is none."""
     by_pod: dict[str, CpuSet] = {}
-    for container, own in running_pinned(snapshot):
+    for container, own in running_pinned(node_state):
         by_pod[container.pod_uid] = by_pod.get(container.pod_uid, own) | own
     exclusive = union(by_pod.values())
-    found: dict[Outsider, list[Reach]] = {kind: [] for kind in Outsider}
+    found: dict[HostWorkload, list[Affinity]] = {kind: [] for kind in HostWorkload}
     for each in outsiders:
         if cpus := (each.cpus & exclusive) - by_pod.get(each.name, CpuSet()):
-            found[each.kind].append(Reach(each.kind, each.name, cpus))
+            found[each.kind].append(Affinity(each.kind, each.name, cpus))
     return found

@@ -6,7 +6,7 @@ from corewarden.explain.phrases import cpu_list, finding, pod_name, reset
 from corewarden.model.cpuset import CpuSet, union
 from corewarden.model.errors import CannotTellError, first_of
 from corewarden.model.findings import Finding, Severity
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.pods import Role, Status
 from corewarden.model.records import Records
 from corewarden.model.runtime import Pin
@@ -34,16 +34,20 @@ class _Claim:
 
 
 @rule(Severity.CRITICAL)
-def cpu_overlap(snapshot: Snapshot, cpu_state: CpuState, pods: Records) -> Iterator[Finding]:
+def cpu_overlap(node_state: NodeState, cpu_state: CpuState, pods: Records) -> Iterator[Finding]:
     """Two live containers can run on one exclusive CPU."""
     assigned = assignments(cpu_state, pods)
-    yield from _assigned_twice(snapshot, assigned)
-    yield from _intruded(snapshot, cpu_state, assigned, pods, snapshot.pins or {})
-    if cpu_state.pins and not snapshot.offline and (snapshot.pins is None or snapshot.health.get("cgroups")):
+    yield from _assigned_twice(node_state, assigned)
+    yield from _intruded(node_state, cpu_state, assigned, pods, node_state.pins or {})
+    if (
+        cpu_state.pins
+        and not node_state.offline
+        and (node_state.pins is None or node_state.health.get("cgroups"))
+    ):
         raise CannotTellError
 
 
-def _assigned_twice(snapshot: Snapshot, assigned: Assignments) -> Iterator[Finding]:
+def _assigned_twice(node_state: NodeState, assigned: Assignments) -> Iterator[Finding]:
     remedy = (
         "Recreate one of the pods, which frees its CPUs. "
         f"If kubelet does it again, {reset('cpu_manager_state')}."
@@ -59,7 +63,7 @@ def _assigned_twice(snapshot: Snapshot, assigned: Assignments) -> Iterator[Findi
             others = " and ".join(dict.fromkeys(map(str, rivals.values())))
             yield finding(
                 f"The assignments give {cpu_list(CpuSet(rivals))} to {claim} and also to {others}.",
-                snapshot.pinner.remedy or remedy,
+                node_state.pinner.remedy or remedy,
                 claim.held.pod,
                 container=claim.container,
                 cpus=CpuSet(rivals),
@@ -84,13 +88,13 @@ def _claims(held: Assignment) -> Iterator[_Claim]:
 
 
 def _intruded(
-    snapshot: Snapshot, state: CpuState, assigned: Assignments, pods: Records, pins: Mapping[str, Pin]
+    node_state: NodeState, state: CpuState, assigned: Assignments, pods: Records, pins: Mapping[str, Pin]
 ) -> Iterator[Finding]:
     """Pinned containers whose CPUs another container has strayed onto."""
     owners, strays = [], []
     for pod, container, pin in running(pods, pins):
         held = assigned.get(pod.uid)
-        due = due_cpus(snapshot, state, pod, container, pin)
+        due = due_cpus(node_state, state, pod, container, pin)
         if held and due == pin.cpus and container.name in held.containers:
             owners.append((pod, container, held.containers[container.name]))
         # kubelet never moves a debug container, which is not in the spec. That is drift, and pages no one.
@@ -108,7 +112,7 @@ def _intruded(
         yield finding(
             f"Container {container.name} of pod {pod_name(pod)} should have {cpu_list(cpus)} to itself, but "
             f"{who} can run there too.",
-            snapshot.pinner.remedy or remedy,
+            node_state.pinner.remedy or remedy,
             pod,
             container=container.name,
             cpus=cpus,

@@ -3,8 +3,8 @@ from collections.abc import Iterator, Mapping
 from corewarden.explain.phrases import finding, pod_name
 from corewarden.model.errors import CannotTellError
 from corewarden.model.findings import Finding, Severity
-from corewarden.model.neighbours import Harm
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.neighbours import Contention
+from corewarden.model.nodestate import NodeState
 from corewarden.model.records import Records
 from corewarden.model.state import CpuState
 from corewarden.pods.pinned import in_pod_set, running_pinned
@@ -13,14 +13,14 @@ from corewarden.rules.declare import rule
 
 @rule(Severity.INFO, usual=True)
 def cpu_throttled(
-    snapshot: Snapshot, cpu_state: CpuState, pods: Records, harm: Mapping[str, Harm]
+    node_state: NodeState, cpu_state: CpuState, pods: Records, contention: Mapping[str, Contention]
 ) -> Iterator[Finding]:
     """An exclusive container is held back by its CFS quota in over 1% of periods."""
-    running = running_pinned(snapshot)
+    running = running_pinned(node_state)
     for container, cpus in running:
-        if in_pod_set(snapshot, container):
+        if in_pod_set(node_state, container):
             continue
-        if (own := harm.get(container.id)) and (share := own.throttled_share or 0) > 0.01:
+        if (own := contention.get(container.id)) and (share := own.throttled_share or 0) > 0.01:
             pod = pods[container.pod_uid]
             yield finding(
                 f"Container {container.name} of pod {pod_name(pod)} has CPUs of its own, yet its CFS quota "
@@ -30,5 +30,5 @@ def cpu_throttled(
                 container=container.name,
                 cpus=cpus,
             )
-    if running and not harm:
+    if running and not contention:
         raise CannotTellError

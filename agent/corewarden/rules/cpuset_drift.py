@@ -4,7 +4,7 @@ from corewarden.explain.phrases import cpu_list, finding, pod_name
 from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.errors import CannotTellError, some
 from corewarden.model.findings import Finding, Severity
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.records import PodRecord, Records
 from corewarden.model.runtime import Container, Pin, State
 from corewarden.model.state import CpuState
@@ -29,14 +29,14 @@ def expected_cpus(state: CpuState, container: Container) -> CpuSet:
 
 
 def due_cpus(
-    snapshot: Snapshot, state: CpuState, pod: PodRecord, container: Container, actual: Pin
+    node_state: NodeState, state: CpuState, pod: PodRecord, container: Container, actual: Pin
 ) -> CpuSet:
     """What it is on, if a platform's convention explains that."""
     cpus = expected_cpus(state, container)
     if cpus == actual.cpus:
         return cpus
     own = EMPTY if cpus == state.default else cpus
-    reserved = actual.cpus - assigned_cpus(state) if snapshot.reserved is None else snapshot.reserved
+    reserved = actual.cpus - assigned_cpus(state) if node_state.reserved is None else node_state.reserved
     return actual.cpus if explained(pod, container.name, own, actual.cpus, reserved) else cpus
 
 
@@ -49,18 +49,18 @@ def running(pods: Records, pins: Mapping[str, Pin]) -> Iterator[tuple[PodRecord,
 
 @rule(Severity.INFO, Severity.WARNING)
 def cpuset_drift(
-    snapshot: Snapshot, cpu_state: CpuState, pods: Records, pins: Mapping[str, Pin]
+    node_state: NodeState, cpu_state: CpuState, pods: Records, pins: Mapping[str, Pin]
 ) -> Iterator[Finding]:
     """A container's effective cpuset is not the one assigned, or (info) cannot be judged."""
     if not cpu_state.pins:
         return
     for pod, container, actual in running(pods, pins):
-        if container.id in snapshot.foreign or (pod.forgotten and snapshot.pinner.drops_force_deleted):
+        if container.id in node_state.foreign or (pod.forgotten and node_state.pinner.drops_force_deleted):
             continue
-        cpus = due_cpus(snapshot, cpu_state, pod, container, actual)
-        if snapshot.topology:
-            cpus &= snapshot.topology.online  # the kernel leaves offline CPUs out of an effective set
-        mems = _expected_mems(snapshot, container)
+        cpus = due_cpus(node_state, cpu_state, pod, container, actual)
+        if node_state.topology:
+            cpus &= node_state.topology.online  # the kernel leaves offline CPUs out of an effective set
+        mems = _expected_mems(node_state, container)
         if cpus and cpus != actual.cpus:
             wrong = f"runs on {cpu_list(actual.cpus)} but should be on {cpu_list(cpus)}"
         elif mems and actual.mems and mems != actual.mems:
@@ -69,7 +69,8 @@ def cpuset_drift(
             continue
         yield finding(
             f"Container {container.name} of pod {pod_name(pod)} {wrong}.",
-            snapshot.pinner.remedy or _REMEDY + ("." if placed_by_runtime(pod, container.name) else _REPAIR),
+            node_state.pinner.remedy
+            or _REMEDY + ("." if placed_by_runtime(pod, container.name) else _REPAIR),
             pod,
             container=container.name,
             cpus=actual.cpus,
@@ -77,7 +78,7 @@ def cpuset_drift(
             warn=True,
             symptoms=_symptoms(cpus, actual),
         )
-    if snapshot.health.get("cgroups"):
+    if node_state.health.get("cgroups"):
         raise CannotTellError
     for pod in pods.values():
         running_now = () if pod.ending else (c for c in pod.containers if c.state is State.RUNNING)
@@ -101,9 +102,9 @@ def _symptoms(expected: CpuSet, actual: Pin) -> Iterator[Hashable]:
     yield from (("missing", cpu) for cpu in expected - actual.cpus)
 
 
-def _expected_mems(snapshot: Snapshot, container: Container) -> CpuSet:
+def _expected_mems(node_state: NodeState, container: Container) -> CpuSet:
     """Only for the agent's own grants: kubelet sets `cpuset.mems` once, and no repair would put it back."""
-    if not (snapshot.pinner.restores_mems and snapshot.memory_state and snapshot.topology):
+    if not (node_state.pinner.restores_mems and node_state.memory_state and node_state.topology):
         return EMPTY
-    blocks = snapshot.memory_state.entries.get(container.pod_uid, {}).get(container.name)
-    return union(block.nodes for block in blocks) & snapshot.topology.memory_nodes if blocks else EMPTY
+    blocks = node_state.memory_state.entries.get(container.pod_uid, {}).get(container.name)
+    return union(block.nodes for block in blocks) & node_state.topology.memory_nodes if blocks else EMPTY

@@ -28,7 +28,7 @@ TOTALS: dict[str, Rule] = {}
 def rule(*severities: Severity, per_cpu: bool = False, usual: bool = False) -> Callable[[Test], Test]:
     """The function's name is the kind, and its docstring the line in the docs.
 
-    Its parameters after the first name the Snapshot's fields that it needs: it is skipped while one is None.
+    Its parameters after the first name the NodeState's fields that it needs: it is skipped while one is None.
     With `per_cpu`, each CPU is timed by itself, and is shown once it has outlasted the grace period.
     One that is `usual` on a healthy node does not keep `check` waiting for that period.
     """

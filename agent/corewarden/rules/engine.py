@@ -11,7 +11,7 @@ from typing import Any
 from corewarden import rules
 from corewarden.model.errors import CannotTellError
 from corewarden.model.findings import Audit, Finding, by_severity
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.rules.declare import RULES, TOTALS, Rule
 
 __all__ = ["RULES", "audit", "audit_steady"]
@@ -19,29 +19,29 @@ __all__ = ["RULES", "audit", "audit_steady"]
 for _module in pkgutil.iter_modules(rules.__path__):
     importlib.import_module(f"{rules.__name__}.{_module.name}")
 
-_VOLATILE: dict[str, Any] = {each.name: each.default for each in fields(Snapshot) if not each.compare}
+_VOLATILE: dict[str, Any] = {each.name: each.default for each in fields(NodeState) if not each.compare}
 
 
-def audit_steady(snapshot: Snapshot) -> Audit:
+def audit_steady(node_state: NodeState) -> Audit:
     """The rules that need nothing which changes on a settled node, so that a caller may keep the answer."""
-    return _run(replace(snapshot, **_VOLATILE), Audit(), volatile=False)
+    return _run(replace(node_state, **_VOLATILE), Audit(), volatile=False)
 
 
-def audit(snapshot: Snapshot, steady: Callable[[Snapshot], Audit] = audit_steady) -> Audit:
-    return _run(snapshot, steady(snapshot), volatile=True)
+def audit(node_state: NodeState, steady: Callable[[NodeState], Audit] = audit_steady) -> Audit:
+    return _run(node_state, steady(node_state), volatile=True)
 
 
-def _run(snapshot: Snapshot, before: Audit, *, volatile: bool) -> Audit:
+def _run(node_state: NodeState, before: Audit, *, volatile: bool) -> Audit:
     findings, judged, failed = list(before.findings), set(before.judged), dict(before.failed)
     totals: dict[str, Any] = {}
     for name, rule in (*TOTALS.items(), *RULES.items()):
-        needs = [getattr(snapshot, need) for need in rule.needs]
+        needs = [getattr(node_state, need) for need in rule.needs]
         if volatile == _VOLATILE.keys().isdisjoint(rule.needs) or any(each is None for each in needs):
             continue
         try:
             if name in TOTALS:
-                totals[name] = rule.run(snapshot, *needs)
-            elif (found := _judge(rule, snapshot, needs)) is not None:
+                totals[name] = rule.run(node_state, *needs)
+            elif (found := _judge(rule, node_state, needs)) is not None:
                 findings += found
                 judged.add(name)
         except Exception:  # a bug in one rule must not blind the others
@@ -49,10 +49,10 @@ def _run(snapshot: Snapshot, before: Audit, *, volatile: bool) -> Audit:
     return replace(before, findings=by_severity(findings), judged=frozenset(judged), failed=failed, **totals)
 
 
-def _judge(rule: Rule, snapshot: Snapshot, needs: list[object]) -> list[Finding] | None:
+def _judge(rule: Rule, node_state: NodeState, needs: list[object]) -> list[Finding] | None:
     found = []
     with suppress(CannotTellError):
-        for each in rule.run(snapshot, *needs):
+        for each in rule.run(node_state, *needs):
             severity = each.severity if each.severity in rule.severities else rule.severities[0]
             timed = (tuple(each.cpus) if rule.per_cpu else ()) or each.symptoms
             found.append(replace(each, kind=rule.kind, severity=severity, usual=rule.usual, symptoms=timed))

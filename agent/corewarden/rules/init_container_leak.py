@@ -4,7 +4,7 @@ from corewarden.explain.advice import ALMOST_COUNTED, leak_cure
 from corewarden.explain.edits import rollout
 from corewarden.explain.phrases import cpu_count, cpu_list, finding, pod_name
 from corewarden.model.findings import Finding, Reason, Severity
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.records import Records
 from corewarden.model.state import CpuState
 from corewarden.pods.assignments import assignments
@@ -13,7 +13,7 @@ from corewarden.rules.declare import rule
 
 
 @rule(Severity.INFO, Severity.WARNING, per_cpu=True)
-def init_container_leak(snapshot: Snapshot, cpu_state: CpuState, pods: Records) -> Iterator[Finding]:
+def init_container_leak(node_state: NodeState, cpu_state: CpuState, pods: Records) -> Iterator[Finding]:
     """CPUs sit idle under a finished init container."""
     assigned = assignments(cpu_state, pods)
     for leak in pod_leaks(assigned):
@@ -30,7 +30,7 @@ def init_container_leak(snapshot: Snapshot, cpu_state: CpuState, pods: Records) 
             )
         elif misleads(held):
             effect = ALMOST_COUNTED
-        remedy, command = snapshot.pinner.remedy or "", ""
+        remedy, command = node_state.pinner.remedy or "", ""
         if not remedy and (spec := held.pod.spec):
             remedy, command = leak_cure(spec, spec.inits)
             remedy = f"kubelet frees these CPUs only when the pod ends. {remedy}{rollout(spec)}"

@@ -4,19 +4,19 @@ from corewarden.explain.advice import lost_class
 from corewarden.explain.edits import rollout
 from corewarden.explain.phrases import finding, pod_name
 from corewarden.model.findings import Finding, Severity
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.records import Records
 from corewarden.model.state import CpuState
 from corewarden.rules.declare import rule
 
 
 @rule(Severity.INFO)
-def not_exclusive(snapshot: Snapshot, cpu_state: CpuState, pods: Records) -> Iterator[Finding]:
+def not_exclusive(node_state: NodeState, cpu_state: CpuState, pods: Records) -> Iterator[Finding]:
     """A container asks for whole CPUs, and is not pinned because its pod is not Guaranteed."""
     for pod in pods.values() if cpu_state.pins else ():
         # A dump can hold pods that are on no node yet.
         if (spec := pod.spec) and spec.demotion and spec.node_name and not pod.ending:
-            advice = lost_class(spec, spec.demotion, snapshot.cpu_multiple, f"Pod {pod_name(pod)}")
+            advice = lost_class(spec, spec.demotion, node_state.cpu_multiple, f"Pod {pod_name(pod)}")
             at_fault = spec.demotion.gaps[0].container
             remedy = advice.remedy + rollout(spec)
             yield finding(advice.summary, remedy, pod, container=at_fault, command=advice.command)

@@ -5,7 +5,7 @@ from corewarden.formats.podjson import NEAR_INTERFACE
 from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.errors import quoted
 from corewarden.model.findings import Finding, Severity
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.policy import CpuOption, TopologyPolicy
 from corewarden.model.records import PodRecord, Records
 from corewarden.model.state import CpuState, MemoryBlock
@@ -18,25 +18,25 @@ _MOVE = "If its latency matters, recreate the pod where one NUMA node has room f
 
 @rule(Severity.INFO, Severity.WARNING)
 def numa_misaligned(
-    snapshot: Snapshot, cpu_state: CpuState, topology: Topology, pods: Records
+    node_state: NodeState, cpu_state: CpuState, topology: Topology, pods: Records
 ) -> Iterator[Finding]:
     """A container's CPUs, memory or interface lie on several NUMA nodes though one would do."""
-    assigned, policy = assignments(cpu_state, pods), snapshot.topology_policy
+    assigned, policy = assignments(cpu_state, pods), node_state.topology_policy
     asked = policy not in (None, TopologyPolicy.NONE)
-    memory = snapshot.memory_state.entries if snapshot.memory_state else {}
+    memory = node_state.memory_state.entries if node_state.memory_state else {}
     for pod in pods.values():
         if not (pod.live and pod.spec):
             continue
         interface = pod.spec.near_interface
-        near = (snapshot.interfaces or {}).get(interface, -1)
+        near = (node_state.interfaces or {}).get(interface, -1)
         if isinstance(near, str):
             yield _unknown_interface(pod, interface, near, asked)
             near = -1
         if pod.uid not in assigned and pod.uid not in memory:
             continue
         held = assigned[pod.uid].containers if pod.uid in assigned else {}
-        entry = snapshot.ledger.pods.get(pod.uid) if snapshot.ledger else None
-        for c in pod.spec.lasting if pod.init_finished else pod.spec.containers:
+        entry = node_state.ledger.pods.get(pod.uid) if node_state.ledger else None
+        for c in pod.spec.long_running if pod.init_finished else pod.spec.containers:
             cpus, blocks = held.get(c.name, EMPTY), memory.get(pod.uid, {}).get(c.name, ())
             if not cpus and not blocks:
                 continue
@@ -48,8 +48,8 @@ def numa_misaligned(
             rejected = entry is not None and c.name in entry.hints and not entry.hints[c.name].admissible
             if rejected:
                 verdict = f"Under the {policy} topology policy kubelet would have rejected the pod."
-            elif _spread(snapshot, topology, union(places.values())) and _one_would_do(
-                snapshot, topology, cpus, blocks, near
+            elif _spread(node_state, topology, union(places.values())) and _one_would_do(
+                node_state, topology, cpus, blocks, near
             ):
                 verdict = "One NUMA node is large enough for it."
             else:
@@ -59,8 +59,8 @@ def numa_misaligned(
             yield finding(summary, _MOVE, pod, container=c.name, cpus=cpus, warn=asked or rejected)
 
 
-def _spread(snapshot: Snapshot, topology: Topology, nodes: CpuSet) -> bool:
-    if CpuOption.ALIGN_BY_SOCKET in snapshot.policy.options and any(
+def _spread(node_state: NodeState, topology: Topology, nodes: CpuSet) -> bool:
+    if CpuOption.ALIGN_BY_SOCKET in node_state.policy.options and any(
         nodes <= topology.nodes_of(socket) for socket in topology.sockets
     ):
         return False
@@ -68,12 +68,12 @@ def _spread(snapshot: Snapshot, topology: Topology, nodes: CpuSet) -> bool:
 
 
 def _one_would_do(
-    snapshot: Snapshot, topology: Topology, cpus: CpuSet, blocks: Sequence[MemoryBlock], near: int
+    node_state: NodeState, topology: Topology, cpus: CpuSet, blocks: Sequence[MemoryBlock], near: int
 ) -> bool:
     """By what is allocatable, as kubelet judges it, and not by what happens to be free."""
-    memory = (snapshot.memory_state and snapshot.memory_state.allocatable) or topology.memory
+    memory = (node_state.memory_state and node_state.memory_state.allocatable) or topology.memory
     return any(
-        len(own - (snapshot.reserved or EMPTY)) >= len(cpus)
+        len(own - (node_state.reserved or EMPTY)) >= len(cpus)
         and all(memory.get(node, {}).get(block.resource, 0) >= block.size for block in blocks)
         for node, own in topology.numa_nodes.items()
         if near in (-1, node)

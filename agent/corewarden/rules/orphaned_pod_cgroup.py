@@ -4,7 +4,7 @@ from corewarden.explain.phrases import END_THE_PROCESS, FREE_THE_MOUNT, finding
 from corewarden.model.errors import some
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.leftovers import ByPod, OrphanState
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.records import Records
 from corewarden.rules.declare import rule, total
 
@@ -17,22 +17,22 @@ _REMEDIES = {
 
 @total("orphaned_pod_cgroup")
 def orphans(
-    _: Snapshot, pods: Records, pod_cgroups: ByPod, volumes: ByPod, processes: ByPod
+    _: NodeState, pods: Records, pod_cgroups: ByPod, volumes: ByPod, processes: ByPod
 ) -> dict[str, OrphanState]:
     def state(uid: str) -> OrphanState:
         if processes.get(uid):
             return OrphanState.HAS_PROCESSES
         return OrphanState.HAS_VOLUMES if uid in volumes else OrphanState.EMPTY
 
-    return {uid: state(uid) for uid in pod_cgroups if uid in pods and pods[uid].departed}
+    return {uid: state(uid) for uid in pod_cgroups if uid in pods and pods[uid].deleted}
 
 
 @rule(Severity.WARNING)
 def orphaned_pod_cgroup(
-    snapshot: Snapshot, pods: Records, pod_cgroups: ByPod, volumes: ByPod, processes: ByPod
+    node_state: NodeState, pods: Records, pod_cgroups: ByPod, volumes: ByPod, processes: ByPod
 ) -> Iterator[Finding]:
     """A pod is gone and its cgroup remains."""
-    for uid, state in orphans(snapshot, pods, pod_cgroups, volumes, processes).items():
+    for uid, state in orphans(node_state, pods, pod_cgroups, volumes, processes).items():
         holders = [f"it still has processes: {', '.join(processes[uid])}"] if processes.get(uid) else []
         holders += [f"{some(volumes[uid])} is still mounted"] if uid in volumes else []
         why = "; ".join(holders) or "it is empty"

@@ -4,7 +4,7 @@ from corewarden.explain.phrases import FREE_THE_MOUNT, finding
 from corewarden.model.errors import some
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.leftovers import ByPod
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.records import Records
 from corewarden.rules.declare import rule
 
@@ -18,13 +18,13 @@ _CLEAR = (
 
 @rule(Severity.WARNING)
 def orphaned_pod_folder(
-    snapshot: Snapshot, pods: Records, orphaned_volumes: ByPod, volumes: ByPod
+    node_state: NodeState, pods: Records, orphaned_volumes: ByPod, volumes: ByPod
 ) -> Iterator[Finding]:
     """A pod is gone and its folder under kubelet's root still has volumes."""
     for uid, folders in orphaned_volumes.items():
         if uid not in volumes:
             left, remedy = f"{some(folders)} remains, with nothing mounted", _CLEAR
-        elif uid not in (snapshot.pod_cgroups or ()):  # else orphaned_pod_cgroup names the mount
+        elif uid not in (node_state.pod_cgroups or ()):  # else orphaned_pod_cgroup names the mount
             left, remedy = f"{some(volumes[uid])} is still mounted", FREE_THE_MOUNT
         else:
             continue

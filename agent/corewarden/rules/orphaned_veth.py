@@ -3,13 +3,13 @@ from collections.abc import Iterator, Sequence
 from corewarden.explain.phrases import finding
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.leftovers import PodVeth
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.records import PodRecord
 from corewarden.rules.declare import rule
 
 
 @rule(Severity.WARNING)
-def orphaned_veth(_: Snapshot, orphaned_veths: Sequence[PodVeth]) -> Iterator[Finding]:
+def orphaned_veth(_: NodeState, orphaned_veths: Sequence[PodVeth]) -> Iterator[Finding]:
     """A pod's link remains after its sandbox has gone."""
     for veth in orphaned_veths:
         yield finding(

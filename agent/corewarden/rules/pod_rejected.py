@@ -6,7 +6,7 @@ from corewarden.explain.edits import workload_name
 from corewarden.explain.phrases import utc
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.memo import remember_last
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.pods import Pod
 from corewarden.model.records import Records
 from corewarden.model.rejections import Rejected, group_rejected
@@ -18,14 +18,14 @@ RECENT = 3600.0
 
 @rule(Severity.INFO, Severity.WARNING)
 def pod_rejected(
-    snapshot: Snapshot, pods: Records, dormant: Mapping[str, Pod], wall_time: float
+    node_state: NodeState, pods: Records, terminal: Mapping[str, Pod], wall_time: float
 ) -> Iterator[Finding]:
     """kubelet refused a workload's pods over CPUs, memory or topology."""
-    groups = rejected(snapshot, pods, dormant)
-    assigned = assignments(snapshot.kubelet_cpu, pods) if groups and snapshot.kubelet_cpu else {}
+    groups = rejected(node_state, pods, terminal)
+    assigned = assignments(node_state.kubelet_cpu, pods) if groups and node_state.kubelet_cpu else {}
     for group in groups:
         pod = group.newest
-        advice = cause(pod, snapshot, assigned)
+        advice = cause(pod, node_state, assigned)
         recent = not pod.changed_at or wall_time - pod.changed_at <= RECENT
         yield Finding(
             "",
@@ -42,16 +42,16 @@ def pod_rejected(
 
 
 @total("pod_rejected")
-def rejected(snapshot: Snapshot, pods: Records, dormant: Mapping[str, Pod]) -> tuple[Rejected, ...]:
+def rejected(node_state: NodeState, pods: Records, terminal: Mapping[str, Pod]) -> tuple[Rejected, ...]:
     others = (
-        r.spec for r in pods.values() if r.spec and r.spec.rejection and r.in_api and r.uid not in dormant
+        r.spec for r in pods.values() if r.spec and r.spec.rejection and r.in_api and r.uid not in terminal
     )
-    return _groups(dormant, tuple(others))
+    return _groups(terminal, tuple(others))
 
 
 @remember_last  # there can be thousands, and they seldom change
-def _groups(dormant: Mapping[str, Pod], others: tuple[Pod, ...]) -> tuple[Rejected, ...]:
-    return group_rejected(chain(dormant.values(), others))
+def _groups(terminal: Mapping[str, Pod], others: tuple[Pod, ...]) -> tuple[Rejected, ...]:
+    return group_rejected(chain(terminal.values(), others))
 
 
 def _headline(group: Rejected) -> str:

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from corewarden.explain.phrases import cpu_list, doubted, fate, finding, pod_name, reset
 from corewarden.model.findings import Finding, Severity
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.records import Records
 from corewarden.model.state import CpuState
 from corewarden.pods.assignments import assignments
@@ -21,20 +21,20 @@ _EARLIER_RUN = (
 
 
 @rule(Severity.WARNING, per_cpu=True)
-def stale_assignment(snapshot: Snapshot, cpu_state: CpuState, pods: Records) -> Iterator[Finding]:
+def stale_assignment(node_state: NodeState, cpu_state: CpuState, pods: Records) -> Iterator[Finding]:
     """A pod that is gone or finished still holds CPUs."""
-    first = SAVE_AGAIN if snapshot.offline else ""
+    first = SAVE_AGAIN if node_state.offline else ""
     for held in assignments(cpu_state, pods).values():
         if not (pod := held.pod).live:
-            summary = f"Pod {pod_name(pod)} {fate(pod, snapshot)} but still holds {cpu_list(held.cpus)}."
+            summary = f"Pod {pod_name(pod)} {fate(pod, node_state)} but still holds {cpu_list(held.cpus)}."
             if held.earlier_run:
                 summary = (
                     f"Pod {pod_name(pod)} still holds {cpu_list(held.cpus)} for an earlier run of container "
                     f"{', '.join(sorted(held.containers))}, which has restarted."
                 )
             yield finding(
-                summary if pod.spec else doubted(summary, snapshot),
-                snapshot.pinner.remedy or first + (_EARLIER_RUN if held.earlier_run else _REMEDY),
+                summary if pod.spec else doubted(summary, node_state),
+                node_state.pinner.remedy or first + (_EARLIER_RUN if held.earlier_run else _REMEDY),
                 pod,
                 container=next(iter(held.containers)) if len(held.containers) == 1 else "",
                 cpus=held.cpus,

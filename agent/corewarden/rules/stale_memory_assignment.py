@@ -4,7 +4,7 @@ from dataclasses import replace
 from corewarden.explain.phrases import doubted, fate, finding, pod_name, reset
 from corewarden.model.cpuset import union
 from corewarden.model.findings import Finding, Severity
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.records import Records
 from corewarden.model.state import MemoryState
 from corewarden.rules.declare import rule, total
@@ -17,7 +17,7 @@ _REMEDY = (
 
 @rule(Severity.INFO, Severity.WARNING)
 def stale_memory_assignment(
-    snapshot: Snapshot, memory_state: MemoryState, pods: Records
+    node_state: NodeState, memory_state: MemoryState, pods: Records
 ) -> Iterator[Finding]:
     """A pod that is gone or finished still holds NUMA memory."""
     for uid, held in memory_state.entries.items():
@@ -26,16 +26,16 @@ def stale_memory_assignment(
             continue
         nodes, size = union(block.nodes for block in blocks), sum(block.size for block in blocks)
         summary = (
-            f"Pod {pod_name(pod)} {fate(pod, snapshot)} but still holds {-(-size >> 20)} MiB of memory on "
+            f"Pod {pod_name(pod)} {fate(pod, node_state)} but still holds {-(-size >> 20)} MiB of memory on "
             f"NUMA node{'s' * (len(nodes) > 1)} {nodes}."
         )
         yield finding(
-            summary if pod.spec else doubted(summary, snapshot), snapshot.pinner.remedy or _REMEDY, pod
+            summary if pod.spec else doubted(summary, node_state), node_state.pinner.remedy or _REMEDY, pod
         )
 
 
 @total("stale_memory_assignment")
-def last_admission(_: Snapshot, memory_state: MemoryState, pods: Records) -> float | None:
+def last_admission(_: NodeState, memory_state: MemoryState, pods: Records) -> float | None:
     """A pod with a sandbox or a grant has been admitted, and every admission sweeps the memory state."""
     admitted = (p for p in pods.values() if p.spec and (p.sandboxes or p.uid in memory_state.entries))
     return max((pod.first_seen for pod in admitted), default=None)

@@ -4,7 +4,7 @@ from corewarden.explain.phrases import END_THE_PROCESS, FREE_THE_MOUNT, finding
 from corewarden.model.errors import some
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.leftovers import ByPod, Phase, Teardown
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.records import PodRecord, Records
 from corewarden.rules.declare import rule
 
@@ -13,7 +13,7 @@ _CHECK_KUBELET = "Check that kubelet is running, and look for the pod's UID in i
 
 @rule(Severity.WARNING)
 def stuck_teardown(
-    snapshot: Snapshot,
+    node_state: NodeState,
     pods: Records,
     teardowns: Mapping[str, Teardown],
     pod_cgroups: ByPod,
@@ -22,8 +22,8 @@ def stuck_teardown(
 ) -> Iterator[Finding]:
     """An ending pod has stopped in one phase of its teardown."""
     for uid, teardown in teardowns.items():
-        overdue = teardown.since is not None and snapshot.now >= teardown.due
-        if overdue and (pod := pods.get(uid)) and not (pod.departed and uid in pod_cgroups):
+        overdue = teardown.since is not None and node_state.now >= teardown.due
+        if overdue and (pod := pods.get(uid)) and not (pod.deleted and uid in pod_cgroups):
             phase, running = teardown.phase, ", ".join(processes.get(uid, ()))
             what, remedy = _holder(pod, phase, pod_cgroups.get(uid, ()), running, volumes.get(uid, ()))
             yield finding(f"Teardown is stuck in phase {phase}: {what}.", remedy, pod, subject=phase)

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from corewarden.explain.phrases import cpu_count, cpu_list, doubted, finding, pod_name
 from corewarden.model.cpuset import EMPTY
 from corewarden.model.findings import Finding, Severity
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.policy import CpuOption
 from corewarden.model.records import Records
 from corewarden.model.runtime import State
@@ -15,14 +15,16 @@ _RECREATE = "Recreate the pod: kubelet assigns exclusive CPUs only when it admit
 
 
 @rule(Severity.WARNING)
-def unpinned_container(snapshot: Snapshot, cpu_state: CpuState, pods: Records) -> Iterator[Finding]:
+def unpinned_container(node_state: NodeState, cpu_state: CpuState, pods: Records) -> Iterator[Finding]:
     """A container runs without the exclusive CPUs that it is due."""
     if not cpu_state.pins:
         return
     assigned = assignments(cpu_state, pods)
     same_node = any(held.pod.spec for held in assigned.values())
     for pod in pods.values():
-        if not (pod.spec and pod.spec.guaranteed) or (pod.forgotten and snapshot.pinner.drops_force_deleted):
+        if not (pod.spec and pod.spec.guaranteed) or (
+            pod.forgotten and node_state.pinner.drops_force_deleted
+        ):
             continue
         held = assigned.get(pod.uid)
         running = {c.name for c in pod.containers if c.state is State.RUNNING}
@@ -34,25 +36,25 @@ def unpinned_container(snapshot: Snapshot, cpu_state: CpuState, pods: Records) -
                 continue
             has = held.containers.get(c.name, EMPTY) if held else EMPTY
             # The agent leaves a container what it has when it loses a CPU or cannot grow.
-            if has and (len(has) >= c.exclusive_cpus or snapshot.pinner.assigns_once):
+            if has and (len(has) >= c.exclusive_cpus or node_state.pinner.assigns_once):
                 continue
             why, remedy = "", _RECREATE
-            if not snapshot.pinner.assigns_once:
-                why, remedy = _shortage(snapshot, cpu_state, assigned, c.exclusive_cpus - len(has))
+            if not node_state.pinner.assigns_once:
+                why, remedy = _shortage(node_state, cpu_state, assigned, c.exclusive_cpus - len(has))
             summary = (
                 f"Container {c.name} of pod {pod_name(pod)} is due {cpu_count(c.exclusive_cpus)} of its own "
                 f"but {f'has only {cpu_list(has)}' if has else 'runs with no assignment'}.{why}"
             )
             if not same_node:
-                summary = doubted(summary, snapshot)
+                summary = doubted(summary, node_state)
             yield finding(summary, remedy, pod, container=c.name, cpus=has)
 
 
-def _shortage(snapshot: Snapshot, state: CpuState, assigned: Assignments, count: int) -> tuple[str, str]:
+def _shortage(node_state: NodeState, state: CpuState, assigned: Assignments, count: int) -> tuple[str, str]:
     """Why the agent may not have pinned a container, and what to do about it."""
-    if snapshot.rival:
+    if node_state.rival:
         return " The agent has stopped writing.", "Resolve the competing_writer finding."
-    free = state.default - (snapshot.reserved or EMPTY)
+    free = state.default - (node_state.reserved or EMPTY)
     if len(free) < count:
         why = f" Only {len(free)} of the unreserved CPUs are free."
         ending = next((held for held in assigned.values() if held.pod.ending), None)
@@ -70,7 +72,7 @@ def _shortage(snapshot: Snapshot, state: CpuState, assigned: Assignments, count:
             "It is pinned when CPUs come free. Make the Node's allocatable CPU fit in the CPUs outside "
             "--reserved-cpus, by raising kubelet's reservation or lowering the agent's."
         )
-    if CpuOption.FULL_PCPUS_ONLY in snapshot.policy.options:
+    if CpuOption.FULL_PCPUS_ONLY in node_state.policy.options:
         return (
             " Under full-pcpus-only it needs free whole cores that add up to exactly that.",
             "Request a multiple of the threads in a core. It is then pinned when whole cores are free.",
@@ -80,4 +82,4 @@ def _shortage(snapshot: Snapshot, state: CpuState, assigned: Assignments, count:
             " That would leave the shared pool empty.",
             "Request fewer CPUs, or move a pinned pod elsewhere.",
         )
-    return "", snapshot.pinner.remedy or _RECREATE
+    return "", node_state.pinner.remedy or _RECREATE

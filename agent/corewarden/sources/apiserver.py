@@ -17,11 +17,11 @@ class NodeObject(Reader):
         return Partial(node, problem) if (problem := watcher.problem) else node
 
 
-class DormantPods(Reader):
+class TerminalPods(Reader):
     source = NodeObject.source
-    gives, after = "dormant", ("pods",)
+    gives, after = "terminal", ("pods",)
 
     def read(self, seen: Reading) -> Mapping[str, Pod] | Absent | None:
         if (watcher := self.clients.watcher) is None:
             return ABSENT
-        return view.dormant if (view := watcher.view()) else None
+        return view.terminal if (view := watcher.view()) else None

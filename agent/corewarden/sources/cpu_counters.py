@@ -6,7 +6,7 @@ from functools import cache, partial
 from corewarden.linux import cpustat, interrupts
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.health import Need, Source
-from corewarden.model.neighbours import CONTENDED, Candidate, Counters, Harm, waited
+from corewarden.model.neighbours import CONTENDED, Candidate, Contention, Counters, waited
 from corewarden.model.nodestate import Reading
 from corewarden.pods.pinned import running_pinned
 from corewarden.sources.reader import Clients, Reader
@@ -17,7 +17,7 @@ SHORTEST, LONGEST = 1.0, 10.0  # seconds that a rate is taken over
 @dataclass(slots=True)
 class _History:
     samples: deque[tuple[float, Counters]]
-    harm: Harm
+    contention: Contention
     cpus: CpuSet
     # Kept only while it is losing: the time, the host's cgroups, and the interrupts.
     around: tuple[float, Mapping[str, tuple[float, float]], Mapping[str, int]] | None = None
@@ -25,7 +25,7 @@ class _History:
 
 class CpuCounters(Reader):
     source = Source("cpu_counters", Need.NOTHING, "Exclusive containers' `cpu.stat` and `cpu.pressure`")
-    gives, after = "harm", ("pods",)
+    gives, after = "contention", ("pods",)
 
     def __init__(self, clients: Clients) -> None:
         super().__init__(clients)
@@ -33,7 +33,7 @@ class CpuCounters(Reader):
         self._window = min(max(clients.settings.grace / 3, SHORTEST), LONGEST)
         self._known: dict[str, _History] = {}
 
-    def read(self, seen: Reading) -> Mapping[str, Harm] | None:
+    def read(self, seen: Reading) -> Mapping[str, Contention] | None:
         if seen.pods is None or seen.pins is None:
             return None
         # Read at most once a pass, however many containers ask.
@@ -51,14 +51,14 @@ class CpuCounters(Reader):
                     now = replace(now, idle=sum(idle[cpu] for cpu in cpus))
                 known[container.id] = self._advance(history, seen.now, now, cpus)
         self._known = known
-        return {container_id: history.harm for container_id, history in known.items()}
+        return {container_id: history.contention for container_id, history in known.items()}
 
     def _advance(self, history: _History | None, at: float, now: Counters, cpus: CpuSet) -> _History:
         if history is None:
             so_far = waited(Counters(0, 0, 0, 0, 0, 0), now, 0, 1)
-            return _History(deque([(at, now)]), Harm(so_far, now.throttled), cpus)
+            return _History(deque([(at, now)]), Contention(so_far, now.throttled), cpus)
         if cpus != history.cpus:  # a resize
-            return _History(deque([(at, now)]), history.harm, cpus)
+            return _History(deque([(at, now)]), history.contention, cpus)
         samples = history.samples
         step = waited(samples[-1][1], now, at - samples[-1][0], len(cpus))
         while len(samples) > 1 and at - samples[1][0] >= self._window:
@@ -66,13 +66,13 @@ class CpuCounters(Reader):
         began, then = samples[0]
         samples.append((at, now))
         lost, periods = waited(then, now, at - began, len(cpus)), max(1, now.periods - then.periods)
-        history.harm = Harm(
-            waited=None if step is None else (history.harm.waited or 0) + step,
+        history.contention = Contention(
+            waited=None if step is None else (history.contention.waited or 0) + step,
             throttled=now.throttled,
             losing=None if lost is None else lost / (at - began),
             throttled_share=(now.throttled_periods - then.throttled_periods) / periods,
         )
-        if (history.harm.losing or 0) > CONTENDED:
+        if (history.contention.losing or 0) > CONTENDED:
             self._look_around(history, at, cpus)
         else:
             history.around = None
@@ -80,7 +80,11 @@ class CpuCounters(Reader):
 
     def _look_around(self, history: _History, at: float, cpus: CpuSet) -> None:
         counts = partial(interrupts.counts, self.clients.settings.sysfs_root)
-        near = {name: (folder, reach) for name, folder, reach in self._hosts() if not reach.isdisjoint(cpus)}
+        near = {
+            name: (folder, affinity)
+            for name, folder, affinity in self._hosts()
+            if not affinity.isdisjoint(cpus)
+        }
         ran = {name: cpustat.ran_and_queued(folder) for name, (folder, _) in near.items()}
         fired = {
             each.name: sum(n for cpu, n in enumerate(counts(each)) if cpu in cpus)
@@ -90,12 +94,12 @@ class CpuCounters(Reader):
         if history.around:
             began, had_run, had_fired = history.around
             candidates = []
-            for name, (_, reach) in near.items():
+            for name, (_, affinity) in near.items():
                 spans = zip(had_run.get(name, (0, 0)), ran[name], strict=True)
                 use, queued = ((now - then) / (at - began) for then, now in spans)
-                candidates.append(Candidate(name, use, queued, len(reach & cpus) / len(reach)))
-            history.harm = replace(
-                history.harm,
+                candidates.append(Candidate(name, use, queued, len(affinity & cpus) / len(affinity)))
+            history.contention = replace(
+                history.contention,
                 candidates=tuple(candidates),
                 interrupts={name: (n - had_fired.get(name, n)) / (at - began) for name, n in fired.items()},
             )

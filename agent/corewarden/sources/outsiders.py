@@ -8,7 +8,7 @@ from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import SourceError, some
 from corewarden.model.health import Need, Source
 from corewarden.model.memo import remember_last
-from corewarden.model.neighbours import Outsider, Reach
+from corewarden.model.neighbours import Affinity, HostWorkload
 from corewarden.model.nodestate import Reading
 from corewarden.model.runtime import Container, Pin, Sandbox
 from corewarden.pods.pinned import running_pinned
@@ -25,10 +25,10 @@ class Outsiders(Reader):
         super().__init__(clients)
         self._cgroups = Cgroups(clients.settings.cgroup_root)  # its own, to remember the sandboxes' folders
         self._pauses, self._reaches = remember_last(_pauses), remember_last(_reaches)
-        self._last: tuple[float, tuple[Reach, ...]] = float("-inf"), ()
+        self._last: tuple[float, tuple[Affinity, ...]] = float("-inf"), ()
         self._shield_writes = 0
 
-    def read(self, seen: Reading) -> tuple[Reach, ...] | None:
+    def read(self, seen: Reading) -> tuple[Affinity, ...] | None:
         if seen.pods is None or seen.pins is None or seen.runtime is None:
             return None
         written, self._shield_writes = seen.shield.writes != self._shield_writes, seen.shield.writes
@@ -42,12 +42,12 @@ class Outsiders(Reader):
             self._last = seen.now, self._reaches(list(self._host()), pauses, pins)
         return self._last[1]
 
-    def _host(self) -> Iterator[Reach]:
+    def _host(self) -> Iterator[Affinity]:
         settings = self.clients.settings
         for name, _, cpus in host_cgroups(self._cgroups, depth=1):
-            yield Reach(Outsider.HOST, name, cpus)
+            yield Affinity(HostWorkload.HOST, name, cpus)
         if (mask := read_optional(settings.sysfs_root / "devices/virtual/workqueue/cpumask")) is not None:
-            yield Reach(Outsider.HOST, "unbound kernel workers", CpuSet.from_mask(mask))
+            yield Affinity(HostWorkload.HOST, "unbound kernel workers", CpuSet.from_mask(mask))
         if settings.irq_root and not settings.irq_root.is_dir():
             raise SourceError(f"there is no {settings.irq_root}. Check --irq-root.")
         yield from interrupts(settings.irq)
@@ -57,6 +57,8 @@ def _pauses(sandboxes: Iterable[Sandbox]) -> list[Container]:
     return [Container(each.id, each.id, each.pod_uid, "pause") for each in sandboxes if each.ready]
 
 
-def _reaches(host: list[Reach], pauses: list[Container], pins: Mapping[str, Pin]) -> tuple[Reach, ...]:
-    paused = (Reach(Outsider.PAUSE, each.pod_uid, pins[each.id].cpus) for each in pauses if each.id in pins)
+def _reaches(host: list[Affinity], pauses: list[Container], pins: Mapping[str, Pin]) -> tuple[Affinity, ...]:
+    paused = (
+        Affinity(HostWorkload.PAUSE, each.pod_uid, pins[each.id].cpus) for each in pauses if each.id in pins
+    )
     return tuple(sorted((*host, *paused), key=lambda each: each.name))

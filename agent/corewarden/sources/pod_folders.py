@@ -24,7 +24,7 @@ class OrphanedVolumes(Reader):
             return None
         found = {
             uid: podfolders.volume_folders(self.clients.kubelet_dir, uid, seen.volumes.get(uid, ()))
-            for uid in (pod.uid for pod in leaving(seen.pods) if pod.departed)
+            for uid in (pod.uid for pod in leaving(seen.pods) if pod.deleted)
             if uid in seen.pod_folders
         }
         return {uid: folders for uid, folders in found.items() if folders}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from corewarden.enforce.shield.knob import Aim, Goals, Knob, Node
+from corewarden.enforce.shield.setting import Desired, Goals, Node, Setting
 from corewarden.linux.cgroups import TOPS, Cgroups
 from corewarden.linux.files import read_if_present, read_text, require_writable, subfolders, write_value
 from corewarden.model.cpuset import EMPTY, CpuSet
@@ -13,7 +13,7 @@ from corewarden.model.shield import Part
 _SHORT = 1 << 16
 
 
-class Unit(Knob[CpuSet]):
+class Unit(Setting[CpuSet]):
     """Named by its cgroup. The kernel is asked, as a cleared property leaves it confined."""
 
     kind, part, remembered = "unit", Part.HOST, True
@@ -44,7 +44,7 @@ class Unit(Knob[CpuSet]):
         self.restore(found, online)  # a stopped unit keeps its properties for its next start
 
 
-class Workers(Knob[CpuSet]):
+class Workers(Setting[CpuSet]):
     kind, part, label = "workqueue", Part.HOST, "unbound kernel workers"
 
     @property
@@ -61,18 +61,18 @@ class Workers(Knob[CpuSet]):
         write_value(self.file, value.mask)
 
 
-def goals(node: Node, aim: Aim) -> Goals:
+def goals(node: Node, desired: Desired) -> Goals:
     if Workers(node, "").file.exists():
-        yield f"{Workers.kind}/", aim.narrowed
+        yield f"{Workers.kind}/", desired.narrowed
     root = node.settings.cgroup_root
     if Cgroups(root).version == 1:
         raise SourceError("systemd cannot confine its slices under cgroup v1")
-    if aim.exclusive and aim.snapshot.pins == {}:
+    if desired.exclusive and desired.node_state.pins == {}:
         raise CannotTellError  # until a container is seen in the pods' tree, they may all be in a slice
     if not (units := list(_units(root, ""))):
         raise SourceError(f"there is no systemd slice under {root}")
     for name in units:
-        yield f"{Unit.kind}/{name}", aim.narrowed
+        yield f"{Unit.kind}/{name}", desired.narrowed
     if not node.settings.dry_run:
         node.systemd.ping()  # so that its lack shows before a pod needs it
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from corewarden.enforce.shield.knob import Aim, Goals, ImmovableError, Knob, Node
+from corewarden.enforce.shield.setting import Desired, Goals, ImmovableError, Node, Setting
 from corewarden.linux import irqbalance
 from corewarden.linux.files import read_if_present, read_text, require_writable, write_value
 from corewarden.linux.interrupts import interrupts
@@ -19,7 +19,7 @@ from corewarden.model.shield import Part
 _LONGEST_LAG = 30.0
 
 
-class Interrupt(Knob[CpuSet]):
+class Interrupt(Setting[CpuSet]):
     kind, part = "irq", Part.IRQ
 
     @property
@@ -53,7 +53,7 @@ class Interrupt(Knob[CpuSet]):
             raise
 
 
-class Balancer(Knob[CpuSet]):
+class Balancer(Setting[CpuSet]):
     """The CPUs that irqbalance has not banned. Named by its socket."""
 
     kind, part, label, remembered, lags = "irqbalance", Part.IRQ, "irqbalance", True, True
@@ -87,21 +87,24 @@ class Balancer(Knob[CpuSet]):
             time.sleep(0.2)
 
 
-def goals(node: Node, aim: Aim) -> Goals:
-    root, unbanned = node.settings.irq, aim.topology.online
+def goals(node: Node, desired: Desired) -> Goals:
+    root, unbanned = node.settings.irq, desired.topology.online
     _require_mount(node)
     trouble = None
     for socket in irqbalance.sockets(node.settings.run):
         key = f"{Balancer.kind}/{socket.name}"
-        yield key, aim.narrowed
+        yield key, desired.narrowed
         try:
-            unbanned &= node.knob(key).read() or unbanned
+            unbanned &= node.setting(key).read() or unbanned
         except SourceError as error:
             trouble = error
-    if aim.exclusive:
+    if desired.exclusive:
         default = CpuSet.from_mask(read_if_present(root / "default_smp_affinity", 1 << 16) or "0")
         for each in interrupts(root):
-            yield f"{Interrupt.kind}/{each.name.partition(' ')[0]}", partial(_moved, aim, unbanned, default)
+            yield (
+                f"{Interrupt.kind}/{each.name.partition(' ')[0]}",
+                partial(_moved, desired, unbanned, default),
+            )
     if trouble:
         raise trouble
 
@@ -113,11 +116,16 @@ def _require_mount(node: Node) -> None:
         require_writable(node.settings.irq, mount_only=True)
 
 
-def _moved(aim: Aim, unbanned: CpuSet, default: CpuSet, found: CpuSet) -> CpuSet:
+def _moved(desired: Desired, unbanned: CpuSet, default: CpuSet, found: CpuSet) -> CpuSet:
     """Drivers and irqbalance give most interrupts one CPU. Such a one must leave it, for one nearby."""
-    if found.isdisjoint(aim.exclusive):
+    if found.isdisjoint(desired.exclusive):
         return found
-    shared = aim.topology.online - aim.exclusive
+    shared = desired.topology.online - desired.exclusive
     allowed = shared & unbanned or shared
     usual = allowed & default or allowed
-    return found & allowed or usual & aim.topology.cpus_of(aim.topology.nodes_of(found)) or usual or found
+    return (
+        found & allowed
+        or usual & desired.topology.cpus_of(desired.topology.nodes_of(found))
+        or usual
+        or found
+    )

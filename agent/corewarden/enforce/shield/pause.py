@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from corewarden.enforce.shield.knob import Aim, Goals, Knob, Node
+from corewarden.enforce.shield.setting import Desired, Goals, Node, Setting
 from corewarden.linux.files import require_writable
 from corewarden.model.cpuset import EMPTY, CpuSet
 from corewarden.model.errors import CannotTellError
@@ -10,7 +10,7 @@ from corewarden.model.runtime import Pin
 from corewarden.model.shield import Part
 
 
-class Pause(Knob[CpuSet]):
+class Pause(Setting[CpuSet]):
     kind, part = "pause", Part.PAUSE
 
     @property
@@ -31,11 +31,11 @@ class Pause(Knob[CpuSet]):
         self.write(found & online if self.cgroups.version == 1 else found)  # v1 refuses an offline CPU
 
 
-def goals(node: Node, aim: Aim) -> Goals:
-    if aim.snapshot.runtime is None:
+def goals(node: Node, desired: Desired) -> Goals:
+    if desired.node_state.runtime is None:
         raise CannotTellError
-    for each in aim.snapshot.runtime.sandboxes if aim.exclusive else ():
+    for each in desired.node_state.runtime.sandboxes if desired.exclusive else ():
         if each.ready:
             # It keeps its own pod's CPUs: under gVisor and Kata, the workload runs in the sandbox's cgroup.
-            own = aim.by_pod.get(each.pod_uid, EMPTY)
-            yield f"{Pause.kind}/{each.pod_uid}/{each.id}", partial(aim.narrowed, but=own)
+            own = desired.by_pod.get(each.pod_uid, EMPTY)
+            yield f"{Pause.kind}/{each.pod_uid}/{each.id}", partial(desired.narrowed, but=own)

@@ -4,7 +4,7 @@ from collections.abc import Set
 from contextlib import suppress
 from pathlib import Path
 
-from corewarden.enforce.shield.knob import Aim, Goals, Knob, Node
+from corewarden.enforce.shield.setting import Desired, Goals, Node, Setting
 from corewarden.linux.cpustat import quota, quota_file
 from corewarden.linux.files import require_writable, write_value
 from corewarden.model.errors import CannotTellError, SourceError
@@ -14,7 +14,7 @@ from corewarden.model.shield import NO_QUOTA, Part
 from corewarden.pods.pinned import in_pod_set, running_pinned
 
 
-class ContainerQuota(Knob[int]):
+class ContainerQuota(Setting[int]):
     """Through CRI: the runtime would undo a direct write, and two NRI plugins may not both set a quota."""
 
     kind, part, holds, remembered = "quota", Part.QUOTA, int, True
@@ -32,7 +32,7 @@ class ContainerQuota(Knob[int]):
         self.node.cri.set_quota(self.container.id, value)
 
 
-class PodQuota(Knob[int]):
+class PodQuota(Setting[int]):
     kind, part, holds, remembered = "pod-quota", Part.QUOTA, int, True
     _folder, _period = "", 0
 
@@ -64,22 +64,22 @@ class PodQuota(Knob[int]):
             write_value(file, value)
 
 
-def goals(node: Node, aim: Aim) -> Goals:
-    snapshot = aim.snapshot
-    if snapshot.pods is None or snapshot.health.get("cgroups"):
+def goals(node: Node, desired: Desired) -> Goals:
+    node_state = desired.node_state
+    if node_state.pods is None or node_state.health.get("cgroups"):
         raise CannotTellError
     pinned = [
         container
-        for container, cpus in running_pinned(snapshot)
-        if container.id not in snapshot.foreign
-        and not in_pod_set(snapshot, container)
+        for container, cpus in running_pinned(node_state)
+        if container.id not in node_state.foreign
+        and not in_pod_set(node_state, container)
         # A dry run has pinned nothing, and says what would follow if it had.
-        and (snapshot.pins is None or ((pin := snapshot.pins.get(container.id)) and pin.cpus == cpus))
+        and (node_state.pins is None or ((pin := node_state.pins.get(container.id)) and pin.cpus == cpus))
     ]
     for container in pinned:
         yield _key(container), _lifted
     ids, uids = {c.id for c in pinned}, {c.pod_uid for c in pinned}
-    for uid, pod in snapshot.pods.items():
+    for uid, pod in node_state.pods.items():
         if uid in uids and _bounded(node, pod, ids):
             yield f"{PodQuota.kind}/{uid}", _lifted
         elif not pod.active:  # it limits nothing now, and kubelet may be removing the slice
@@ -103,7 +103,7 @@ def _bounded(node: Node, pod: PodRecord, pinned: Set[str]) -> bool:
             return False
         if container.id not in pinned and container.state is State.RUNNING:
             with suppress(SourceError):
-                if node.knob(_key(container)).read() != NO_QUOTA:
+                if node.setting(_key(container)).read() != NO_QUOTA:
                     continue
             return False
     return True

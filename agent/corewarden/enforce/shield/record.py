@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from corewarden.enforce.shield.knob import KINDS
+from corewarden.enforce.shield.setting import KINDS
 from corewarden.linux.files import present, read_text, replace_file, stamp, trying
 from corewarden.linux.lock import Lock
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import RefusedError, SourceError
-from corewarden.model.shield import Held, Value
+from corewarden.model.shield import SavedOriginal, Value
 
 VERSION = 1
 
@@ -33,7 +33,7 @@ class Record:
             if not self._lock.take():
                 raise RefusedError(f"another agent holds {self.path}. Stop it first.")
 
-    def load(self, boot_id: str) -> dict[str, Held]:
+    def load(self, boot_id: str) -> dict[str, SavedOriginal]:
         """Nothing from another boot. A bad file stops the shield, lest it take its work for the node's."""
         if not self.exists():
             return {}
@@ -55,7 +55,7 @@ class Record:
         self._saved = held.copy(), stamp(self.path)
         return held
 
-    def save(self, boot_id: str, held: Mapping[str, Held]) -> None:
+    def save(self, boot_id: str, held: Mapping[str, SavedOriginal]) -> None:
         """Unless the file has it already."""
         if self._saved != (held, stamp(self.path)):
             entries = {
@@ -77,8 +77,8 @@ def _plain(value: Value) -> str | int:
     return value if isinstance(value, int) else str(value)
 
 
-def _held(key: str, raw: Mapping[str, str]) -> Held:
+def _held(key: str, raw: Mapping[str, str]) -> SavedOriginal:
     parse = int if KINDS[key.partition("/")[0]].holds is int else CpuSet.parse
     if not (found := parse(raw["found"])):
         raise ValueError("nothing is found empty")
-    return Held(found, tuple(map(parse, raw["ours"])))
+    return SavedOriginal(found, tuple(map(parse, raw["ours"])))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from corewarden.enforce.enforcer import Enforcer
 from corewarden.export.metrics import Metrics
 from corewarden.kube.podwatch import PodWatcher
-from corewarden.manage.keeper import Keeper
+from corewarden.manage.ledgerstore import LedgerStore
 from corewarden.model.pods import Pod
 from corewarden.model.runtime import Container, Pin, Run, Sandbox
 from corewarden.pods.podmap import PodMap
@@ -18,8 +18,8 @@ MIRROR_WAIT = 0.1
 
 
 @dataclass
-class Births:
-    keeper: Keeper
+class NriHandler:
+    ledger_store: LedgerStore
     enforcer: Enforcer
     pods: PodMap
     watcher: PodWatcher
@@ -35,10 +35,10 @@ class Births:
         self, sandbox: Sandbox, container: Container, may_be_exclusive: bool, given: Pin, run: Run | None
     ) -> tuple[Pin | None, Mapping[str, Pin]]:
         # The runtime fails a container of which two plugins adjust the same field.
-        plan = self.keeper.plan
+        plan = self.ledger_store.plan
         foreign = bool(given.cpus or (given.mems and plan and plan.ledger.sets_mems))
         self.pods.announce(sandbox, container, run)
-        self.keeper.foreign.judge(container.id, foreign=foreign)
+        self.ledger_store.foreign.judge(container.id, foreign=foreign)
         if foreign:
             return None, {}
         if shortfall := self._allocate(container, may_be_exclusive, inferable=run is not None):
@@ -63,7 +63,7 @@ class Births:
     def _allocate(self, container: Container, may_be_exclusive: bool, *, inferable: bool) -> str | None:
         """Why the container may have to start without what it is due."""
         deadline = time.monotonic() + BUDGET
-        plan = self.keeper.plan
+        plan = self.ledger_store.plan
         if plan is None:
             return "not_ready" if may_be_exclusive else None
         # A save in progress may be taking an init container's CPUs back, so it always asks the keeper.
@@ -85,14 +85,14 @@ class Births:
         wanted = spec.container(container.name)
         if not wanted or not (wanted.exclusive_cpus or (wanted.memory and plan.ledger.sets_mems)):
             return None
-        settled = self._worker.submit(self.keeper.settle)
+        settled = self._worker.submit(self.ledger_store.settle)
         settled.add_done_callback(lambda _: self.wake())
         try:
             settled.result(max(0.0, deadline - time.monotonic()))
         except TimeoutError:
             settled.cancel()
             return "ledger"
-        return "ledger" if self.keeper.problem else None
+        return "ledger" if self.ledger_store.problem else None
 
     def _spec(self, uid: str) -> Pod | None:
         view, record = self.watcher.view(), self.pods.records.get(uid)

@@ -7,11 +7,11 @@ from typing import Any
 import structlog
 
 from corewarden.enforce.enforcer import CALM, FIRST_BACKOFF, MAX_BACKOFF, STRIKES
-from corewarden.enforce.shield.knob import Goal, ImmovableError, Knob, Node
+from corewarden.enforce.shield.setting import Goal, ImmovableError, Node, Setting
 from corewarden.model.backoff import backoff
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import CorewardenError
-from corewarden.model.shield import Held, Part, Value
+from corewarden.model.shield import Part, SavedOriginal, Value
 
 log = structlog.get_logger()
 
@@ -32,14 +32,16 @@ class _Dispute:
 @dataclass(frozen=True, slots=True)
 class _Change:
     key: str
-    knob: Knob[Any]
+    setting: Setting[Any]
     target: Value
     last: bool  # it gives back what was found, and ends the entry
     undone: bool
 
 
-class Turner:
-    def __init__(self, node: Node, held: dict[str, Held], save: Callable[[Mapping[str, Held]], None]) -> None:
+class Reconciler:
+    def __init__(
+        self, node: Node, held: dict[str, SavedOriginal], save: Callable[[Mapping[str, SavedOriginal]], None]
+    ) -> None:
         self._node, self.held, self._save = node, held, save
         self._disputes: dict[str, _Dispute] = {}
         self._immovable: set[str] = set()
@@ -56,21 +58,21 @@ class Turner:
     @property
     def contested(self) -> tuple[tuple[Part, str], ...]:
         lost = (key for key, each in self._disputes.items() if each.strikes >= STRIKES and not each.error)
-        return tuple(sorted((knob.part, knob.label) for knob in map(self._node.knob, lost)))
+        return tuple(sorted((setting.part, setting.label) for setting in map(self._node.setting, lost)))
 
     def turn(
         self,
         goals: Mapping[str, Goal],
         online: CpuSet,
         present: CpuSet,
-        go_on: Callable[[], bool] = lambda: True,
+        should_continue: Callable[[], bool] = lambda: True,
     ) -> int:
         """Gives back whatever is held and has no goal. Returns how many writes were due."""
         self._online, self._offline, self.problems = online, present - online, {}
         keys = dict.fromkeys((*goals, *self.held))
         self._disputes = {key: each for key, each in self._disputes.items() if key in keys}
         self._rehearsed = {key: each for key, each in self._rehearsed.items() if key in keys}
-        self._node.knobs = {key: knob for key, knob in self._node.knobs.items() if key in keys}
+        self._node.known = {key: setting for key, setting in self._node.known.items() if key in keys}
         changes = []
         for key in keys:
             if goals.get(key, True) is not None and (change := self._try(self._plan, key, goals.get(key))):
@@ -79,7 +81,7 @@ class Turner:
         if changes:
             self._save(self.held)
         for change in changes:
-            if go_on() and not self._node.settings.dry_run:
+            if should_continue() and not self._node.settings.dry_run:
                 self._try(self._apply, change.key, change)
         self._save(self.held)
         return len(changes)
@@ -88,76 +90,76 @@ class Turner:
         try:
             return step(key, argument)
         except ImmovableError:
-            log.info("shield_cannot_move", what=self._node.knob(key).label)
+            log.info("shield_cannot_move", what=self._node.setting(key).label)
             self._immovable.add(key)
             self.held.pop(key, None)
         except CorewardenError as error:
-            self.problems.setdefault(self._node.knob(key).part, str(error))
+            self.problems.setdefault(self._node.setting(key).part, str(error))
         return None
 
     def _plan(self, key: str, goal: Goal) -> _Change | None:
-        knob, held, now = self._node.knob(key), self.held.get(key), self._node.clock()
+        setting, held, now = self._node.setting(key), self.held.get(key), self._node.clock()
         if key in self._immovable:
             return None
-        if (current := knob.read()) is None:
+        if (current := setting.read()) is None:
             self._forget(key)
             return None
         foreign = held is not None and not any(self._same(current, each) for each in held.ours)
         # Someone else's value is the administrator's word: it is what is narrowed, and what is given back.
-        found = self._whole(current) if held is None or (foreign and not knob.lags) else held.found
-        if isinstance(found, CpuSet) and found.isdisjoint(self._online) and not knob.remembered:
+        found = self._whole(current) if held is None or (foreign and not setting.lags) else held.found
+        if isinstance(found, CpuSet) and found.isdisjoint(self._online) and not setting.remembered:
             found = self._whole(self._online)  # as the kernel does with what has lost its last CPU
         target = goal(found) if goal else found
-        last = self._same(target, found) and not (knob.lags and goal and held)
+        last = self._same(target, found) and not (setting.lags and goal and held)
         dispute = self._disputes.get(key)
-        if self._same(current, target) and not (last and held and knob.remembered):
-            self._keep(key, None if last else Held(found, (target,)))
+        if self._same(current, target) and not (last and held and setting.remembered):
+            self._keep(key, None if last else SavedOriginal(found, (target,)))
             if dispute and (dispute.error or now - dispute.wrong_at >= (CALM if dispute.retry_at else SOON)):
                 del self._disputes[key]
             return None
         if self._node.settings.dry_run:
             if self._rehearsed.get(key) != target:
-                log.info("shield_write", result="dry_run", what=knob.label, to=str(target))
+                log.info("shield_write", result="dry_run", what=setting.label, to=str(target))
             self._rehearsed[key] = target
-            return _Change(key, knob, target, last, undone=False)
+            return _Change(key, setting, target, last, undone=False)
         if dispute and now < dispute.retry_at and (dispute.error or not last):
             dispute.wrong_at = now
             if dispute.error:
-                self.problems.setdefault(knob.part, dispute.error)
+                self.problems.setdefault(setting.part, dispute.error)
             return None
-        knob.prepare()
-        self.held[key] = Held(found, (current, target))
+        setting.prepare()
+        self.held[key] = SavedOriginal(found, (current, target))
         undone = foreign and not last and self._defies(key, current, held)
-        return _Change(key, knob, found if last else target, last, undone)
+        return _Change(key, setting, found if last else target, last, undone)
 
-    def _defies(self, key: str, current: Value, held: Held | None) -> bool:
+    def _defies(self, key: str, current: Value, held: SavedOriginal | None) -> bool:
         if not isinstance(current, CpuSet):
             return current == (held and held.found)  # any other quota is a resize
         before = self._goals.get(key)  # the writer could not know of CPUs that have become exclusive since
         return before is not None and not self._same(before(current), current)
 
     def _apply(self, key: str, change: _Change) -> None:
-        knob, error = change.knob, None
+        setting, error = change.setting, None
         try:
             if change.last:
-                knob.restore(change.target, self._online)
+                setting.restore(change.target, self._online)
             else:
-                knob.write(change.target)
+                setting.write(change.target)
         except CorewardenError as failure:
             error = str(failure)
         self.writes += 1
-        if (actual := knob.read()) is None:  # it ended meanwhile, which explains any error
+        if (actual := setting.read()) is None:  # it ended meanwhile, which explains any error
             self._forget(key)
             return
         took = error is None and self._same(actual, change.target)
         if took:
-            self._keep(key, None if change.last else Held(self.held[key].found, (change.target,)))
+            self._keep(key, None if change.last else SavedOriginal(self.held[key].found, (change.target,)))
         else:
-            error = error or f"{knob.label} shows {actual} after a write of {change.target}"
-            self.problems.setdefault(knob.part, error)
+            error = error or f"{setting.label} shows {actual} after a write of {change.target}"
+            self.problems.setdefault(setting.part, error)
         # One exclusive container moves every pause container and interrupt.
-        emit = log.debug if knob.kind in ("pause", "irq") and took else log.info
-        emit("shield_write", result="ok" if took else "failed", what=knob.label, to=str(change.target))
+        emit = log.debug if setting.kind in ("pause", "irq") and took else log.info
+        emit("shield_write", result="ok" if took else "failed", what=setting.label, to=str(change.target))
         if change.undone or not took:
             self._strike(key, error)
 
@@ -169,9 +171,9 @@ class Turner:
         if dispute.strikes >= STRIKES:
             pause = backoff(dispute.strikes - STRIKES + 1, FIRST_BACKOFF, MAX_BACKOFF)
             dispute.retry_at = now + pause
-            log.warning("backing_off", what=self._node.knob(key).label, seconds=pause)
+            log.warning("backing_off", what=self._node.setting(key).label, seconds=pause)
 
-    def _keep(self, key: str, held: Held | None) -> None:
+    def _keep(self, key: str, held: SavedOriginal | None) -> None:
         if held:
             self.held[key] = held
         else:
@@ -179,7 +181,7 @@ class Turner:
 
     def _forget(self, key: str) -> None:
         if (held := self.held.get(key)) and not self._node.settings.dry_run:
-            self._node.knob(key).leave(held.found, self._online)
+            self._node.setting(key).leave(held.found, self._online)
         self.held.pop(key, None)
         self._disputes.pop(key, None)
 

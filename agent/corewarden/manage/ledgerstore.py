@@ -34,7 +34,7 @@ class Access(Enum):
     STANDBY = auto()  # another agent is the writer
 
 
-class Keeper:
+class LedgerStore:
     def __init__(self, settings: Settings, pods: PodMap) -> None:
         self._settings, self._pods = settings, pods
         self._file = LedgerFile(settings.state_dir)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from corewarden.linux.cgroups import Cgroups
 from corewarden.model.cpuset import EMPTY, CpuSet
-from corewarden.model.nodestate import Snapshot
+from corewarden.model.nodestate import NodeState
 from corewarden.model.runtime import Container
 from corewarden.model.shield import Part
 from corewarden.model.topology import Topology
@@ -26,7 +26,7 @@ class Node:
     settings: Settings
     cri: Cri
     clock: Callable[[], float]
-    knobs: dict[str, "Knob[Any]"] = field(default_factory=dict)  # kept for what they remember
+    known: dict[str, "Setting[Any]"] = field(default_factory=dict)  # kept for what they remember
 
     @cached_property
     def systemd(self) -> "Systemd":
@@ -34,18 +34,18 @@ class Node:
 
         return Systemd(self.settings.run)
 
-    def knob(self, key: str) -> "Knob[Any]":
-        if key not in self.knobs:
+    def setting(self, key: str) -> "Setting[Any]":
+        if key not in self.known:
             kind, _, name = key.partition("/")
-            self.knobs[key] = KINDS[kind](self, name)
-        return self.knobs[key]
+            self.known[key] = KINDS[kind](self, name)
+        return self.known[key]
 
 
 class ImmovableError(Exception):
     """The kernel keeps this setting to itself."""
 
 
-class Knob(ABC, Generic[V]):
+class Setting(ABC, Generic[V]):
     """Its key, `kind/name`, is all that it takes to find it again. Every method may raise SourceError."""
 
     kind: ClassVar[str]
@@ -99,15 +99,15 @@ class Knob(ABC, Generic[V]):
         """For one that lags."""
 
 
-KINDS: dict[str, type[Knob[Any]]] = {}
+KINDS: dict[str, type[Setting[Any]]] = {}
 
 Goal = Callable[[Any], Any] | None  # from what was found to what it should be; None leaves it as it is
 Goals = Iterator[tuple[str, Goal]]  # by key. A part that raises leaves its other knobs as they are.
 
 
 @dataclass(frozen=True)
-class Aim:
-    snapshot: Snapshot
+class Desired:
+    node_state: NodeState
     topology: Topology
     by_pod: Mapping[str, CpuSet]  # exclusive CPUs, none of them reserved
     exclusive: CpuSet
