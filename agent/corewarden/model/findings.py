@@ -21,6 +21,24 @@ class Severity(StrEnum):
 RANK = {Severity.CRITICAL: 0, Severity.WARNING: 1, Severity.INFO: 2}
 
 
+class Cause(StrEnum):
+    """A finding's cause, as a stable code for programs."""
+
+    # Of pod_rejected, which takes the first that holds.
+    DEVICE_PLUGIN = "device_plugin"
+    READMISSION = "readmission"
+    PARTIAL_CORES = "partial_cores"
+    LEAK = "leak"
+    OWN_INIT = "own_init"
+    TOO_LARGE = "too_large"
+    NO_ROOM = "no_room"
+    UNKNOWN = "unknown"
+    # Of not_exclusive.
+    QOS = "qos"
+    POLICY_NONE = "policy_none"
+    POD_LEVEL_RESOURCES = "pod_level_resources"
+
+
 class Reason(StrEnum):
     STALE_ASSIGNMENT = "stale_assignment"
     INIT_CONTAINER = "init_container"
@@ -46,6 +64,9 @@ class Finding:
     usual: bool = False  # on a healthy node
     command: str = ""  # carries out the remedy, in a POSIX shell
     example: Pod | None = None  # the newest, where the finding is about all of a workload's pods
+    cause: str = ""  # a Cause, or a code that a newer agent has reported
+    resources: tuple[str, ...] = ()  # those at fault, such as "cpu" or "example.com/gpu"
+    count: int = 1  # how many pods it stands for, if it names a pod or a workload
 
     @property
     def full_remedy(self) -> str:

@@ -35,9 +35,10 @@ def pod_rejected(
             namespace=pod.namespace,
             pod=pod.name,
             subject=f"{group.namespace}/{group.workload}/{group.reason}",
-            workload=pod.workload,
+            workload=group.workload,
             command=advice.command,
             example=pod,
+            count=group.count,
         )
 
 
