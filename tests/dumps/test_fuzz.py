@@ -13,8 +13,7 @@ from corewarden.dumps.dump import dump_snapshot
 from corewarden.dumps.poddump import read_pods
 from corewarden.dumps.text import decode
 from corewarden.export.terminal import findings_text
-from corewarden.kubelet.cpustate import parse_cpu_state
-from corewarden.kubelet.memorystate import parse_memory_state
+from corewarden.kubelet.checkpoints import parse_cpu_state, parse_memory_state
 from corewarden.model.errors import CorewardenError
 from corewarden.rules.engine import audit
 from tests.dumps.test_saved import DUMP, STATE

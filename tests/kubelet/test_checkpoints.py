@@ -2,10 +2,13 @@ import json
 
 import pytest
 
-from corewarden.kubelet.checkpoints import read_cpu_checkpoint, read_memory_checkpoint
+from corewarden.kubelet.checkpoints import (
+    parse_cpu_state,
+    parse_memory_state,
+    read_cpu_checkpoint,
+    read_memory_checkpoint,
+)
 from corewarden.kubelet.checksums import data_checksum
-from corewarden.kubelet.cpustate import parse_cpu_state
-from corewarden.kubelet.memorystate import parse_memory_state
 from corewarden.model.errors import DamagedCheckpointError, SourceError
 from tests.rules.fixtures import cpus
 

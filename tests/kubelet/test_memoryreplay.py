@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from corewarden.kubelet.memorystate import parse_memory_state
+from corewarden.kubelet.checkpoints import parse_memory_state
 
 
 def node(cells, assignments=0, assigned=0, huge=0, **changes):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from corewarden.kubelet.cpustate import parse_cpu_state
+from corewarden.kubelet.checkpoints import parse_cpu_state
 from corewarden.model.nodestate import KubeletConfig
 from corewarden.model.state import MemoryState
 from corewarden.rules.engine import audit

@@ -10,9 +10,7 @@ from corewarden.dumps.poddump import read_pods
 from corewarden.dumps.text import read_file, too_large
 from corewarden.dumps.window import Window
 from corewarden.formats import ledgerjson
-from corewarden.kubelet.checkpoints import MAX_CHECKPOINT_BYTES
-from corewarden.kubelet.cpustate import parse_cpu_state
-from corewarden.kubelet.memorystate import parse_memory_state
+from corewarden.kubelet.checkpoints import MAX_CHECKPOINT_BYTES, parse_cpu_state, parse_memory_state
 from corewarden.model.errors import CorewardenError, DamagedCheckpointError, InputError
 from corewarden.model.ledger import Ledger
 from corewarden.model.nodestate import NodeState
