@@ -1,7 +1,7 @@
 """Pod objects, as JSON or YAML gives them, to the model. Unknown fields are ignored."""
 
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -20,6 +20,7 @@ _UNEXPECTED = "UnexpectedAdmissionError"
 _ALIGNMENT = ("SMTAlignmentError", "TopologyAffinityError")
 _ABOUT_DEVICES = re.compile(r"device|rpc error|endpoint", re.IGNORECASE)
 _MAX_MESSAGE = 400
+_NOTHING: Mapping[str, int] = {}  # shared, since a node can have thousands of pods
 _KINDS = {dict: "an object", list: "a list", str: "text", int: "a number"}
 
 T = TypeVar("T")
@@ -91,6 +92,8 @@ def _pod(meta: Json, spec: Json, status: Json) -> Pod:
         ),
         pod_level=pod_level,
         pod_milli_cpu=parse_millis(pod_requests.get("cpu", 0)),
+        pod_memory=_sizes(pod_requests, _is_memory),
+        overhead_memory=parse_bytes(_get(spec, "overhead", dict).get("memory", 0)),
         overhead_milli_cpu=parse_millis(_get(spec, "overhead", dict).get("cpu", 0)),
         near_interface=str(notes.get(NEAR_INTERFACE) or ""),
         pin_init=notes.get(PIN_INIT) == "true",
@@ -165,16 +168,28 @@ def _container(raw: Json, role: Role, status: Json, pinnable: bool, meta: Json) 
         role=role,
         milli_cpu=millis,
         exclusive_cpus=millis // 1000 if pinnable and millis % 1000 == 0 else 0,
-        memory={
-            name: parse_bytes(size)
-            for name, size in requests.items()
-            if pinnable and (name == "memory" or str(name).startswith("hugepages-"))
-        },
+        memory=_sizes(requests, _is_memory) if pinnable else _NOTHING,
+        devices=_sizes(requests, _is_extended),
+        requests=_sizes(requests, lambda name: _is_memory(name) or name == "ephemeral-storage"),
+        guaranteed=pinnable or not any(_qos_gaps(raw)),
         status=_status(_get(status, "state", dict)),
         container_id=_container_id(status),
         previous_id=_container_id(_get(_get(status, "lastState", dict), "terminated", dict)),
         conventions=conventions(_get(raw, "name", str), _get(meta, "namespace", str), labels, notes),
     )
+
+
+def _sizes(requests: Json, wanted: Callable[[str], bool]) -> Mapping[str, int]:
+    sizes = {name: parse_bytes(size) for name, size in requests.items() if wanted(str(name))}
+    return sizes or _NOTHING
+
+
+def _is_memory(resource: str) -> bool:
+    return resource == "memory" or resource.startswith("hugepages-")
+
+
+def _is_extended(resource: str) -> bool:
+    return "/" in resource and "kubernetes.io/" not in resource
 
 
 def _container_id(holder: Json) -> str:

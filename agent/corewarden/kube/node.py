@@ -33,4 +33,8 @@ def read_node(api: Api, name: str) -> NodeInfo:
         capacity_milli_cpu=parse_millis(capacity.get("cpu", 0)),
         allocatable_milli_cpu=parse_millis(allocatable.get("cpu", 0)),
         reserved_memory=max(0, withheld),
+        allocatable={
+            resource: parse_millis(amount) if resource == "cpu" else parse_bytes(amount)
+            for resource, amount in allocatable.items()
+        },
     )

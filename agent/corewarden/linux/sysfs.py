@@ -61,20 +61,24 @@ class TopologyReader:
         return pools
 
     def _walk(self, online: CpuSet, nodes: list[int], memory: Mapping[int, Mapping[str, int]]) -> Topology:
-        sockets = self._sockets(online)
+        packages = self._packages(online)
+        sockets = tuple(packages.values())
         numa_nodes = self._numa_nodes(online, _ids(self._nodes, _NODE))
 
         def cache_or_socket(cpu: int) -> CpuSet:
             return self._l3(cpu) or next(socket for socket in sockets if cpu in socket)
 
+        l3_groups = _partition(online, cache_or_socket)
         return Topology(
             online=online,
             cores=_partition(online, self._siblings),
-            l3_groups=_partition(online, cache_or_socket),
+            l3_groups=l3_groups,
             sockets=sockets,
             numa_nodes=numa_nodes,
             memory=memory,
             distances={node: row for node in nodes if (row := self._distances(node, nodes, numa_nodes))},
+            socket_ids=_unless_in_order(list(packages)),
+            l3_ids=_unless_in_order([self._l3_id(min(group)) for group in l3_groups]),
         )
 
     def _siblings(self, cpu: int) -> CpuSet:
@@ -83,20 +87,28 @@ class TopologyReader:
         siblings = _members(folder, "thread_siblings_list", "thread_siblings")
         return siblings or _members(folder, "core_cpus_list", "core_cpus")
 
-    def _l3(self, cpu: int) -> CpuSet:
+    def _l3_folder(self, cpu: int) -> Path | None:
         caches = self._cpus / f"cpu{cpu}/cache"
         for index in reversed(_numbered(caches, _CACHE)):
             if _text(caches / f"index{index}/level") == "3":
-                return _members(caches / f"index{index}", "shared_cpu_list", "shared_cpu_map")
-        return EMPTY
+                return caches / f"index{index}"
+        return None
 
-    def _sockets(self, online: CpuSet) -> tuple[CpuSet, ...]:
-        """CPUs whose package is unknown (-1, or no file) make one socket."""
+    def _l3(self, cpu: int) -> CpuSet:
+        folder = self._l3_folder(cpu)
+        return _members(folder, "shared_cpu_list", "shared_cpu_map") if folder else EMPTY
+
+    def _l3_id(self, cpu: int) -> str:
+        folder = self._l3_folder(cpu)
+        return (_text(folder / "id") or "") if folder else ""
+
+    def _packages(self, online: CpuSet) -> dict[str, CpuSet]:
+        """The sockets by id. CPUs whose package is unknown (-1, or no file) make one socket."""
         packages: dict[str, list[int]] = {}
         for cpu in online:
             package = _text(self._cpus / f"cpu{cpu}/topology/physical_package_id") or "-1"
             packages.setdefault(package, []).append(cpu)
-        return tuple(CpuSet(cpus) for cpus in packages.values())
+        return {package: CpuSet(cpus) for package, cpus in packages.items()}
 
     def _numa_nodes(self, online: CpuSet, nodes: CpuSet) -> dict[int, CpuSet]:
         found: dict[int, CpuSet] = {}
@@ -134,6 +146,14 @@ def _partition(online: CpuSet, group_of: Callable[[int], CpuSet]) -> tuple[CpuSe
             groups.append((group_of(cpu) & left) | CpuSet([cpu]))
             left -= groups[-1]
     return tuple(groups)
+
+
+def _unless_in_order(ids: list[str]) -> tuple[int, ...]:
+    """The ids as numbers, or nothing if they ascend anyway or the kernel does not give them all."""
+    if not all(re.fullmatch(r"[0-9]{1,20}", each) for each in ids):
+        return ()
+    numbers = tuple(map(int, ids))
+    return () if list(numbers) == sorted(numbers) else numbers
 
 
 def _pool_name(size: int) -> str:

@@ -10,11 +10,11 @@ from corewarden.model.ledger import Ledger
 from corewarden.model.leftovers import ByPod, PodVeth, Teardown
 from corewarden.model.neighbours import Affinity, Contention
 from corewarden.model.pods import NodeInfo, Pod
-from corewarden.model.policy import Policy
+from corewarden.model.policy import KubeletPolicy, Policy
 from corewarden.model.records import Records
 from corewarden.model.runtime import Pin, RuntimeView
 from corewarden.model.shield import ShieldStatus
-from corewarden.model.state import CpuState, MemoryState
+from corewarden.model.state import CpuState, DeviceState, MemoryState
 from corewarden.model.topology import Topology
 
 
@@ -67,6 +67,7 @@ class Reading:
     topology: Topology | None = None
     kubelet_cpu: CpuState | None = None
     kubelet_memory: MemoryState | None = None
+    devices: DeviceState | None = None
     kubelet_config: KubeletConfig | None = None
     kubelet: KubeletStatus | None = None
     allocatable_cpus: CpuSet | None = None
@@ -101,6 +102,7 @@ class NodeState(Reading):
     memory_state: MemoryState | None = None
     reserved: CpuSet | None = None
     kubelet_reserved: CpuSet | None = None
+    kubelet_policy: KubeletPolicy = field(default_factory=KubeletPolicy)  # what kubelet is running with
     topology_policy: str | None = None
     pinner: Pinner = Pinner()
     policy: Policy = field(default_factory=Policy)

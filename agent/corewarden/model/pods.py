@@ -32,6 +32,11 @@ class ContainerSpec:
     exclusive_cpus: int = 0  # above 0 only for an exclusive container
     # "memory" or "hugepages-2Mi" -> bytes. Filled only in Guaranteed pods.
     memory: Mapping[str, int] = field(default_factory=dict, hash=False)
+    # Extended resources, such as "example.com/gpu", in any QoS class. The node tells which are devices.
+    devices: Mapping[str, int] = field(default_factory=dict, hash=False)
+    # Bytes of memory, huge pages and ephemeral storage, in any QoS class.
+    requests: Mapping[str, int] = field(default_factory=dict, hash=False)
+    guaranteed: bool = False  # its own requests for CPU and memory are set, and equal its limits
     status: Status = Status.UNREPORTED
     container_id: str = ""  # without the runtime's scheme
     previous_id: str = ""  # of its last run that ended, which in a crash loop is this one
@@ -58,7 +63,7 @@ class Demotion:
 
 @dataclass(frozen=True, slots=True)
 class Rejection:
-    """kubelet's refusal to admit a pod, over CPUs, memory or topology."""
+    """kubelet's refusal to admit a pod, over CPUs, memory, devices or topology."""
 
     reason: str
     message: str
@@ -85,7 +90,9 @@ class Pod:
     initialized: bool = False  # the condition, which can stay true while init containers run again
     pod_level: bool = False  # has `spec.resources`
     pod_milli_cpu: int = 0  # the request in `spec.resources`
+    pod_memory: Mapping[str, int] = field(default_factory=dict, hash=False)  # the same, with huge pages
     overhead_milli_cpu: int = 0
+    overhead_memory: int = 0
     near_interface: str = ""
     pin_init: bool = False  # its author wants its init containers pinned, whatever that leaks
     workload: Workload | None = None
@@ -123,6 +130,17 @@ class Pod:
         millis = self.pod_milli_cpu or self.peak({c.name: c.milli_cpu for c in self.containers})
         return millis + self.overhead_milli_cpu
 
+    @property
+    def effective_requests(self) -> dict[str, int]:
+        """All that the scheduler counts for the pod, in the units of `NodeInfo.allocatable`."""
+        each = {c.name: {**c.requests, **c.devices} for c in self.containers}
+        totals = {"pods": 1, "cpu": self.effective_millis, "memory": 0}
+        for resource in sorted({resource for own in each.values() for resource in own}):
+            totals[resource] = self.peak({name: own.get(resource, 0) for name, own in each.items()})
+        totals.update(self.pod_memory)
+        totals["memory"] += self.overhead_memory
+        return totals
+
     def peak(self, amounts: Mapping[str, int]) -> int:
         """The most that the containers use at one time, given what each of them uses."""
         long_running = peak = 0
@@ -157,6 +175,8 @@ class NodeInfo:
     capacity_milli_cpu: int
     allocatable_milli_cpu: int
     reserved_memory: int = 0  # bytes of capacity less allocatable
+    # The Node's `status.allocatable`: "cpu" in thousandths, sizes in bytes, "pods" and devices as counts.
+    allocatable: Mapping[str, int] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, slots=True)

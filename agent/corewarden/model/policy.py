@@ -1,7 +1,10 @@
 """The operator's placement choices, under kubelet's names."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
+
+from corewarden.model.cpuset import CpuSet
 
 
 class CpuOption(StrEnum):
@@ -27,7 +30,26 @@ class Scope(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Policy:
+    """Manage mode's own choices."""
+
     options: frozenset[CpuOption] = frozenset()
     topology: TopologyPolicy = TopologyPolicy.NONE
     scope: Scope = Scope.CONTAINER
     pin_memory: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class KubeletPolicy:
+    """The settings by which kubelet admits pods. None means unknown, and never kubelet's default."""
+
+    version: tuple[int, int] | None = None  # such as (1, 34)
+    cpu_policy: str | None = None  # "none" or "static"
+    cpu_options: frozenset[CpuOption] | None = None
+    reserved: CpuSet | None = None
+    reserved_count: int = 0  # CPUs reserved by quantity, which counts only if `reserved` is unknown
+    memory_policy: str | None = None  # "None" or "Static"
+    reserved_memory: Mapping[int, Mapping[str, int]] | None = field(default=None, hash=False)  # by NUMA node
+    topology_policy: TopologyPolicy | None = None
+    topology_scope: Scope | None = None
+    prefer_closest: bool | None = None  # the topology policy option `prefer-closest-numa-nodes`
+    pod_level_managers: bool | None = None  # the feature gate `PodLevelResourceManagers`

@@ -1,4 +1,4 @@
-"""Who was given which CPUs and memory: kubelet's checkpoints, or the ledger seen in the same shape."""
+"""Who was given which CPUs, memory and devices: kubelet's checkpoints, or the ledger in the same shape."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -40,3 +40,24 @@ class MemoryState:
     system_reserved: Mapping[int, Mapping[str, int]] = field(default_factory=dict)  # the same shape
     allocatable: Mapping[int, Mapping[str, int]] = field(default_factory=dict)  # what containers can get
     free: Mapping[int, Mapping[str, int]] = field(default_factory=dict)
+    # kubelet's "cells": the NUMA nodes with which each one shares its blocks. Empty means as the blocks lie.
+    groups: Mapping[int, CpuSet] = field(default_factory=dict, kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class DevicePool:
+    """One plugin's devices, used ones included. Each id maps to its NUMA nodes, which can be none."""
+
+    healthy: Mapping[str, CpuSet] = field(default_factory=dict)
+    unhealthy: Mapping[str, CpuSet] = field(default_factory=dict)  # those that the checkpoint places
+    unlisted: int = 0  # further unhealthy devices, which only the Node's capacity tells of
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceState:
+    """The device manager's state. A resource that has no pool is not a device plugin's."""
+
+    # By resource. A plugin that kubelet remembers, and that has not registered again, has an empty pool.
+    pools: Mapping[str, DevicePool] = field(default_factory=dict)
+    # Pod UID -> container name -> resource -> device ids. Entries of ended pods may remain.
+    entries: Mapping[str, Mapping[str, Mapping[str, frozenset[str]]]] = field(default_factory=dict)

@@ -22,6 +22,9 @@ class Topology:
     # NUMA node id -> "memory" or "hugepages-2Mi" -> bytes. "memory" leaves the huge pages out.
     memory: Mapping[int, Mapping[str, int]] = field(default_factory=dict)
     distances: Mapping[int, Mapping[int, int]] = field(default_factory=dict)
+    # The kernel's ids of `sockets` and of `l3_groups`, by which kubelet breaks ties. Empty if they ascend.
+    socket_ids: tuple[int, ...] = ()
+    l3_ids: tuple[int, ...] = ()
 
     def nodes_of(self, cpus: CpuSet) -> CpuSet:
         """The ids of the NUMA nodes that these CPUs lie on."""

@@ -1,0 +1,1 @@
+"""The one model of how kubelet admits a pod."""
