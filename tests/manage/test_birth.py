@@ -8,7 +8,7 @@ import pytest
 from corewarden.agent.loop import Agent
 from corewarden.demo.sim.manifest import app, burstable, guaranteed, init
 from corewarden.demo.sim.runtime import UNSET
-from corewarden.manage.ledgerfile import LedgerFile
+from corewarden.enforce.ledgerfile import LedgerFile
 from corewarden.model.cpuset import CpuSet
 from corewarden.settings import Mode
 from tests.runtime.wire import WAIT, until

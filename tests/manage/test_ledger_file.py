@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from corewarden.enforce.ledgerfile import LedgerFile
 from corewarden.formats.ledgerjson import decode, encode
-from corewarden.manage.ledgerfile import LedgerFile
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import InputError, RefusedError, SourceError
 from corewarden.model.ledger import Entry, Hint, Ledger

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from contextlib import closing
 
 from corewarden.enforce.cpusets import CpusetWriter
+from corewarden.enforce.foreign import Foreign
+from corewarden.enforce.ledgerfile import LedgerFile
+from corewarden.enforce.rival import possible_rival
 from corewarden.enforce.shield.shield import Shield
-from corewarden.manage.foreign import Foreign
-from corewarden.manage.ledgerfile import LedgerFile
-from corewarden.manage.rival import possible_rival
 from corewarden.model.cpuset import EMPTY
 from corewarden.model.errors import InputError, RefusedError, SourceError
 from corewarden.model.health import Need, outages

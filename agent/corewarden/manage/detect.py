@@ -3,8 +3,8 @@
 from contextlib import closing, suppress
 from dataclasses import replace
 
+from corewarden.enforce.ledgerfile import LedgerFile
 from corewarden.linux.files import boot_id
-from corewarden.manage.ledgerfile import LedgerFile
 from corewarden.model.errors import CorewardenError
 from corewarden.model.policy import CpuOption
 from corewarden.settings import Mode, Settings

@@ -12,10 +12,10 @@ from corewarden.allocate.ledger import allocate
 from corewarden.allocate.plan import Plan
 from corewarden.allocate.pod import Machine
 from corewarden.allocate.sweep import sweep_ledger
+from corewarden.enforce.foreign import Foreign
+from corewarden.enforce.ledgerfile import LedgerFile
 from corewarden.linux.files import boot_id
 from corewarden.linux.netlink import interface_nodes
-from corewarden.manage.foreign import Foreign
-from corewarden.manage.ledgerfile import LedgerFile
 from corewarden.model.errors import InputError, RefusedError, SourceError
 from corewarden.model.ledger import Entry, Ledger
 from corewarden.model.memo import remember_last

@@ -10,10 +10,10 @@ from corewarden.allocate.plan import Plan
 from corewarden.allocate.pod import Machine
 from corewarden.enforce.cpusets import CpusetWriter
 from corewarden.enforce.enforcer import Enforcer
+from corewarden.enforce.rival import possible_rival, rival
 from corewarden.export.metrics import Metrics
 from corewarden.manage.ledgerstore import Access, LedgerStore
 from corewarden.manage.nrihandler import NriHandler
-from corewarden.manage.rival import possible_rival, rival
 from corewarden.manage.unmirrored import Unmirrored
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import InputError, RefusedError
