@@ -3,7 +3,7 @@
 import sys
 
 from corewarden.fleet.output import text
-from corewarden.fleet.rows import ClusterSource, NodeResult, Owner, by_workload
+from corewarden.fleet.results import ClusterSource, NodeResult, Owner, by_workload
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.workload import Workload

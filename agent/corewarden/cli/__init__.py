@@ -84,7 +84,7 @@ def _cluster(**values: Any) -> int:
     """Audit every node at once, with nothing deployed or through the agents. Exits as `check` does."""
     from corewarden.cli.cluster import cluster
 
-    return cluster(way=values.pop("from"), **values)
+    return cluster(source=values.pop("from"), **values)
 
 
 @commands.command(

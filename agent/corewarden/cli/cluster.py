@@ -14,14 +14,14 @@ import click
 from corewarden.cli.check import exit_code, wants_colour, write
 from corewarden.export.terminal import printable
 from corewarden.fleet.output import json_lines, text
-from corewarden.fleet.rows import ClusterSource
+from corewarden.fleet.results import ClusterSource
 from corewarden.fleet.survey import Request, survey
 from corewarden.kube.session import Session
 
 T = TypeVar("T")
 
 
-def cluster(*, way: str | None, kubeconfig: Path | None, context: str, output: str, **request: Any) -> int:
+def cluster(*, source: str | None, kubeconfig: Path | None, context: str, output: str, **request: Any) -> int:
     warnings = []
 
     def warn(message: str) -> None:
@@ -37,11 +37,11 @@ def cluster(*, way: str | None, kubeconfig: Path | None, context: str, output: s
         stack.callback(gc.set_threshold, *gc.get_threshold())
         gc.set_threshold(200_000)
         api = stack.enter_context(closing(Session(kubeconfig, context)))
-        rows = survey(api, Request(ClusterSource(way) if way else None, **request), _track, warn)
-        for line in json_lines(rows) if output == "json" else [text(rows, colour=wants_colour())]:
+        results = survey(api, Request(ClusterSource(source) if source else None, **request), _track, warn)
+        for line in json_lines(results) if output == "json" else [text(results, colour=wants_colour())]:
             write(line)
-    complete = not (warnings or any(row.error for row in rows))
-    return exit_code((finding for row in rows for finding in row.findings), complete=complete)
+    complete = not (warnings or any(result.error for result in results))
+    return exit_code((finding for result in results for finding in result.findings), complete=complete)
 
 
 def _track(items: Iterable[T], label: str, length: int | None = None) -> Iterable[T]:

@@ -8,7 +8,7 @@ from sys import intern
 
 from corewarden.fleet.agentpods import AgentPod
 from corewarden.fleet.nodes import LOST, Node
-from corewarden.fleet.rows import ClusterSource, NodeResult
+from corewarden.fleet.results import ClusterSource, NodeResult
 from corewarden.kube.api import Api, ApiError, Json
 from corewarden.kube.portforward import get
 from corewarden.model.cpuset import CpuSet
@@ -50,18 +50,18 @@ def _ask(api: Api, pod: AgentPod, timeout: float) -> NodeResult:
         raise SourceError(f"/report answered {status}: {body[:200].decode(errors='replace').strip()}")
     try:
         report = json.loads(body)
-        row = _row(pod.node, report)
+        result = _result(pod.node, report)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise SourceError("/report is not a report of corewarden's") from None
     error = report.get("error")
     if "error" not in report and (down := _DOWN.findall(ask("/metrics")[1])):
         error = f"{b', '.join(down).decode()} down"
-    if not error and row.leaked is None:
+    if not error and result.leaked is None:
         error = "cannot tell which CPUs are leaked"
-    return replace(row, error=f"agent: {error}") if error else row
+    return replace(result, error=f"agent: {error}") if error else result
 
 
-def _row(node: str, report: Json) -> NodeResult:
+def _result(node: str, report: Json) -> NodeResult:
     leaked, unaccounted = report["leaked_cpus"], report["unaccounted_cpus"]
     containers = report.get("containers")
     return NodeResult(

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from corewarden.dumps.dump import dump_snapshot
 from corewarden.fleet.probepod import CPU, MEMORY, Read
-from corewarden.fleet.rows import ClusterSource, NodeResult
+from corewarden.fleet.results import ClusterSource, NodeResult
 from corewarden.kubelet.checkpoints import parse_cpu_state, parse_memory_state
 from corewarden.model.errors import DamagedCheckpointError, SourceError
 from corewarden.model.findings import by_severity

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from corewarden.export.jsonreport import report_fields
 from corewarden.export.terminal import findings_text, paragraph, tally
-from corewarden.fleet.rows import ClusterSource, NodeResult, Total, by_workload, rejections
+from corewarden.fleet.results import ClusterSource, NodeResult, Total, by_workload, rejections
 from corewarden.model.errors import first_of
 from corewarden.model.findings import RANK, Finding, Severity
 from corewarden.rules.engine import RULES
@@ -15,12 +15,12 @@ WORKLOADS, NODES, REASONS, FINDINGS = 8, 8, 4, 8  # the most that the text shows
 _MARGIN = 18
 
 
-def json_lines(rows: Sequence[NodeResult]) -> Iterator[str]:
+def json_lines(results: Sequence[NodeResult]) -> Iterator[str]:
     """A line for each node and workload, so that no more than one is in memory as text."""
     yield '{"nodes": ['
-    yield from _elements(map(_node_json, rows), len(rows))
+    yield from _elements(map(_node_json, results), len(results))
     yield '], "workloads": ['
-    totals = by_workload(rows)
+    totals = by_workload(results)
     yield from _elements(map(_workload_json, totals), len(totals))
     yield "]}"
 
@@ -29,9 +29,9 @@ def _elements(values: Iterable[object], count: int) -> Iterator[str]:
     return (f"  {json.dumps(value)}{',' * (number < count)}" for number, value in enumerate(values, 1))
 
 
-def _node_json(row: NodeResult) -> dict[str, object]:
-    head = {"node": row.node, "from": row.way, "error": row.error}
-    return head | report_fields(row.leaked, row.unaccounted, row.containers, row.findings)
+def _node_json(result: NodeResult) -> dict[str, object]:
+    head = {"node": result.node, "from": result.source, "error": result.error}
+    return head | report_fields(result.leaked, result.unaccounted, result.containers, result.findings)
 
 
 def _workload_json(total: Total) -> dict[str, object]:
@@ -44,14 +44,14 @@ def _workload_json(total: Total) -> dict[str, object]:
     }
 
 
-def text(rows: Sequence[NodeResult], *, colour: bool) -> str:
+def text(results: Sequence[NodeResult], *, colour: bool) -> str:
     sections = (
-        _totals(rows),
-        _workloads(rows),
-        _nodes(rows),
-        _unknown(rows),
-        _one_node(rows, colour),
-        _next(rows),
+        _totals(results),
+        _workloads(results),
+        _nodes(results),
+        _unknown(results),
+        _one_node(results, colour),
+        _next(results),
     )
     return "\n\n".join(filter(None, map("\n".join, sections)))
 
@@ -64,48 +64,52 @@ def _unusual(kind: str) -> bool:
     return not (kind in RULES and RULES[kind].usual)
 
 
-def _at_risk(row: NodeResult) -> int:
-    return sum(row.at_risk.values())
+def _at_risk(result: NodeResult) -> int:
+    return sum(result.at_risk.values())
 
 
-def _troubled(row: NodeResult) -> bool:
-    return bool(row.leaked or _at_risk(row) or row.severity is not Severity.INFO)
+def _troubled(result: NodeResult) -> bool:
+    return bool(result.leaked or _at_risk(result) or result.severity is not Severity.INFO)
 
 
-def _standing(row: NodeResult) -> str:
-    if row.error:
+def _standing(result: NodeResult) -> str:
+    if result.error:
         return "unknown"
-    if row.leaked or row.severity is not Severity.INFO:
+    if result.leaked or result.severity is not Severity.INFO:
         return "not clean"
-    if row.way is ClusterSource.SPECS:
-        return "at risk" if _at_risk(row) else "not measured"
+    if result.source is ClusterSource.SPECS:
+        return "at risk" if _at_risk(result) else "not measured"
     return "clean"
 
 
-def _totals(rows: Sequence[NodeResult]) -> Iterator[str]:
-    measured = [row for row in rows if row.leaked is not None]
-    standings, ways = Counter(map(_standing, rows)), Counter(row.way for row in rows)
+def _totals(results: Sequence[NodeResult]) -> Iterator[str]:
+    measured = [result for result in results if result.leaked is not None]
+    standings, sources = Counter(map(_standing, results)), Counter(result.source for result in results)
     order = "not clean", "at risk", "unknown", "not measured", "clean"
     lines = {"Leaked CPUs": "not measured"}
     if measured:
-        leaks = [len(row.leaked) for row in measured if row.leaked]
+        leaks = [len(result.leaked) for result in measured if result.leaked]
         lines["Leaked CPUs"] = (
             f"{sum(leaks):,}, on {len(leaks):,} of {_count(len(measured), 'measured node')}"
         )
-        lines["Unaccounted CPUs"] = f"{sum(row.unaccounted or 0 for row in rows):,}"
-    if risks := list(filter(None, map(_at_risk, rows))):
+        lines["Unaccounted CPUs"] = f"{sum(result.unaccounted or 0 for result in results):,}"
+    if risks := list(filter(None, map(_at_risk, results))):
         lines["At risk"] = f"{_count(len(risks), 'node')} can leak up to {_count(sum(risks), 'CPU')}"
-    if rejected := sum(rejections(finding) for row in rows for finding in row.findings):
+    if rejected := sum(rejections(finding) for result in results for finding in result.findings):
         lines["Rejected pods"] = f"{rejected:,}"
-    complete = len(measured) == len(rows) and not standings["unknown"]
-    lines["Findings"] = tally((finding for row in rows for finding in row.findings), complete=complete)
+    complete = len(measured) == len(results) and not standings["unknown"]
+    lines["Findings"] = tally(
+        (finding for result in results for finding in result.findings), complete=complete
+    )
     lines["Nodes"] = ", ".join(f"{standings[each]:,} {each}" for each in order if standings[each])
-    lines["From"] = ", ".join(f"{way} ({ways[way]:,})" for way in ClusterSource if ways[way])
+    lines["From"] = ", ".join(
+        f"{source} ({sources[source]:,})" for source in ClusterSource if sources[source]
+    )
     return (paragraph(value, f"{name + ':':<{_MARGIN}}") for name, value in lines.items())
 
 
-def _workloads(rows: Sequence[NodeResult]) -> Iterator[str]:
-    totals = [total for total in by_workload(rows) if any(map(_unusual, total.kinds))]
+def _workloads(results: Sequence[NodeResult]) -> Iterator[str]:
+    totals = [total for total in by_workload(results) if any(map(_unusual, total.kinds))]
     if totals:
         yield "Workloads to change"
     for total in totals[:WORKLOADS]:
@@ -124,27 +128,28 @@ def _change(finding: Finding) -> str:
     return finding.remedy.removeprefix("kubelet frees these CPUs only when the pod ends. ")
 
 
-def _nodes(rows: Sequence[NodeResult]) -> Iterator[str]:
+def _nodes(results: Sequence[NodeResult]) -> Iterator[str]:
     troubled = sorted(
-        filter(_troubled, rows), key=lambda row: (RANK[row.severity], -len(row.leaked or ()), -_at_risk(row))
+        filter(_troubled, results),
+        key=lambda result: (RANK[result.severity], -len(result.leaked or ()), -_at_risk(result)),
     )
     if troubled:
         yield "Nodes that are not clean"
-    width = min(max((len(row.node) for row in troubled[:NODES]), default=0), 46)
-    for row in troubled[:NODES]:
-        facts = [f"{len(row.leaked)} leaked ({row.leaked})"] if row.leaked else []
-        facts += [f"can leak up to {_at_risk(row)}"] * bool(_at_risk(row))
-        serious = (f.kind for f in row.findings if f.severity is not Severity.INFO)
+    width = min(max((len(result.node) for result in troubled[:NODES]), default=0), 46)
+    for result in troubled[:NODES]:
+        facts = [f"{len(result.leaked)} leaked ({result.leaked})"] if result.leaked else []
+        facts += [f"can leak up to {_at_risk(result)}"] * bool(_at_risk(result))
+        serious = (f.kind for f in result.findings if f.severity is not Severity.INFO)
         facts += (kind for kind in dict.fromkeys(serious) if kind != "init_container_leak")
-        yield paragraph(f"{row.node:<{width}}  {row.way:<6}  {', '.join(facts)}", "  ", "      ", 2)
+        yield paragraph(f"{result.node:<{width}}  {result.source:<6}  {', '.join(facts)}", "  ", "      ", 2)
     yield from _more(len(troubled) - NODES, "node")
 
 
-def _unknown(rows: Sequence[NodeResult]) -> Iterator[str]:
+def _unknown(results: Sequence[NodeResult]) -> Iterator[str]:
     nodes: defaultdict[str, list[str]] = defaultdict(list)
-    for row in rows:
-        if row.error:
-            nodes[row.error].append(row.node)
+    for result in results:
+        if result.error:
+            nodes[result.error].append(result.node)
     groups = sorted(nodes.items(), key=lambda group: -len(group[1]))
     if groups:
         yield "Unknown nodes"
@@ -154,19 +159,19 @@ def _unknown(rows: Sequence[NodeResult]) -> Iterator[str]:
     yield from _more(sum(len(names) for _, names in groups[REASONS:]), "node")
 
 
-def _one_node(rows: Sequence[NodeResult], colour: bool) -> Iterator[str]:
-    findings = [each for each in rows[0].findings if _unusual(each.kind)] if len(rows) == 1 else []
+def _one_node(results: Sequence[NodeResult], colour: bool) -> Iterator[str]:
+    findings = [each for each in results[0].findings if _unusual(each.kind)] if len(results) == 1 else []
     if findings:
         yield findings_text(findings[:FINDINGS], colour=colour)
     yield from _more(len(findings) - FINDINGS, "finding")
 
 
-def _next(rows: Sequence[NodeResult]) -> Iterator[str]:
-    if old := sum(row.old_agent for row in rows):
+def _next(results: Sequence[NodeResult]) -> Iterator[str]:
+    if old := sum(result.old_agent for result in results):
         yield paragraph(f"Specs stand in for {_count(old, 'agent')} of a release without /report.")
-    if any(row.way is ClusterSource.SPECS and not row.error for row in rows):
+    if any(result.source is ClusterSource.SPECS and not result.error for result in results):
         yield "Specs show what can leak where kubelet pins. --from probe measures what has."
-    if len(rows) > 1 and any(map(_troubled, rows)):
+    if len(results) > 1 and any(map(_troubled, results)):
         yield "For one node's findings and commands, add -l kubernetes.io/hostname=NAME."
 
 

@@ -12,7 +12,7 @@ from corewarden.fleet import probepod
 from corewarden.fleet.agentpods import agent_mode
 from corewarden.fleet.confirm import confirmed
 from corewarden.fleet.nodes import LOST, Node, pods_on
-from corewarden.fleet.rows import ClusterSource, NodeResult
+from corewarden.fleet.results import ClusterSource, NodeResult
 from corewarden.fleet.specs import MALFORMED
 from corewarden.fleet.work import each
 from corewarden.formats.documents import part

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from corewarden.dumps.specs import Risk, Specs, risk_of
 from corewarden.fleet.nodes import LOST, Node, pods_on
-from corewarden.fleet.rows import ClusterSource, NodeResult, Owner
+from corewarden.fleet.results import ClusterSource, NodeResult, Owner
 from corewarden.fleet.work import Track
 from corewarden.formats.podjson import PIN_INIT, parse_pod
 from corewarden.kube.api import Api, Json, describe

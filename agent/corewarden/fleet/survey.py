@@ -1,4 +1,4 @@
-"""Which way each node is asked."""
+"""Chooses the source for each node, and collects the results."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from corewarden.fleet import agents, probe
 from corewarden.fleet.agentpods import find_agents
 from corewarden.fleet.nodes import Node, list_nodes
-from corewarden.fleet.rows import ClusterSource, NodeResult
+from corewarden.fleet.results import ClusterSource, NodeResult
 from corewarden.fleet.specs import MALFORMED, from_specs
 from corewarden.fleet.work import Track, each
 from corewarden.kube.api import describe
@@ -16,7 +16,7 @@ from corewarden.model.errors import SourceError, quoted
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    way: ClusterSource | None  # None for agents where they run, and specs elsewhere
+    source: ClusterSource | None  # None for agents where they run, and specs elsewhere
     selector: str
     namespace: str | None
     image: str
@@ -25,7 +25,7 @@ class Request:
 
 
 def survey(api: Session, request: Request, track: Track, warn: Callable[[str], None]) -> list[NodeResult]:
-    """A row for each node, by name."""
+    """A result for each node, by name."""
     try:
         nodes = list(track(list_nodes(api, request.selector), "Nodes"))
     except (SourceError, *MALFORMED) as error:
@@ -33,38 +33,38 @@ def survey(api: Session, request: Request, track: Track, warn: Callable[[str], N
     if not nodes:
         which = f" that matches {quoted(request.selector)}" if request.selector else ""
         raise SourceError(f"the cluster has no node{which}")
-    if request.way is ClusterSource.SPECS:
-        rows = list(from_specs(api, nodes, track))
-    elif request.way is ClusterSource.PROBE:
+    if request.source is ClusterSource.SPECS:
+        results = list(from_specs(api, nodes, track))
+    elif request.source is ClusterSource.PROBE:
         namespace, timeout = request.namespace or api.namespace, request.timeout or probe.TIMEOUT
         with probe.Prober(api, namespace, request.image, request.kubelet_dir, timeout, warn) as prober:
-            rows = list(track(each(prober.probe, nodes, api.stopping), "Probes", len(nodes)))
+            results = list(track(each(prober.probe, nodes, api.stopping), "Probes", len(nodes)))
     else:
-        rows = list(_agents_first(api, nodes, request, track))
-    return sorted(rows, key=lambda row: row.node)
+        results = list(_agents_first(api, nodes, request, track))
+    return sorted(results, key=lambda result: result.node)
 
 
 def _agents_first(
     api: Session, nodes: Sequence[Node], request: Request, track: Track
 ) -> Iterator[NodeResult]:
     absent = "no agent runs on it" + f" in namespace {request.namespace}" * bool(request.namespace)
-    unasked = NodeResult("", ClusterSource.AGENTS, absent if request.way else None)
+    unasked = NodeResult("", ClusterSource.AGENTS, absent if request.source else None)
     try:
         pods = find_agents(api, request.namespace)
     except (SourceError, *MALFORMED) as error:
         pods, unasked = {}, NodeResult("", ClusterSource.AGENTS, f"cannot look for agents: {describe(error)}")
     timeout, served = request.timeout or agents.TIMEOUT, [node for node in nodes if node.name in pods]
     answers = each(lambda node: agents.from_agent(api, node, pods[node.name], timeout), served, api.stopping)
-    rows = {row.node: row for row in track(answers, "Agents", len(served))} if served else {}
+    results = {result.node: result for result in track(answers, "Agents", len(served))} if served else {}
     rest = []
     for node in nodes:
-        row = rows.setdefault(node.name, replace(unasked, node=node.name))
-        silent = row.leaked is None and not row.findings
-        if row.old_agent or (silent and not request.way):
+        result = results.setdefault(node.name, replace(unasked, node=node.name))
+        silent = result.leaked is None and not result.findings
+        if result.old_agent or (silent and not request.source):
             rest.append(node)
         else:
-            yield row
+            yield result
     # A node whose agent did not answer stays unknown, whatever its specs show.
-    for row in from_specs(api, rest, track) if rest else ():
-        asked = rows[row.node]
-        yield replace(row, error=asked.error or row.error, old_agent=asked.old_agent)
+    for result in from_specs(api, rest, track) if rest else ():
+        asked = results[result.node]
+        yield replace(result, error=asked.error or result.error, old_agent=asked.old_agent)

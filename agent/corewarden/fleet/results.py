@@ -29,7 +29,7 @@ class Owner(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class NodeResult:
     node: str
-    way: ClusterSource
+    source: ClusterSource
     error: str | None = None  # why the node is unknown. What was found all the same still stands.
     leaked: CpuSet | None = None
     unaccounted: int | None = None
@@ -59,12 +59,12 @@ def rejections(finding: Finding) -> int:
     return int(found[1]) if (found := _REJECTED.match(finding.summary)) else 1
 
 
-def by_workload(rows: Iterable[NodeResult]) -> list[Total]:
+def by_workload(results: Iterable[NodeResult]) -> list[Total]:
     """The most wasteful first, and what is measured before what may be."""
     totals: dict[Owner, Total] = {}
-    for row in rows:
+    for result in results:
         counted, pods = EMPTY, set()
-        for finding in row.findings:
+        for finding in result.findings:
             if not finding.workload:
                 continue
             owner = Owner(finding.namespace, finding.workload.kind, finding.workload.name)
@@ -73,10 +73,10 @@ def by_workload(rows: Iterable[NodeResult]) -> list[Total]:
             total.kinds.add(finding.kind)
             total.pods += rejections(finding) or (owner, finding.pod) not in pods
             pods.add((owner, finding.pod))
-            if row.leaked is not None:
-                cpus = (finding.cpus & row.leaked) - counted if finding.kind in _LEAKS else EMPTY
+            if result.leaked is not None:
+                cpus = (finding.cpus & result.leaked) - counted if finding.kind in _LEAKS else EMPTY
                 total.leaked, counted = (total.leaked or 0) + len(cpus), counted | cpus
-        for owner, count in row.at_risk.items():
+        for owner, count in result.at_risk.items():
             totals[owner].at_risk += count
     return sorted(
         totals.values(),
