@@ -10,23 +10,26 @@ from pathlib import Path
 import pytest
 import yaml
 
+from corewarden.fleet import probepod
 from tests.agent.harness import COMMAND, environment
 from tests.e2e.apiserver import ApiServer, apiserver
-from tests.e2e.node import NAME, Node, parse_cpus
+from tests.e2e.node import KUBELET_DIR, NAME, Node, parse_cpus
 from tests.e2e.pods import IMAGE, Manifest, container, leaky, pinned, pod
 from tests.e2e.waiting import until
 from tests.fleet import objects
 
 MANUAL = Path(__file__).parents[2] / "docs/cluster.md"
 PROBE = "--from=probe", f"--image={IMAGE}"
+HERE = "--namespace=default"
 PROBES = "pods", "-A", "-l", "app.kubernetes.io/name=corewarden-probe"
 
 
-def start(kubeconfig: Path, *flags: str) -> subprocess.Popen[str]:
+def start(kubeconfig: Path, *flags: str, stderr: int | None = None) -> subprocess.Popen[str]:
     return subprocess.Popen(
         [*COMMAND, "cluster", "--output=json", *flags],
         env=environment() | {"KUBECONFIG": str(kubeconfig)},
         stdout=subprocess.PIPE,
+        stderr=stderr,
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job would ignore it
     )
@@ -105,11 +108,11 @@ def test_each_way_names_a_leaking_deployment(node, agent, users):
     )
 
     code, row, workloads = cluster(users["specs"], "--from=specs")
-    assert (code, row["node"], row["error"], row["leaked_cpus"]) == (0, NAME, None, None)
+    assert (code, row["node"], row["error"], row["leaked_cpus"]) == (2, NAME, None, None)
     assert (workloads["cache"]["kind"], workloads["cache"]["leaked_cpu_count"]) == ("Deployment", None)
     assert 0 < len(idle) <= workloads["cache"]["at_risk_cpu_count"]
 
-    for way, flags in ("agents", ()), ("probe", PROBE):
+    for way, flags in ("agents", (HERE,)), ("probe", PROBE):
         code, row, workloads = cluster(users[way], *flags)
         assert (row["from"], row["error"]) == (way, None)
         assert (code, parse_cpus(row["leaked_cpus"])) == (1, idle)
@@ -121,32 +124,69 @@ def test_each_way_names_a_leaking_deployment(node, agent, users):
 
     node.create(pinned("db", 3))
     node.await_phase("db", "Failed")
-    code, row, _ = cluster(users["specs"])
+    code, row, _ = cluster(users["specs"], HERE)
     assert (code, row["from"]) == (1, "specs") and "portforward is forbidden" in row["error"]
     found = {(each["kind"], each["severity"]) for each in row["findings"]}
     assert found == {("pod_rejected", "warning"), ("init_container_leak", "warning")}
 
     agent.stop()
-    assert "connection refused" in cluster(users["agents"], "--from=agents")[1]["error"]
+    assert "connection refused" in cluster(users["agents"], "--from=agents", HERE)[1]["error"]
 
 
 def test_no_probe_is_left_by_an_interrupt_or_a_failure(node, users):
     child = start(users["probe"], *PROBE)
-    until(
-        "the probe to run", lambda: any(p["status"]["phase"] == "Running" for p in node.get(*PROBES)["items"])
-    )
+    until("the probe to run", lambda: any(name == "first-read" for _, name in node.containers()))
     child.send_signal(signal.SIGINT)
     assert (child.wait(), node.get(*PROBES)["items"]) == (130, [])
-    until("its container to end", lambda: not any(name == "probe" for _, name in node.containers()))
+    until("its container to end", lambda: not any(name.endswith("-read") for _, name in node.containers()))
 
-    code, row, _ = cluster(users["probe"], *PROBE, "--kubelet-dir=/var/lib/absent", "--timeout=20s")
-    assert code == 2 and "--kubelet-dir" in row["error"]
-    assert not node.sh("ls -d /var/lib/absent", check=False)
-    code, row, _ = cluster(users["probe"], *PROBE, "--kubelet-dir=/var/lib/kubelet/pods")
-    assert code == 2 and "there is no cpu_manager_state" in row["error"]
+    node.sh(f"mkdir -p /run/half && cp {KUBELET_DIR}/cpu_manager_state /run/half")
+    code, row, _ = cluster(users["probe"], *PROBE, "--kubelet-dir=/run/half")
+    assert node.sh("ls /run/half; rm -r /run/half").split() == ["cpu_manager_state"]
+    assert code == 2 and "there is no /run/half/memory_manager_state. " in row["error"]
     code, row, _ = cluster(users["probe"], "--from=probe", "--image=localhost/absent")
     assert code == 2 and "another --image" in row["error"]
     assert not node.get(*PROBES)["items"]
+
+
+def test_the_second_read_sees_that_a_pod_deleted_just_before_is_gone(node, users):
+    node.use_policy("static")
+    node.start(pinned("brief", 2))
+    uid, child = node.uid("brief"), start(users["probe"], *PROBE)
+    name = until("the probe", lambda: node.get(*PROBES)["items"])[0]["metadata"]["name"]
+    until("the first read", lambda: uid in node.kubectl("logs", name, "-c", "first-read", check=False))
+    mounts = node.sh(f"cat /proc/$(head -1 {node.running(name, 'first-read').cgroup}/cgroup.procs)/mounts")
+    assert sorted(re.findall(r" (/kubelet\S*) \S+ (r[ow])", mounts)) == [
+        ("/kubelet/cpu_manager_state", "ro"),
+        ("/kubelet/memory_manager_state", "ro"),
+    ]
+    node.kubectl("delete", "pod", "brief", "--force")
+    [row] = json.loads(child.communicate()[0])["nodes"]
+    assert (child.returncode, row["error"], row["leaked_cpus"], row["findings"]) == (0, None, "", [])
+
+    # `cluster` has removed its pod, so the two reads are made again in one whose logs stay.
+    node.start(pinned("brief", 2))
+    uid = node.uid("brief")
+    node.create(probepod.manifest("kept", "", NAME, IMAGE, KUBELET_DIR, 120))
+    until("the first read", lambda: uid in node.kubectl("logs", "kept", "-c", "first-read", check=False))
+    node.kubectl("delete", "pod", "brief", "--force")
+    node.await_phase("kept", "Succeeded")
+    second = node.kubectl("logs", "kept", "-c", "second-read")
+    assert "defaultCpuSet" in second and uid not in second
+
+
+def test_a_tenant_s_own_daemon_set_does_not_speak_for_the_node(node, agent, users):
+    agent.run(policy="static")
+    template = {key: agent_pod()[key] for key in ("metadata", "spec")}
+    spec = {"selector": {"matchLabels": template["metadata"]["labels"]}, "template": template}
+    node.create({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "mine"}, "spec": spec})
+    try:
+        node.kubectl("rollout", "status", "daemonset/mine", "--timeout=120s")
+        output, errors = start(users["agents"], stderr=subprocess.PIPE).communicate()
+        assert json.loads(output)["nodes"][0]["from"] == "specs" and "--namespace default" in errors
+        assert cluster(users["agents"], HERE)[1]["from"] == "agents"
+    finally:
+        node.kubectl("delete", "daemonset", "mine", "--cascade=foreground")
 
 
 @pytest.fixture(scope="module")

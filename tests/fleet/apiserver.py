@@ -2,9 +2,11 @@
 
 import gzip
 import json
+import shutil
 import socket
 import ssl
 import subprocess
+import tempfile
 import threading
 import time
 from base64 import b64encode
@@ -80,12 +82,12 @@ class FleetServer(ThreadingHTTPServer):
         self.ports: dict[tuple[str, int], Port] = {}  # by pod
         self.probes: dict[str, Json] = {}  # those that exist
         self.created: list[Json] = []
-        self.logs: dict[str, str] = {}
+        self.logs: dict[tuple[str, str], str] = {}  # by pod and container
+        self.events: dict[str, list[Json]] = {}  # by pod
         self.calls: list[Call] = []
         self.admit: Callable[[Call], object] = lambda _: None  # may wait, or raise a Refusal
         self.kubelet: Callable[[Json], object] = self.run_probe
         self.between_reads: Callable[[], object] = lambda: None
-        self.shell = ["sh"]
         self.latency = 0.0  # of a round trip
         self.pages: dict[str, bytes] | None = None  # if set, lists are made once
         self.folder, self.kubeconfig = folder, folder / "kubeconfig"
@@ -132,27 +134,48 @@ class FleetServer(ThreadingHTTPServer):
         return folder
 
     def run_probe(self, pod: Json) -> None:
-        """Its `sleep` lasts until the client has seen it run, and `between_reads` has ended."""
-        name, node = pod["metadata"]["name"], pod["spec"]["nodeName"]
-        script = pod["spec"]["containers"][0]["command"][2].replace("/kubelet", str(self.root(node)))
-        command = [*self.shell, "-c", f"sleep() {{ echo >&2; read -r go; }}\n{script}"]
-        pipe = subprocess.PIPE
-        with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as shell:
-            assert shell.stderr
-            shell.stderr.readline()
-            set_state(pod, running={})
-            while name in self.probes and self.lists_of(node) < 2:
-                time.sleep(0.002)
-            self.between_reads()
-            self.logs[name] = shell.communicate("\n")[0]
-        set_state(pod, terminated={"exitCode": shell.returncode})
+        """As kubelet does: it waits for a missing file, and a container keeps the files that it started with.
+
+        The first container's `sleep` lasts until the client has seen it run and `between_reads` has ended.
+        """
+        name, spec = pod["metadata"]["name"], pod["spec"]
+        root = self.root(spec["nodeName"])
+        files = {each["name"]: root / Path(each["hostPath"]["path"]).name for each in spec["volumes"]}
+        if missing := [volume for volume, file in files.items() if not file.exists()]:
+            said = 'MountVolume.SetUp failed for volume "{}" : hostPath type check failed: it is not a file'
+            self.events[name] = [{"message": said.format(volume)} for volume in missing]
+            set_state(pod, waiting={"reason": "PodInitializing"})
+            return
+        for container in spec["initContainers"] + spec["containers"]:
+            mounts = Path(tempfile.mkdtemp(dir=self.folder))
+            for mount in container["volumeMounts"]:
+                file = files[mount["name"]]
+                (shutil.copytree if file.is_dir() else shutil.copy)(
+                    file, mounts / Path(mount["mountPath"]).name
+                )
+            script = container["command"][2].replace("/kubelet", str(mounts))
+            command = ["sh", "-c", f"sleep() {{ echo >&2; read -r go; }}\n{script}"]
+            pipe = subprocess.PIPE
+            with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as shell:
+                assert shell.stderr
+                if sleeps := shell.stderr.readline():
+                    set_state(pod, running={})
+                    while name in self.probes and self.lists_of(spec["nodeName"]) < 2:
+                        time.sleep(0.002)
+                    self.between_reads()
+                self.logs[name, container["name"]] = shell.communicate(sleeps)[0]
+        ended = {"terminated": {"exitCode": shell.returncode}}
+        statuses = [{"name": container["name"], "state": ended}]
+        pod["status"] = {"phase": "Succeeded", "containerStatuses": statuses}
 
     def lists_of(self, node: str) -> int:
         return sum(call.query.get("fieldSelector") == f"spec.nodeName={node}" for call in self.calls)
 
 
 def set_state(pod: Json, **state: Json) -> None:
-    pod["status"] = {"phase": "Running", "containerStatuses": [{"name": "probe", "state": state}]}
+    """Sets the state of a probe's first container."""
+    statuses = [{"name": pod["spec"]["initContainers"][0]["name"], "state": state}]
+    pod["status"] = {"phase": "Pending", "initContainerStatuses": statuses}
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -215,7 +238,10 @@ class _Handler(BaseHTTPRequestHandler):
             case "GET", "namespaces", _, "pods", name if name in api.probes:
                 self._reply(200, json.dumps(api.probes[name]).encode())
             case "GET", "namespaces", _, "pods", name, "log" if name in api.probes:
-                self._reply(200, api.logs[name].encode())
+                self._reply(200, api.logs[name, call.query["container"]].encode())
+            case "GET", "namespaces", _, "events":
+                uid = call.query["fieldSelector"].split(",")[0].removeprefix("involvedObject.uid=")
+                self._reply(200, json.dumps({"metadata": {}, "items": api.events.get(uid, [])}).encode())
             case "DELETE", "namespaces", _, "pods", name if api.probes.pop(name, None):
                 del api.pods[name]
                 self._reply(200, b"{}")
@@ -267,8 +293,11 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _page(objects: list[Stored], query: dict[str, str]) -> bytes:
-    if node := query.get("fieldSelector", "").removeprefix("spec.nodeName="):
-        objects = [each for each in objects if each.node == node]
+    match query.get("fieldSelector", "").split("="):
+        case "spec.nodeName", node:
+            objects = [each for each in objects if each.node == node]
+        case "metadata.namespace!", namespace:
+            objects = [each for each in objects if each.namespace != namespace]
     for term in filter(None, query.get("labelSelector", "").split(",")):
         key, _, value = term.partition("=")
         objects = [each for each in objects if each.labels.get(key) == value]

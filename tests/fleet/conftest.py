@@ -7,6 +7,7 @@ import pytest
 
 from corewarden.cli import main
 from corewarden.fleet import probe, probepod
+from corewarden.kube import session
 from tests.fleet.apiserver import FleetServer
 
 
@@ -39,6 +40,8 @@ def api(tmp_path, monkeypatch):
         monkeypatch.setenv("KUBECONFIG", str(server.kubeconfig))
         monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
         monkeypatch.setattr(probe, "POLL", 0.01)
+        monkeypatch.setattr(probe, "EVENT_POLL", 0.01)
+        monkeypatch.setattr(session, "FIRST_PAUSE", 0.01)
         monkeypatch.setattr(probepod, "GAP", 0)
         yield server
 

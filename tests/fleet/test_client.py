@@ -226,4 +226,7 @@ def test_every_page_is_read_once(api, cluster, monkeypatch, fault):
     api.add(*(each for n in range(10) for each in (node(f"n{n}"), leaky(f"cache-{n}", f"n{n}"))))
     api.admit = admit
     ran = cluster()
-    assert (ran.code, [len(row["findings"]) for row in ran.nodes.values()]) == (0, [1] * 10)
+    assert (ran.code, [len(row["findings"]) for row in ran.nodes.values()]) == (
+        2,
+        [1] * 10,
+    )  # 2 for the risks

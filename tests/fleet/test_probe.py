@@ -24,6 +24,8 @@ NONE = {"policyName": "none", "defaultCpuSet": ""}
 def checkpoint(api, state, name="n1"):
     api.add(node(name))
     (api.root(name) / "cpu_manager_state").write_text(state if isinstance(state, str) else json.dumps(state))
+    if not (memory := api.root(name) / "memory_manager_state").exists():
+        memory.write_text('{"policyName":"None","machineState":{},"checksum":4236770233}')
 
 
 @pytest.fixture
@@ -52,14 +54,17 @@ def test_the_pod_asks_for_as_little_as_it_can(api, probe):
     api.configure(namespace="mine")
     assert probe("--image=tiny", "--kubelet-dir=/data/root", "--timeout=10m").code == 0
     [pod] = api.created
-    spec, [own] = pod["spec"], pod["spec"]["containers"]
-    assert (pod["metadata"]["namespace"], own["image"]) == ("mine", "tiny")
-    assert [each["hostPath"] for each in spec["volumes"]] == [{"path": "/data/root", "type": "Directory"}]
-    assert [(m["readOnly"], m["mountPropagation"]) for m in own["volumeMounts"]] == [
-        (True, "HostToContainer")
+    spec = pod["spec"]
+    assert pod["metadata"]["namespace"] == "mine"
+    assert [each["hostPath"] for each in spec["volumes"]] == [
+        {"path": "/data/root/cpu_manager_state", "type": "File"},
+        {"path": "/data/root/memory_manager_state", "type": "File"},
     ]
-    assert own["securityContext"]["capabilities"] == {"drop": ["ALL"]}
-    assert "cpu" not in json.dumps(own["resources"])
+    for own in spec["initContainers"] + spec["containers"]:
+        assert own["image"] == "tiny"
+        assert [mount["readOnly"] for mount in own["volumeMounts"]] == [True, True]
+        assert own["securityContext"]["capabilities"] == {"drop": ["ALL"]}
+        assert "cpu" not in json.dumps(own["resources"])
     assert (spec["automountServiceAccountToken"], spec["activeDeadlineSeconds"]) == (False, 600)
     assert spec["tolerations"] == [{"operator": "Exists"}]
 
@@ -69,14 +74,12 @@ def test_a_shell_is_all_that_the_image_needs(tmp_path, monkeypatch, shell):
     monkeypatch.setattr(probepod, "GAP", 0)
     text = r'{"data": "{\"a\": \"%s  *\"}"}'
     (tmp_path / "cpu_manager_state").write_text(text)
-    (tmp_path / "secret").write_text("not for the log")
-    script = probepod.manifest("", "", "", "", "", 1)["spec"]["containers"][0]["command"][2]
+    (tmp_path / "memory_manager_state").write_text("{}")
+    script = probepod.manifest("", "", "", "", "", 1)["spec"]["initContainers"][0]["command"][2]
     command = [shutil.which(shell), "-c", script.replace("/kubelet", str(tmp_path))]
     done = subprocess.run(command, env={"PATH": str(tmp_path)}, capture_output=True, text=True, check=True)
-    assert [(read[probepod.CPU].strip(), read[probepod.MEMORY]) for read in probepod.reads(done.stdout)] == [
-        (text, None)
-    ] * 2
-    assert "not for the log" not in done.stdout and not done.stderr
+    assert [each.strip() for each in probepod.parse_log(done.stdout).values()] == [text, "{}"]
+    assert not done.stderr
 
 
 def test_an_entry_that_outlasts_its_pod_is_stale(api, probe):
@@ -128,15 +131,22 @@ def test_a_rejection_needs_no_second_look(api, probe):
 
 
 @pytest.mark.parametrize(
-    ("mode", "condition", "code"),
-    [("manage", False, 2), (None, False, 2), ("audit", True, 0), ("no pod", True, 2), ("no pod", False, 0)],
+    ("mode", "namespace", "condition", "code"),
+    [
+        ("manage", "elsewhere", False, 2),
+        (None, "elsewhere", False, 2),
+        ("audit", "corewarden", True, 0),
+        ("audit", "tenant", True, 2),
+        ("no pod", "", True, 2),
+        ("no pod", "", False, 0),
+    ],
 )
-def test_policy_none_is_unknown_where_an_agent_may_manage(api, probe, mode, condition, code):
+def test_policy_none_is_unknown_where_an_agent_may_manage(api, probe, mode, namespace, condition, code):
     checkpoint(api, NONE)
     marked = node("n1")
     marked["status"]["conditions"] += [{"type": "ExclusiveCPUsLeaked", "status": "False"}] * condition
-    api.add(marked, *[agent("n1", mode, namespace="elsewhere")] * (mode != "no pod"))
-    ran = probe("--namespace=probes")
+    api.add(marked, *[agent("n1", mode, namespace=namespace)] * (mode != "no pod"))
+    ran = probe()
     assert (ran.code, ran.nodes["n1"]["leaked_cpus"]) == (code, None if code else "")
     assert ("--from agents" in (ran.nodes["n1"]["error"] or "")) == bool(code)
 
@@ -169,10 +179,25 @@ def test_a_pod_that_an_earlier_try_made_is_removed(api, probe):
     assert (probe().code, len(tries), len(deleted)) == (2, 2, 1)
 
 
+def test_a_missing_file_is_named_even_without_the_right_to_list_events(api, probe):
+    def admit(call):
+        if call.path.endswith("events"):
+            raise Refusal(403)
+
+    checkpoint(api, EMPTY)
+    (api.root("n1") / "memory_manager_state").unlink()
+    ran = probe()
+    assert (ran.code, ran.nodes["n1"]["leaked_cpus"]) == (2, None)
+    assert "there is no /var/lib/kubelet/memory_manager_state. " in ran.nodes["n1"]["error"]
+    api.admit = admit
+    assert "/var/lib/kubelet/memory_manager_state" in probe("--timeout=1s").nodes["n1"]["error"]
+
+
 def test_a_checkpoint_that_cannot_be_read_is_never_clean(api, probe):
     checkpoint(api, '{"policyName": "sta')
     checkpoint(api, {"policyName": "future"}, "n2")
     checkpoint(api, EMPTY, "n3")
+    (api.root("n3") / "memory_manager_state").unlink()
     (api.root("n3") / "memory_manager_state").mkdir()
     api.add(node("n4"), node("n5", "Unknown"), node("n6", **{"kubernetes.io/os": "windows"}))
     ran = probe()
@@ -191,7 +216,7 @@ def test_a_checkpoint_that_cannot_be_read_is_never_clean(api, probe):
 
 KUBELETS = {
     "did not start in": lambda _: None,
-    "--kubelet-dir": lambda pod: set_state(pod, waiting={"reason": "ContainerCreating"}),
+    "--kubelet-dir": lambda pod: set_state(pod, waiting={"reason": "PodInitializing"}),
     "another --image": lambda pod: set_state(pod, waiting={"reason": "ImagePullBackOff"}),
     "a shell": lambda pod: set_state(pod, terminated={"exitCode": 128, "reason": "StartError"}),
     "OutOfpods": lambda pod: pod.update(status={"phase": "Failed", "reason": "OutOfpods"}),

@@ -17,7 +17,7 @@ NODES = [node(f"n{number}") for number in range(8)]
 def test_a_risk_is_info_and_never_given_as_measured(api, cluster):
     api.add(*NODES, leaky("cache-a", "n1"), leaky("cache-b", "n2"), pod("web", "n1"))
     ran = cluster()
-    assert ran.code == 0
+    assert ran.code == 2
     row = ran.nodes["n1"]
     assert row | {"findings": []} == {
         "node": "n1",
@@ -45,6 +45,17 @@ def test_a_risk_is_info_and_never_given_as_measured(api, cluster):
     words = cluster(output="text").words
     assert words.startswith("Leaked CPUs: not measured At risk: 2 nodes can leak up to 8 CPUs")
     assert "Nodes: 2 at risk, 6 not measured From" in words
+
+
+def test_a_risk_names_the_command_that_measures_the_same_nodes(api, cluster):
+    api.add(node("n1", pool="a b"), node("n2"), leaky("cache-a", "n1"), pod("web", "n2"))
+    command = "corewarden cluster --from probe --context=sim '--selector=pool=a b'"
+    flags = "--from=specs", "--context=sim", "--selector=pool=a b"
+    as_json, as_text = cluster(*flags), cluster(*flags, output="text")
+    assert (as_json.code, as_text.code) == (2, 2)
+    assert command in as_json.err and f"  {command}" in as_text.out.splitlines()
+    harmless = cluster("--selector=kubernetes.io/hostname=n2")
+    assert (harmless.code, harmless.err) == (0, "")
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ _CLUSTER = (
         "namespace",
         label,
         None,
-        "Where agents are looked for (unset, everywhere) and probes run (unset, the context's).",
+        "Where agents are believed (unset, `corewarden`) and probes run (unset, the context's).",
         "NAME",
         "-n",
     ),

@@ -1,16 +1,15 @@
 """`corewarden check`: one audit, of this node or of saved files."""
 
-import os
 import sys
-from collections.abc import Iterable
 
+from corewarden.cli.output import exit_code, wants_colour, write
 from corewarden.dumps.saved import read_saved, saved_pods
 from corewarden.dumps.specs import judge_dump
 from corewarden.explain.phrases import cpu_count
 from corewarden.export.jsonreport import report_json
 from corewarden.export.terminal import cpu_map, findings_text, owners_text, paragraph, totals
 from corewarden.model.errors import InputError
-from corewarden.model.findings import Audit, Finding, Severity
+from corewarden.model.findings import Audit
 from corewarden.model.health import outages
 from corewarden.model.nodestate import NodeState
 from corewarden.model.report import blind_spots
@@ -18,7 +17,6 @@ from corewarden.pods.pools import pools
 from corewarden.rules.engine import audit
 from corewarden.settings import Settings
 
-CLEAN, FOUND, UNKNOWN = 0, 1, 2
 _NO_PRESSURE = "Contention cannot be told: this kernel gives cgroups no CPU pressure."
 _SPECS = "Pods alone show rejections and risks. Add --cpu-state to measure leaks."
 _OFFLINE = "Saved files do not show drift, unowned CPUs, the reservation, NUMA or teardown."
@@ -74,12 +72,6 @@ def _conclude(result: Audit, text: str, complete: bool) -> int:
     return exit_code(result.findings, complete=complete)
 
 
-def exit_code(findings: Iterable[Finding], *, complete: bool) -> int:
-    if any(finding.severity is not Severity.INFO for finding in findings):
-        return FOUND
-    return CLEAN if complete else UNKNOWN
-
-
 def _text(node_state: NodeState, result: Audit, complete: bool) -> str:
     colour = wants_colour()
     by_pool = pools(node_state, result)
@@ -94,16 +86,3 @@ def _text(node_state: NodeState, result: Audit, complete: bool) -> str:
         _NO_PRESSURE if node_state.contention is not None and "cpu_contended" not in result.judged else "",
     )
     return "\n\n".join(filter(None, sections))
-
-
-def wants_colour() -> bool:
-    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-
-
-def write(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    try:
-        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
-    except BrokenPipeError:
-        # The reader has seen enough, as `head` does. Python would otherwise fail on its last flush at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

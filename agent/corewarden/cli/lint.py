@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Collection, Sequence
 
-from corewarden.cli.check import exit_code, wants_colour, write
+from corewarden.cli.output import exit_code, wants_colour, write
 from corewarden.export.jsonreport import finding_json
 from corewarden.export.terminal import findings_text, printable, tally
 from corewarden.lint.judge import Linted, Located, lint_files, shown

@@ -23,6 +23,7 @@ def finding_json(finding: Finding) -> dict[str, object]:
         "count": finding.count if finding.pod or owner else 0,
         "summary": finding.summary,
         "remedy": finding.full_remedy,
+        "advice": finding.remedy,
         "command": finding.command,
     }
 

@@ -18,7 +18,6 @@ from corewarden.model.report import blind_spots
 from corewarden.pods.records import records_from_dump
 from corewarden.rules.engine import audit
 from corewarden.rules.grace import Grace
-from corewarden.rules.stale_assignment import SAVE_AGAIN
 
 T = TypeVar("T")
 _MANAGED = "kubelet's policy is none, and an agent may be managing its CPUs. Use --from agents."
@@ -41,7 +40,7 @@ def confirmed(
         *(each for each in latest.findings if each.kind == "pod_rejected"),  # facts, which take no checkpoint
         *(each for each in result.findings if each.kind != "pod_rejected"),
     )
-    findings = by_severity(replace(each, remedy=each.remedy.removeprefix(SAVE_AGAIN)) for each in findings)
+    findings = by_severity(findings)
     spots = blind_spots(last, result) or blind_spots(snapshots[0], result)
     if last.cpu_state and not last.cpu_state.pins and managed:
         return NodeResult(node, ClusterSource.PROBE, _MANAGED, findings=findings)
@@ -62,18 +61,16 @@ def confirmed(
 def _snapshot(node: str, read: Read, pods: Sequence[Pod]) -> NodeState:
     cpu, cpu_down = _parse(parse_cpu_state, read[CPU])
     memory, memory_down = _parse(parse_memory_state, read[MEMORY])
-    if read[CPU] is None:
-        cpu_down = Down(f"there is no {CPU}. Is --kubelet-dir kubelet's root?")
     if cpu:
         seen = dump_snapshot(pods, cpu, memory, node)
     else:
         seen = NodeState(offline=True, pods=records_from_dump(pods, ()))
     health = {"cpu_checkpoint": cpu_down, "memory_checkpoint": memory_down}
-    return replace(seen, health=health, wall_time=time.time(), doubt=None)
+    return replace(seen, health=health, wall_time=time.time(), doubt=None, read_twice=True)
 
 
-def _parse(parse: Callable[[str], T], text: str | None) -> tuple[T | None, Down | None]:
+def _parse(parse: Callable[[str], T], text: str) -> tuple[T | None, Down | None]:
     try:
-        return (None if text is None else parse(text)), None
+        return parse(text), None
     except SourceError as error:
         return None, Down(str(error), damaged=isinstance(error, DamagedCheckpointError))

@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from corewarden.export.jsonreport import report_fields
-from corewarden.export.terminal import findings_text, paragraph, tally
+from corewarden.export.terminal import findings_text, paragraph, printable, tally
 from corewarden.fleet.results import ClusterSource, NodeResult, Total, by_workload, rejections
 from corewarden.model.errors import first_of
-from corewarden.model.findings import RANK, Finding, Severity
+from corewarden.model.findings import RANK, Severity
 from corewarden.rules.engine import RULES
 
 WORKLOADS, NODES, REASONS, FINDINGS = 8, 8, 4, 8  # the most that the text shows
@@ -44,14 +44,14 @@ def _workload_json(total: Total) -> dict[str, object]:
     }
 
 
-def text(results: Sequence[NodeResult], *, colour: bool) -> str:
+def text(results: Sequence[NodeResult], advice: Sequence[str] = (), *, colour: bool) -> str:
     sections = (
         _totals(results),
         _workloads(results),
         _nodes(results),
         _unknown(results),
         _one_node(results, colour),
-        _next(results),
+        _next(results, advice),
     )
     return "\n\n".join(filter(None, map("\n".join, sections)))
 
@@ -64,12 +64,8 @@ def _unusual(kind: str) -> bool:
     return not (kind in RULES and RULES[kind].usual)
 
 
-def _at_risk(result: NodeResult) -> int:
-    return sum(result.at_risk.values())
-
-
 def _troubled(result: NodeResult) -> bool:
-    return bool(result.leaked or _at_risk(result) or result.severity is not Severity.INFO)
+    return bool(result.leaked or result.cpus_at_risk or result.severity is not Severity.INFO)
 
 
 def _standing(result: NodeResult) -> str:
@@ -78,7 +74,7 @@ def _standing(result: NodeResult) -> str:
     if result.leaked or result.severity is not Severity.INFO:
         return "not clean"
     if result.source is ClusterSource.SPECS:
-        return "at risk" if _at_risk(result) else "not measured"
+        return "at risk" if result.cpus_at_risk else "not measured"
     return "clean"
 
 
@@ -93,7 +89,7 @@ def _totals(results: Sequence[NodeResult]) -> Iterator[str]:
             f"{sum(leaks):,}, on {len(leaks):,} of {_count(len(measured), 'measured node')}"
         )
         lines["Unaccounted CPUs"] = f"{sum(result.unaccounted or 0 for result in results):,}"
-    if risks := list(filter(None, map(_at_risk, results))):
+    if risks := [result.cpus_at_risk for result in results if result.cpus_at_risk]:
         lines["At risk"] = f"{_count(len(risks), 'node')} can leak up to {_count(sum(risks), 'CPU')}"
     if rejected := sum(rejections(finding) for result in results for finding in result.findings):
         lines["Rejected pods"] = f"{rejected:,}"
@@ -120,25 +116,21 @@ def _workloads(results: Sequence[NodeResult]) -> Iterator[str]:
         namespace, kind, name = total.owner
         what = ", ".join((*facts, *kinds))
         yield paragraph(f"{kind} {namespace}/{name}: {what} ({_count(total.pods, 'pod')})", "  ", "      ", 2)
-        yield paragraph(_change(total.worst), "    ", "    ", 4)
+        yield paragraph(total.worst.remedy, "    ", "    ", 5)
     yield from _more(len(totals) - WORKLOADS, "workload")
-
-
-def _change(finding: Finding) -> str:
-    return finding.remedy.removeprefix("kubelet frees these CPUs only when the pod ends. ")
 
 
 def _nodes(results: Sequence[NodeResult]) -> Iterator[str]:
     troubled = sorted(
         filter(_troubled, results),
-        key=lambda result: (RANK[result.severity], -len(result.leaked or ()), -_at_risk(result)),
+        key=lambda result: (RANK[result.severity], -len(result.leaked or ()), -result.cpus_at_risk),
     )
     if troubled:
         yield "Nodes that are not clean"
     width = min(max((len(result.node) for result in troubled[:NODES]), default=0), 46)
     for result in troubled[:NODES]:
         facts = [f"{len(result.leaked)} leaked ({result.leaked})"] if result.leaked else []
-        facts += [f"can leak up to {_at_risk(result)}"] * bool(_at_risk(result))
+        facts += [f"can leak up to {result.cpus_at_risk}"] * bool(result.cpus_at_risk)
         serious = (f.kind for f in result.findings if f.severity is not Severity.INFO)
         facts += (kind for kind in dict.fromkeys(serious) if kind != "init_container_leak")
         yield paragraph(f"{result.node:<{width}}  {result.source:<6}  {', '.join(facts)}", "  ", "      ", 2)
@@ -166,10 +158,23 @@ def _one_node(results: Sequence[NodeResult], colour: bool) -> Iterator[str]:
     yield from _more(len(findings) - FINDINGS, "finding")
 
 
-def _next(results: Sequence[NodeResult]) -> Iterator[str]:
-    if old := sum(result.old_agent for result in results):
-        yield paragraph(f"Specs stand in for {_count(old, 'agent')} of a release without /report.")
-    if any(result.source is ClusterSource.SPECS and not result.error for result in results):
+def measuring_advice(results: Sequence[NodeResult], command: str) -> list[str]:
+    """A sentence about the risks that were not measured and the command that measures them, or nothing."""
+    at_risk = sum(1 for result in results if result.cpus_at_risk)
+    if not at_risk:
+        return []
+    return [
+        f"CPUs can leak on {_count(at_risk, 'node')}, and that was not measured. To measure it, run:",
+        command,
+    ]
+
+
+def _next(results: Sequence[NodeResult], advice: Sequence[str]) -> Iterator[str]:
+    if advice:
+        sentence, command = advice
+        yield paragraph(sentence)
+        yield f"  {printable(command)}"  # It stays on one line, to be pasted.
+    elif any(result.source is ClusterSource.SPECS and not result.error for result in results):
         yield "Specs show what can leak where kubelet pins. --from probe measures what has."
     if len(results) > 1 and any(map(_troubled, results)):
         yield "For one node's findings and commands, add -l kubernetes.io/hostname=NAME."

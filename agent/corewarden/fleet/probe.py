@@ -13,19 +13,21 @@ from corewarden.fleet.agentpods import agent_mode
 from corewarden.fleet.confirm import confirmed
 from corewarden.fleet.nodes import LOST, Node, pods_on
 from corewarden.fleet.results import ClusterSource, NodeResult
-from corewarden.fleet.specs import MALFORMED
-from corewarden.fleet.work import each
+from corewarden.fleet.work import in_parallel
 from corewarden.formats.documents import part
 from corewarden.formats.podjson import parse_pod
-from corewarden.kube.api import ApiError, Json, describe, transport_errors
+from corewarden.kube.api import MALFORMED, ApiError, Json, describe, transport_errors
+from corewarden.kube.pages import list_all
 from corewarden.kube.portforward import pod_path
 from corewarden.kube.session import Session
 from corewarden.kubelet.checkpoints import MAX_CHECKPOINT_BYTES
 from corewarden.model.errors import SourceError
+from corewarden.model.pods import Pod
 from corewarden.settings import Mode
 
 TIMEOUT = 120.0
 POLL = 1.0
+EVENT_POLL = 10.0  # Events have no index, so they are listed only for a probe that is slow to start.
 _WILL_NOT_START = {
     **dict.fromkeys(("ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"), "Give another --image."),
     **dict.fromkeys(("CreateContainerConfigError", "CreateContainerError"), ""),
@@ -38,6 +40,7 @@ class Prober:
 
     api: Session
     namespace: str
+    agents_namespace: str
     image: str
     kubelet_dir: str
     timeout: float
@@ -74,7 +77,7 @@ class Prober:
             # A deletion that overtook its pod's creation would find nothing.
             self._changed.wait_for(lambda: not self._creating)
             left = list(self._pods)
-        if not all(list(each(self._remove, left, threading.Event()))):
+        if not all(list(in_parallel(self._remove, left, threading.Event()))):
             self.warn(
                 "probe pods may be left. Remove them with: "
                 f"kubectl delete pods -n {self.namespace} -l {probepod.RUN}={self._run}"
@@ -94,59 +97,99 @@ class Prober:
 
     def _probe(self, node: Node, name: str) -> NodeResult:
         pod = self._create(node.name, name)
-        deadline, path = time.monotonic() + self.timeout, pod_path(self.namespace, name)
-        lists, modes = [], set()
+        pod_lists: list[list[Pod]] = []
+        modes: set[Mode | None] = set()
 
-        def look() -> None:
-            pods = []
-            for raw in pods_on(self.api, node.name, pod["metadata"]["resourceVersion"]):
-                pods.append(parse_pod(raw))
-                modes.add(agent_mode(raw))
-            lists.append(pods)
+        def list_pods() -> None:
+            pods = list(pods_on(self.api, node.name, pod["metadata"]["resourceVersion"]))
+            pod_lists.append([parse_pod(raw) for raw in pods])
+            modes.update(map(self._believed_mode, pods))
 
-        look()
-        while "terminated" not in (state := _state(pod := self.api.request("GET", path))):
-            self._require_hope(pod, state, deadline)
+        list_pods()
+        deadline, next_event_check = time.monotonic() + self.timeout, time.monotonic() + EVENT_POLL
+        while not self._has_ended(pod := self.api.request("GET", pod_path(self.namespace, name)), deadline):
             pause = POLL
-            if "running" in state and len(lists) == 1:
-                look()  # has the pods that came while it started, and may be gone before it ends
+            if "running" in _state(pod, probepod.FIRST) and len(pod_lists) == 1:
+                list_pods()  # A pod that came while the probe started may be gone before the probe ends.
                 pause = max(POLL, probepod.GAP - 2 * POLL)
+            if not _has_started(pod) and time.monotonic() >= next_event_check:
+                self._raise_if_unmounted(pod)
+                next_event_check = time.monotonic() + EVENT_POLL
             if self.api.stopping.wait(max(0.0, min(pause, deadline - time.monotonic()))):
                 raise SourceError("interrupted")
-        if (ended := state["terminated"]).get("exitCode"):
-            self._require_time(pod, deadline)
-            said = str(ended.get("message") or ended.get("reason"))[-200:]
-            raise SourceError(f"it ended with code {ended['exitCode']}: {said}. Has --image a shell?")
-        query = {"container": "probe", "limitBytes": str(MAX_CHECKPOINT_BYTES)}
-        log = self.api.open("GET", f"{path}/log", query=query, headers={"Accept": "*/*"})
-        with transport_errors():
-            reads = probepod.reads(log.data.decode(errors="replace"))
-        look()
+        reads = self._read(name, probepod.FIRST), self._read(name, probepod.SECOND)
+        list_pods()
         # An agent that is not a pod shows only by its condition, which does not tell its mode.
         managed = Mode.MANAGE in modes or (node.has_condition and Mode.AUDIT not in modes)
-        return confirmed(node.name, reads, lists, managed=managed)
+        return confirmed(node.name, reads, pod_lists, managed=managed)
 
-    def _require_hope(self, pod: Json, state: Json, deadline: float) -> None:
-        status, waiting = part(pod, "status"), part(state, "waiting").get("reason")
-        if waiting in _WILL_NOT_START:
-            advice = _WILL_NOT_START[waiting] or str(state["waiting"].get("message"))[:200]
-            raise SourceError(f"it cannot start from {self.image}: {waiting}. {advice}")
-        self._require_time(pod, deadline)
+    def _believed_mode(self, raw: Json) -> Mode | None:
+        """The mode of a pod that looks like an agent.
+
+        Any pod may cast doubt on a node by seeming to manage it. Only our own may vouch that nobody does.
+        """
+        mode = agent_mode(raw)
+        if mode is Mode.AUDIT and raw["metadata"].get("namespace") != self.agents_namespace:
+            return None
+        return mode
+
+    def _read(self, name: str, container: str) -> probepod.Read:
+        query = {"container": container, "limitBytes": str(MAX_CHECKPOINT_BYTES)}
+        path = f"{pod_path(self.namespace, name)}/log"
+        log = self.api.open("GET", path, query=query, headers={"Accept": "*/*"})
+        with transport_errors():
+            text = log.data.decode(errors="replace")
+        return probepod.parse_log(text)
+
+    def _has_ended(self, pod: Json, deadline: float) -> bool:
+        """True once both reads are done. Raises the reason if they never will be."""
+        status = part(pod, "status")
+        if part(_state(pod, probepod.SECOND), "terminated").get("exitCode") == 0:
+            return True
+        for container in probepod.CONTAINERS:
+            waiting = part(_state(pod, container), "waiting")
+            if (reason := waiting.get("reason")) in _WILL_NOT_START:
+                advice = _WILL_NOT_START[reason] or str(waiting.get("message"))[:200]
+                raise SourceError(f"it cannot start from {self.image}: {reason}. {advice}")
+        if time.monotonic() >= deadline or status.get("reason") == "DeadlineExceeded":
+            raise self._timeout_error(pod)
+        for container in probepod.CONTAINERS:
+            ended = part(_state(pod, container), "terminated")
+            if ended.get("exitCode"):
+                said = str(ended.get("message") or ended.get("reason"))[-200:]
+                raise SourceError(f"it ended with code {ended['exitCode']}: {said}. Has --image a shell?")
         if status.get("phase") == "Failed":
             raise SourceError(f"kubelet refused it: {status.get('reason')}")
+        return False
 
-    def _require_time(self, pod: Json, deadline: float) -> None:
-        if time.monotonic() < deadline and part(pod, "status").get("reason") != "DeadlineExceeded":
-            return
-        state = _state(pod)
-        if not state or "running" in state:
-            raise SourceError(
-                f"it did not {'end' if state else 'start'} in {self.timeout:g} s: see --timeout"
-            )
-        raise SourceError(
-            f"it did not end in {self.timeout:g} s. If it never started, `kubectl get events -n "
-            f"{self.namespace}` says why: a slow image pull, say, or no folder at --kubelet-dir."
+    def _timeout_error(self, pod: Json) -> SourceError:
+        if _has_started(pod):
+            return SourceError(f"it did not end in {self.timeout:g} s: see --timeout")
+        if not _state(pod, probepod.FIRST):
+            return SourceError(f"it did not start in {self.timeout:g} s: see --timeout")
+        self._raise_if_unmounted(pod)
+        files = " or ".join(probepod.host_paths(self.kubelet_dir).values())
+        return SourceError(
+            f"it did not start in {self.timeout:g} s. `kubectl get events -n {self.namespace}` says why: "
+            f"perhaps a slow image pull, or the node has no {files} (see --kubelet-dir)."
         )
+
+    def _raise_if_unmounted(self, pod: Json) -> None:
+        """Names a file that the node lacks. kubelet tells that only in an Event, which we may not see."""
+        selector = f"involvedObject.uid={pod['metadata']['uid']},reason=FailedMount"
+        try:
+            events = list(
+                list_all(self.api, f"/api/v1/namespaces/{self.namespace}/events", fieldSelector=selector)
+            )
+        except ApiError:
+            return
+        said = "\n".join(str(event.get("message")) for event in events)
+        paths = probepod.host_paths(self.kubelet_dir)
+        missing = [
+            path for volume, path in paths.items() if f'"{volume}" : hostPath type check failed' in said
+        ]
+        if missing:
+            raise SourceError(f"there is no {' and no '.join(missing)}. Is --kubelet-dir kubelet's root?")
 
     def _create(self, node: str, name: str) -> Json:
         body = probepod.manifest(name, self._run, node, self.image, self.kubelet_dir, self.timeout)
@@ -158,7 +201,9 @@ class Prober:
         try:
             return self.api.request("POST", pod_path(self.namespace), body=body)
         except ApiError as error:
-            if 400 <= error.status < 500 and error.status != 409:  # that is ours, from an earlier try
+            if error.status == 409:  # An earlier try made the pod, though it was answered with an error.
+                return self.api.request("GET", pod_path(self.namespace, name))
+            if 400 <= error.status < 500:
                 with self._changed:
                     self._pods.discard(name)
             if "violates PodSecurity" in str(error):
@@ -195,6 +240,15 @@ class Prober:
                 raise
 
 
-def _state(pod: Json) -> Json:
-    statuses = part(pod, "status").get("containerStatuses") or ()
-    return next((each.get("state") or {} for each in statuses if each["name"] == "probe"), {})
+def _state(pod: Json, container: str) -> Json:
+    status = part(pod, "status")
+    for each in (*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())):
+        if each["name"] == container:
+            return each.get("state") or {}
+    return {}
+
+
+def _has_started(pod: Json) -> bool:
+    """True if the first container has run. A pod's deadline also terminates one that never did."""
+    state = _state(pod, probepod.FIRST)
+    return "running" in state or bool(part(state, "terminated").get("containerID"))

@@ -3,69 +3,57 @@
 import math
 import re
 from collections.abc import Mapping
+from posixpath import join
 
 from corewarden.kube.api import Json
 from corewarden.model.errors import SourceError
 
 NAME = "corewarden-probe"
 RUN = "corewarden/probe-run"
-CPU, MEMORY = "cpu_manager_state", "memory_manager_state"
-GAP = 15  # seconds between the reads. kubelet drops an ended pod's CPUs at its next 10 s tick.
+CPU, MEMORY = FILES = "cpu_manager_state", "memory_manager_state"
+# kubelet replaces a checkpoint by renaming, and a mount keeps showing the file that was there when its
+# container started. So each read has a container of its own, and the first is an init container.
+FIRST, SECOND = CONTAINERS = "first-read", "second-read"
+GAP = 15  # Seconds between the reads. kubelet drops an ended pod's CPUs at its next 10 s tick.
 
-Read = Mapping[str, str | None]  # each file's text, or None if there is no such file
+Read = Mapping[str, str]  # Each file's text, by name.
 
-# An image may have nothing but the shell.
-_SCRIPT = """\
-show() {
-  for name in %(cpu)s %(memory)s; do
-    file=/kubelet/$name
-    if [ ! -x /kubelet ]; then result=unreadable
-    elif [ ! -e $file ]; then result=absent
-    elif copy 2>/dev/null <$file; then result=read
-    else result=unreadable
-    fi
-    echo; echo "== $name $result"
-  done 2>/dev/null
-}
+# An image may have nothing but the shell, so both scripts can do without `cat` and `sleep`.
+_PRINT = """\
 copy() {
   if command -v cat >/dev/null; then cat
   else while IFS= read -r line || [ -n "$line" ]; do printf '%%s\\n' "$line"; done
   fi
 }
-pause() {
-  command -v sleep >/dev/null && sleep %(gap)d && return
-  read -r began rest </proc/uptime
-  while read -r now rest </proc/uptime && [ $((${now%%.*} - ${began%%.*})) -le %(gap)d ]; do :; done
-}
-show; pause; show
+for name in %s; do
+  if copy </kubelet/$name; then result=read; else result=unreadable; fi
+  echo; echo "== $name $result"
+done 2>/dev/null
 """
-_MARK = re.compile(rf"\n== ({CPU}|{MEMORY}) (read|absent|unreadable)$", re.MULTILINE)
+_PAUSE = """\
+command -v sleep >/dev/null && sleep %(gap)d && exit
+read -r began rest </proc/uptime
+while read -r now rest </proc/uptime && [ $((${now%%.*} - ${began%%.*})) -le %(gap)d ]; do :; done
+"""
+_MARK = re.compile(rf"\n== ({CPU}|{MEMORY}) (read|unreadable)$", re.MULTILINE)
+
+
+def host_paths(kubelet_dir: str) -> dict[str, str]:
+    """The files that the probe mounts, by the name of their volume."""
+    return {_volume(file): join(kubelet_dir, file) for file in FILES}
+
+
+def _volume(file: str) -> str:
+    return file.replace("_", "-")
 
 
 def manifest(name: str, run: str, node: str, image: str, kubelet_dir: str, timeout: float) -> Json:
-    container = {
-        "name": "probe",
-        "image": image,
-        "imagePullPolicy": "IfNotPresent",
-        "command": ["sh", "-c", _SCRIPT % {"cpu": CPU, "memory": MEMORY, "gap": GAP}],
-        # It fits a full node, and no LimitRange can make it Guaranteed and so pin it.
-        "resources": {"requests": {"memory": "0"}, "limits": {"memory": "64Mi"}},
-        "securityContext": {
-            "privileged": False,
-            "allowPrivilegeEscalation": False,
-            "readOnlyRootFilesystem": True,
-            "capabilities": {"drop": ["ALL"]},
-        },
-        # Without the propagation, this view would keep other pods' volumes mounted.
-        "volumeMounts": [
-            {
-                "name": "kubelet",
-                "mountPath": "/kubelet",
-                "readOnly": True,
-                "mountPropagation": "HostToContainer",
-            }
-        ],
-    }
+    print_files = _PRINT % " ".join(FILES)
+    # With type File, kubelet waits for a missing file. Without it, the runtime would create a folder there.
+    volumes = [
+        {"name": volume, "hostPath": {"path": path, "type": "File"}}
+        for volume, path in host_paths(kubelet_dir).items()
+    ]
     return {
         "apiVersion": "v1",
         "kind": "Pod",
@@ -88,19 +76,39 @@ def manifest(name: str, run: str, node: str, image: str, kubelet_dir: str, timeo
                 "runAsGroup": 0,
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
-            "containers": [container],
-            # The folder, not the files: mounting a missing file makes a folder of it, which breaks kubelet.
-            "volumes": [{"name": "kubelet", "hostPath": {"path": kubelet_dir, "type": "Directory"}}],
+            "initContainers": [_container(FIRST, image, print_files + _PAUSE % {"gap": GAP})],
+            "containers": [_container(SECOND, image, print_files)],
+            "volumes": volumes,
         },
     }
 
 
-def reads(log: str) -> tuple[Read, Read]:
+def _container(name: str, image: str, script: str) -> Json:
+    return {
+        "name": name,
+        "image": image,
+        "imagePullPolicy": "IfNotPresent",
+        "command": ["sh", "-c", script],
+        # It fits a full node, and no LimitRange can make it Guaranteed and so pin it.
+        "resources": {"requests": {"memory": "0"}, "limits": {"memory": "64Mi"}},
+        "securityContext": {
+            "privileged": False,
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+        "volumeMounts": [
+            {"name": _volume(file), "mountPath": f"/kubelet/{file}", "readOnly": True} for file in FILES
+        ],
+    }
+
+
+def parse_log(log: str) -> Read:
+    """The files that one of the probe's containers has printed."""
     parts = _MARK.split(log)
-    texts, names, results = parts[:-1:3], parts[1::3], parts[2::3]
-    if names != [CPU, MEMORY] * 2:
+    texts, names, outcomes = parts[:-1:3], parts[1::3], parts[2::3]
+    if tuple(names) != FILES:
         raise SourceError(f"its output is cut short, or is something else: {log.strip()[:200]!r}")
-    if "unreadable" in results:
-        raise SourceError(f"it may not read {names[results.index('unreadable')]}, as under SELinux")
-    files = [text if result == "read" else None for text, result in zip(texts, results, strict=True)]
-    return {CPU: files[0], MEMORY: files[1]}, {CPU: files[2], MEMORY: files[3]}
+    if "unreadable" in outcomes:
+        raise SourceError(f"it may not read {names[outcomes.index('unreadable')]}, as under SELinux")
+    return dict(zip(names, texts, strict=True))

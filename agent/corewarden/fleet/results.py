@@ -1,6 +1,5 @@
 """What is known of each node, and its sum for each workload."""
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -11,7 +10,6 @@ from corewarden.model.findings import RANK, Finding, Severity
 from corewarden.model.neighbours import Pinned
 
 _LEAKS = "init_container_leak", "stale_assignment"
-_REJECTED = re.compile(r"kubelet rejected ([0-9]{1,9}) pods ")  # an agent's report has the count only there
 
 
 class ClusterSource(StrEnum):
@@ -36,7 +34,11 @@ class NodeResult:
     containers: tuple[Pinned, ...] | None = None
     findings: tuple[Finding, ...] = ()
     at_risk: Mapping[Owner, int] = field(default_factory=dict)  # the most CPUs that can leak, from specs
-    old_agent: bool = False
+
+    @property
+    def cpus_at_risk(self) -> int:
+        """The most CPUs that can leak here without having been measured."""
+        return sum(self.at_risk.values())
 
     @property
     def severity(self) -> Severity:
@@ -54,9 +56,8 @@ class Total:
 
 
 def rejections(finding: Finding) -> int:
-    if finding.kind != "pod_rejected":
-        return 0
-    return int(found[1]) if (found := _REJECTED.match(finding.summary)) else 1
+    """How many rejected pods the finding stands for."""
+    return finding.count if finding.kind == "pod_rejected" else 0
 
 
 def by_workload(results: Iterable[NodeResult]) -> list[Total]:

@@ -4,19 +4,20 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from corewarden.fleet import agents, probe
-from corewarden.fleet.agentpods import find_agents
+from corewarden.fleet.agentpods import NAMESPACE, agents_elsewhere, find_agents
 from corewarden.fleet.nodes import Node, list_nodes
+from corewarden.fleet.reports import from_agent
 from corewarden.fleet.results import ClusterSource, NodeResult
-from corewarden.fleet.specs import MALFORMED, from_specs
-from corewarden.fleet.work import Track, each
-from corewarden.kube.api import describe
+from corewarden.fleet.specs import from_specs
+from corewarden.fleet.work import Track, in_parallel
+from corewarden.kube.api import MALFORMED, describe
 from corewarden.kube.session import Session
-from corewarden.model.errors import SourceError, quoted
+from corewarden.model.errors import SourceError
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    source: ClusterSource | None  # None for agents where they run, and specs elsewhere
+    source: ClusterSource | None  # None means agents where they run, and specs elsewhere.
     selector: str
     namespace: str | None
     image: str
@@ -24,47 +25,78 @@ class Request:
     timeout: float | None
 
 
-def survey(api: Session, request: Request, track: Track, warn: Callable[[str], None]) -> list[NodeResult]:
-    """A result for each node, by name."""
-    try:
-        nodes = list(track(list_nodes(api, request.selector), "Nodes"))
-    except (SourceError, *MALFORMED) as error:
-        raise SourceError(f"cannot list the nodes: {describe(error)}") from None
-    if not nodes:
-        which = f" that matches {quoted(request.selector)}" if request.selector else ""
-        raise SourceError(f"the cluster has no node{which}")
+@dataclass(frozen=True, slots=True)
+class Listener:
+    """How a survey speaks to the user while it runs."""
+
+    track: Track
+    note: Callable[[str], None]
+    warn: Callable[[str], None]  # A warning makes the survey incomplete, and a note does not.
+
+
+def survey(api: Session, request: Request, listener: Listener) -> list[NodeResult]:
+    """A result for each node, in the order of their names."""
+    nodes = list_nodes(api, request.selector, listener.track)
     if request.source is ClusterSource.SPECS:
-        results = list(from_specs(api, nodes, track))
+        results = list(from_specs(api, nodes, listener.track))
     elif request.source is ClusterSource.PROBE:
-        namespace, timeout = request.namespace or api.namespace, request.timeout or probe.TIMEOUT
-        with probe.Prober(api, namespace, request.image, request.kubelet_dir, timeout, warn) as prober:
-            results = list(track(each(prober.probe, nodes, api.stopping), "Probes", len(nodes)))
+        results = _from_probes(api, nodes, request, listener)
+    elif request.source is ClusterSource.AGENTS:
+        answers, unasked = _from_agents(api, nodes, request, listener)
+        absent = unasked or f"no agent runs on it in namespace {request.namespace or NAMESPACE}"
+        results = [answers.get(n.name) or NodeResult(n.name, ClusterSource.AGENTS, absent) for n in nodes]
     else:
-        results = list(_agents_first(api, nodes, request, track))
+        results = list(_from_agents_or_specs(api, nodes, request, listener))
     return sorted(results, key=lambda result: result.node)
 
 
-def _agents_first(
-    api: Session, nodes: Sequence[Node], request: Request, track: Track
-) -> Iterator[NodeResult]:
-    absent = "no agent runs on it" + f" in namespace {request.namespace}" * bool(request.namespace)
-    unasked = NodeResult("", ClusterSource.AGENTS, absent if request.source else None)
+def _from_probes(
+    api: Session, nodes: Sequence[Node], request: Request, listener: Listener
+) -> list[NodeResult]:
+    with probe.Prober(
+        api,
+        namespace=request.namespace or api.namespace,
+        agents_namespace=request.namespace or NAMESPACE,
+        image=request.image,
+        kubelet_dir=request.kubelet_dir,
+        timeout=request.timeout or probe.TIMEOUT,
+        warn=listener.warn,
+    ) as prober:
+        return list(listener.track(in_parallel(prober.probe, nodes, api.stopping), "Probes", len(nodes)))
+
+
+def _from_agents(
+    api: Session, nodes: Sequence[Node], request: Request, listener: Listener
+) -> tuple[dict[str, NodeResult], str | None]:
+    """The results of the nodes that have an agent, and the reason if no agent could be looked for."""
+    namespace, timeout = request.namespace or NAMESPACE, request.timeout or agents.TIMEOUT
     try:
-        pods = find_agents(api, request.namespace)
+        pods = find_agents(api, namespace)
     except (SourceError, *MALFORMED) as error:
-        pods, unasked = {}, NodeResult("", ClusterSource.AGENTS, f"cannot look for agents: {describe(error)}")
-    timeout, served = request.timeout or agents.TIMEOUT, [node for node in nodes if node.name in pods]
-    answers = each(lambda node: agents.from_agent(api, node, pods[node.name], timeout), served, api.stopping)
-    results = {result.node: result for result in track(answers, "Agents", len(served))} if served else {}
+        return {}, f"cannot look for agents: {describe(error)}"
+    if note := agents_elsewhere(api, namespace):
+        listener.note(note)
+    served = [node for node in nodes if node.name in pods]
+    if not served:
+        return {}, None
+    answers = in_parallel(lambda node: from_agent(api, node, pods[node.name], timeout), served, api.stopping)
+    return {result.node: result for result in listener.track(answers, "Agents", len(served))}, None
+
+
+def _from_agents_or_specs(
+    api: Session, nodes: Sequence[Node], request: Request, listener: Listener
+) -> Iterator[NodeResult]:
+    answers, unasked = _from_agents(api, nodes, request, listener)
     rest = []
     for node in nodes:
-        result = results.setdefault(node.name, replace(unasked, node=node.name))
-        silent = result.leaked is None and not result.findings
-        if result.old_agent or (silent and not request.source):
-            rest.append(node)
+        answer = answers.get(node.name)
+        if answer and (answer.leaked is not None or answer.findings):
+            yield answer
         else:
-            yield result
-    # A node whose agent did not answer stays unknown, whatever its specs show.
-    for result in from_specs(api, rest, track) if rest else ():
-        asked = results[result.node]
-        yield replace(result, error=asked.error or result.error, old_agent=asked.old_agent)
+            rest.append(node)
+    if not rest:
+        return
+    for result in from_specs(api, rest, listener.track):
+        # A node whose agent did not answer stays unknown, whatever its specs show.
+        failure = answers[result.node].error if result.node in answers else unasked
+        yield replace(result, error=failure or result.error)

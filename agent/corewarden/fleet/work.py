@@ -1,4 +1,4 @@
-"""One job for each node, a bounded number at a time."""
+"""Runs one job for each node, a bounded number at a time."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,13 +12,16 @@ R = TypeVar("R")
 
 
 class Track(Protocol):
-    """Passes the items on, and may show how far they have come."""
+    """Passes the items on, and may show a progress bar meanwhile."""
 
     def __call__(self, items: Iterable[T], label: str, length: int | None = None) -> Iterable[T]: ...
 
 
-def each(job: Callable[[T], R], items: Sequence[T], stopping: threading.Event) -> Iterator[R]:
-    """In the order in which they end. No exit waits for these threads, as it would for an executor's."""
+def in_parallel(job: Callable[[T], R], items: Sequence[T], stopping: threading.Event) -> Iterator[R]:
+    """The jobs' results, in the order in which they end.
+
+    The threads are daemons. With an executor's, Ctrl-C would wait for every request that is under way.
+    """
     waiting, lock = iter(items), threading.Lock()
     results: SimpleQueue[R | Exception] = SimpleQueue()
 

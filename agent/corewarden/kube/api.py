@@ -21,12 +21,14 @@ from kubernetes.utils.keepalive import tcp_keepalive_socket_options
 from corewarden import __version__
 from corewarden.kube.tls import tls_context
 from corewarden.linux.files import read_text
-from corewarden.model.errors import CorewardenError, SourceError
+from corewarden.model.errors import CorewardenError, InputError, SourceError
 
 CONNECT_TIMEOUT = 5.0
 READ_TIMEOUT = 30.0
 
 Json = dict[str, Any]
+# What reading an object of an unexpected shape raises.
+MALFORMED = InputError, AttributeError, KeyError, TypeError
 
 
 class ApiError(SourceError):

@@ -9,8 +9,9 @@ import io
 import secrets
 import time
 from base64 import b64encode
+from collections.abc import Mapping
 from contextlib import closing
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import urllib3
@@ -19,17 +20,37 @@ from websocket import ABNF, WebSocketException, frame_buffer
 from corewarden.kube.api import Api, SilenceError
 from corewarden.model.errors import SourceError
 
-MAX_BYTES = 16 << 20
 _REFUSED = "connection refused"
 _DATA, _ERRORS = 0, 1  # channels. Each begins with the port's number, in two bytes.
+
+
+class Answer(NamedTuple):
+    status: int
+    body: bytes
 
 
 def pod_path(namespace: str, name: str = "") -> str:
     return f"/api/v1/namespaces/{quote(namespace, safe='')}/pods/{quote(name, safe='')}".rstrip("/")
 
 
-def get(api: Api, namespace: str, pod: str, port: int, path: str, timeout: float) -> tuple[int, bytes]:
-    """The status and the body."""
+def get(
+    api: Api,
+    namespace: str,
+    pod: str,
+    port: int,
+    path: str,
+    timeout: float,
+    *,
+    limit: int,
+    headers: Mapping[str, str],
+) -> Answer:
+    """The pod's answer to a GET, which may take `timeout` seconds and `limit` bytes."""
+    lines = (
+        f"GET {path} HTTP/1.0",
+        "Host: localhost",
+        *(f"{name}: {value}" for name, value in headers.items()),
+    )
+    request = "\r\n".join((*lines, "", "")).encode()
     upgrade = {
         "Accept": "*/*",
         "Connection": "Upgrade",
@@ -43,31 +64,33 @@ def get(api: Api, namespace: str, pod: str, port: int, path: str, timeout: float
         with closing(api.open("GET", address, query=query, headers=upgrade, read_timeout=timeout)) as opened:
             if opened.status != 101:
                 raise SourceError("port-forward got no WebSocket: is a proxy in the way?")
-            tunnel = _Tunnel(opened, time.monotonic() + timeout)
-            tunnel.send(bytes([_DATA]) + f"GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n".encode())
+            tunnel = _Tunnel(opened, time.monotonic() + timeout, limit)
+            tunnel.send(bytes([_DATA]) + request)
             answer = http.client.HTTPResponse(tunnel)  # type: ignore[arg-type]
             answer.begin()
-            if (answer.length or 0) > MAX_BYTES:
-                raise _too_large()
-            return answer.status, answer.read()
+            if answer.chunked:  # `http.client` would set aside whatever size a chunk claims to have.
+                raise SourceError("its answer to an HTTP/1.0 request comes in chunks, so it is no agent")
+            if (answer.length or 0) > limit:
+                raise _too_large(limit)
+            return Answer(answer.status, answer.read())
     except (TimeoutError, SilenceError):
         raise SourceError(f"no answer in {timeout:g} s") from None
-    except (OSError, http.client.HTTPException, WebSocketException) as error:
+    except (OSError, ValueError, http.client.HTTPException, WebSocketException) as error:
         raise SourceError(f"port-forward broke off: {str(error)[:200]}") from None
 
 
-def _too_large() -> SourceError:
-    return SourceError(f"its answer is larger than {MAX_BYTES >> 20} MiB")
+def _too_large(limit: int) -> SourceError:
+    return SourceError(f"its answer is larger than {limit >> 20} MiB")
 
 
 class _Tunnel(io.RawIOBase):
     """The data channel, as the socket that `http.client` reads."""
 
-    def __init__(self, upgraded: urllib3.HTTPResponse, deadline: float) -> None:
+    def __init__(self, upgraded: urllib3.HTTPResponse, deadline: float, limit: int) -> None:
         response: Any = upgraded
         # The first frames can have been read along with the headers, so the same buffer must be read on.
         self._socket, self._file = response.connection.sock, response._fp.fp
-        self._deadline, self._received = deadline, 0
+        self._deadline, self._limit, self._received = deadline, limit, 0
         self._frames = frame_buffer(self._receive, True)
         self._channel, self._unread, self._to_skip = _DATA, io.BytesIO(), {_DATA: 2, _ERRORS: 2}
 
@@ -115,8 +138,8 @@ class _Tunnel(io.RawIOBase):
         self._socket.settimeout(left)
         data: bytes = self._file.read1(size)
         self._received += len(data)
-        if self._received > MAX_BYTES:
-            raise _too_large()
+        if self._received > self._limit:
+            raise _too_large(self._limit)
         if not data:
             raise EOFError
         return data

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ from corewarden.model.backoff import backoff
 from corewarden.model.errors import InputError
 
 CONNECTIONS = 64
-TRIES = 10
+TRIES, TRIES_IF_UNAVAILABLE = 10, 5
+FIRST_PAUSE = 0.25
 LONGEST_WAIT = 60.0
 
 
@@ -43,22 +44,38 @@ class Session(Api):
                 sent.setdefault("Accept-Encoding", "gzip")
         failures = 0
         while True:
-            while (wait := self._not_before - time.monotonic()) > 0:
-                if method == "DELETE":
-                    time.sleep(wait)
-                elif self.stopping.wait(wait):
-                    raise ApiError("interrupted")
+            self._wait_until(lambda: self._not_before, method)
             try:
                 return super().open(method, path, headers=sent, **options)
             except ApiError as error:
                 failures += 1
-                if error.status == 401 and failures == 1:
-                    continue  # with new credentials
-                busy = error.status == 429 or (error.status >= 500 and error.retry_after)
-                if not busy or failures == TRIES or error.retry_after > LONGEST_WAIT:
+                if not self._prepare_retry(error, failures, method):
                     raise
-                pause = error.retry_after or backoff(failures, 0.25, 5)
-                self._not_before = max(self._not_before, time.monotonic() + pause)
+
+    def _prepare_retry(self, error: ApiError, failures: int, method: str) -> bool:
+        """True if the request is worth sending again, once any pause that is due has been arranged."""
+        if error.status == 401:
+            return failures == 1  # The credentials are read again for the next request.
+        pause = error.retry_after or backoff(failures, FIRST_PAUSE, 5)
+        retry_at = time.monotonic() + pause
+        if error.status == 429 or (error.status >= 500 and error.retry_after):
+            if failures >= TRIES or pause > LONGEST_WAIT:
+                return False
+            self._not_before = max(self._not_before, retry_at)
+            return True
+        # A bare 503 can concern one node's kubelet, so it holds back only its own request, and not for long.
+        if error.status == 503 and failures < TRIES_IF_UNAVAILABLE:
+            self._wait_until(lambda: retry_at, method)
+            return True
+        return False
+
+    def _wait_until(self, moment: Callable[[], float], method: str) -> None:
+        """Sleeps until the moment, which another thread may put off. Only a deletion outwaits Ctrl-C."""
+        while (wait := moment() - time.monotonic()) > 0:
+            if method == "DELETE":
+                time.sleep(wait)
+            elif self.stopping.wait(wait):
+                raise ApiError("interrupted")
 
     def _connect(self) -> Any:
         """Each port-forward is a connection, and urllib3 would read the CA's file again for each."""

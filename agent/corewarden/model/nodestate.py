@@ -112,6 +112,7 @@ class NodeState(Reading):
     rival: str | None = None  # why the agent has stopped writing altogether
     teardowns: Mapping[str, Teardown] | None = field(default=None, compare=False)
     offline: bool = False
+    read_twice: bool = False  # An offline state whose findings a later read must confirm, as a probe's.
     doubt: str | None = None  # why pods that look deleted may not be, as in a dump of one namespace
 
     @property

@@ -8,7 +8,7 @@ from corewarden.model.state import CpuState
 from corewarden.pods.assignments import assignments
 from corewarden.rules.declare import rule
 
-SAVE_AGAIN = "First save both files again, from this node and all namespaces. "
+_SAVE_AGAIN = "First save both files again, from this node and all namespaces. "
 _REMEDY = (
     "A running kubelet frees these within seconds, so check that it runs and read its log. An older one "
     "keeps the CPUs of the pod that it admitted last until it admits another, so start any pod here. "
@@ -23,7 +23,7 @@ _EARLIER_RUN = (
 @rule(Severity.WARNING, per_cpu=True)
 def stale_assignment(node_state: NodeState, cpu_state: CpuState, pods: Records) -> Iterator[Finding]:
     """A pod that is gone or finished still holds CPUs."""
-    first = SAVE_AGAIN if node_state.offline else ""
+    first = _SAVE_AGAIN if node_state.offline and not node_state.read_twice else ""
     for held in assignments(cpu_state, pods).values():
         if not (pod := held.pod).live:
             summary = f"Pod {pod_name(pod)} {fate(pod, node_state)} but still holds {cpu_list(held.cpus)}."
