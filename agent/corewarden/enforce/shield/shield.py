@@ -1,6 +1,6 @@
 """The shield's part of a pass, and its undoing."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
 from functools import partial
 
@@ -17,7 +17,7 @@ from corewarden.model.errors import CannotTellError, CorewardenError, RefusedErr
 from corewarden.model.memo import remember_last
 from corewarden.model.nodestate import NodeState
 from corewarden.model.records import Records
-from corewarden.model.shield import Part, ShieldStatus
+from corewarden.model.shield import Part, SavedOriginal, ShieldStatus
 from corewarden.model.state import CpuState
 from corewarden.model.topology import Topology
 from corewarden.pods.pinned import pinned_containers
@@ -40,6 +40,7 @@ class Shield:
         self._last: tuple[object, float] = None, 0.0
         self._status = ShieldStatus()
         self._said: dict[Part, str] = {}
+        self._undoing = False
 
     def step(self, node_state: NodeState, should_continue: Callable[[], bool]) -> ShieldStatus:
         if self._idle or (topology := node_state.topology) is None:
@@ -62,17 +63,23 @@ class Shield:
         self._report(problems)
         return self._status
 
-    def undo(self, topology: Topology) -> tuple[int, Mapping[Part, str]]:
-        """How many settings were to be put back, and why any part is not."""
+    def undo(self, topology: Topology, keep: Set[Part]) -> tuple[int, Mapping[Part, str]]:
+        """Puts back every part but those to keep, even where the record cannot be saved.
+
+        Returns how many settings were due, and why any part is not put back.
+        """
         reconciler = self._open()
-        lagging = [setting for setting in map(self._node.setting, reconciler.held) if setting.lags]
-        count = reconciler.turn({}, topology.online, present_cpus(self._settings.sysfs_root))
-        if not self._settings.dry_run:
-            for setting in lagging:
+        held = {key: self._node.setting(key) for key in reconciler.held}
+        as_they_are: dict[str, Goal] = {key: None for key, setting in held.items() if setting.part in keep}
+        self._undoing = True
+        try:
+            count = reconciler.turn(as_they_are, topology.online, present_cpus(self._settings.sysfs_root))
+        finally:
+            self._undoing = False
+        for setting in held.values():
+            if setting.lags and setting.part not in keep and not self._settings.dry_run:
                 with suppress(SourceError):
                     setting.await_shown()
-            if not reconciler.held:
-                self.record.remove()
         return count, reconciler.problems
 
     def close(self) -> None:
@@ -85,9 +92,17 @@ class Shield:
             if not settings.dry_run:
                 self.record.lock()
             boot = boot_id(settings.proc_root)
-            save = (lambda _: None) if settings.dry_run else partial(self.record.save, boot)
+            save = (lambda _: None) if settings.dry_run else partial(self._save, boot)
             self._reconciler = Reconciler(self._node, self.record.load(boot), save)
         return self._reconciler
+
+    def _save(self, boot: str, held: Mapping[str, SavedOriginal]) -> None:
+        try:
+            self.record.save(boot, held)
+        except SourceError:
+            # The record on disk already holds each original, and one that is put back twice does no harm.
+            if not self._undoing:
+                raise
 
     def _turn(
         self, desired: Desired | None, topology: Topology, should_continue: Callable[[], bool]
