@@ -68,6 +68,11 @@ def address(text: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
+def addresses(text: str) -> tuple[tuple[str, int], ...]:
+    """The addresses of a list with commas, each once."""
+    return tuple(dict.fromkeys(address(part.strip()) for part in text.split(",")))
+
+
 def socket(text: str) -> Path:
     return Path(text.removeprefix("unix://"))
 
@@ -120,7 +125,12 @@ class Settings:
     memory_policy: MemoryPolicy = setting(OneOf(MemoryPolicy), "none", "`static` sets `cpuset.mems` too.")
     interval: float = setting(period, "10s", "Between passes when nothing changes.", "DURATION")
     grace: float = setting(duration, "30s", "How long a finding must last to be reported.")
-    listen: tuple[str, int] = setting(address, ":9770", "Where to serve metrics and probes.", "[HOST]:PORT")
+    listen: tuple[tuple[str, int], ...] = setting(
+        addresses,
+        ":9770",
+        "Where to serve metrics and probes. `/report` is answered only to loopback.",
+        "[HOST]:PORT,...",
+    )
     repair: frozenset[Repair] = setting(SomeOf(Repair), "", "What the agent may put right.")
     shield: frozenset[Part] = setting(SomeOf(Part), "", "What to keep off exclusive CPUs.")
     dry_run: bool = setting(click.BOOL, "false", "Log each write in place of making it.")

@@ -130,7 +130,8 @@ class Agent:
         return int(code), output, errors
 
     def report(self) -> Manifest:
-        return json.loads(_fetch("/report"))
+        """Asked from inside the guest, since the forwarded port does not arrive on its loopback."""
+        return json.loads(self.node.sh("curl -fsS 127.0.0.1:9770/report"))
 
     def check(self, *flags: str) -> tuple[int, Manifest]:
         code, output, errors = self.command("check", "--output", "json", *flags)

@@ -42,7 +42,7 @@ def demo(*, serve: bool, listen: tuple[str, int]) -> int:
         probes = {"/healthz": agent.stalled, "/readyz": agent.unready}
         # Before the story, so that a port in use is not its last line.
         server = (
-            stack.enter_context(closing(Server(listen, agent.metrics.registry, probes))) if serve else None
+            stack.enter_context(closing(Server([listen], agent.metrics.registry, probes))) if serve else None
         )
         _introduce(leaking)
         before, command = _under_kubelet(leaking)

@@ -1,11 +1,12 @@
 """/metrics, /report, /healthz and /readyz."""
 
+import ipaddress
 import socket
 import socketserver
 import sys
 import threading
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 from prometheus_client import CollectorRegistry
@@ -17,32 +18,46 @@ MAX_CONNECTIONS = 32
 TIMEOUT = 10
 
 
-class Server(socketserver.ThreadingTCPServer):
-    """Each of `probes` returns what is wrong, if anything is. `report` gives JSON, once there is any."""
+class Server:
+    """Serves on each address of `listen`.
 
-    daemon_threads = True
-    allow_reuse_address = True
-    request_queue_size = 128
+    Each of `probes` returns what is wrong, if anything is. `report` gives JSON, once there is any.
+    """
 
     def __init__(
         self,
-        listen: tuple[str, int],
+        listen: Sequence[tuple[str, int]],
         registry: CollectorRegistry,
         probes: Mapping[str, Callable[[], str | None]],
         report: Callable[[], str | None] = lambda: None,
     ) -> None:
-        host, port = listen
         self.registry, self.probes, self.report = registry, probes, report
+        with ExitStack() as stack:
+            listeners = [stack.enter_context(closing(_Listener(address, self))) for address in listen]
+            self._listeners = stack.pop_all()
+        self.port: int = listeners[0].socket.getsockname()[1]
+
+    def close(self) -> None:
+        self._listeners.close()
+
+
+class _Listener(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+    allow_reuse_address = True
+    request_queue_size = 128
+
+    def __init__(self, address: tuple[str, int], pages: Server) -> None:
+        host, port = address
+        self.pages = pages
         self._open: dict[Any, None] = {}  # oldest first
         self._lock = threading.Lock()
         self._dual_stack = not host and socket.has_dualstack_ipv6()
         self.address_family = socket.AF_INET6 if self._dual_stack or ":" in host else socket.AF_INET
         try:
-            super().__init__(listen, _Handler)
+            super().__init__(address, _Handler)
         except (OSError, TypeError) as error:
             why = getattr(error, "strerror", None) or error
             raise InputError(f"cannot listen on {host}:{port}: {why}. Choose another --listen.") from None
-        self.port: int = self.socket.getsockname()[1]
         threading.Thread(target=self.serve_forever, args=(2,), name="http", daemon=True).start()
 
     def server_bind(self) -> None:
@@ -78,20 +93,27 @@ class Server(socketserver.ThreadingTCPServer):
         self.server_close()
 
 
+def _is_loopback(host: str) -> bool:
+    """True if the peer is on this node, as a port-forward is. A dual-stack socket maps IPv4 peers."""
+    return ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback
+
+
 class _Handler(MetricsHandler):
     timeout = TIMEOUT
-    server: Server
+    server: _Listener
 
     def do_GET(self) -> None:
         path = self.path.partition("?")[0]
         if path == "/metrics":
-            self.registry = self.server.registry
+            self.registry = self.server.pages.registry
             super().do_GET()
-        elif path == "/report" and (report := self.server.report()):
+        elif path == "/report" and not _is_loopback(self.client_address[0]):
+            self._text(403, f"{path} is answered only to loopback: use kubectl port-forward")
+        elif path == "/report" and (report := self.server.pages.report()):
             self._text(200, report, "application/json")
         elif path == "/report":
             self._text(503, "the first pass has not ended")
-        elif probe := self.server.probes.get(path):
+        elif probe := self.server.pages.probes.get(path):
             problem = probe()
             self._text(503 if problem else 200, problem or "ok")
         else:
