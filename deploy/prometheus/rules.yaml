@@ -67,10 +67,21 @@ groups:
             )
           )
 
+      # Workloads that have had no pod rejected for 5 minutes. The answer stands while the agent is away.
+      # This counts changes, because a timestamp's age would depend on the clocks.
+      - record: corewarden:rejected_pods:ceased
+        expr: |
+          max by (node, namespace, workload, reason) (changes(corewarden_last_rejection_timestamp_seconds[5m])) == 0
+            and on (node, namespace, workload, reason) corewarden_last_rejection_timestamp_seconds
+          or corewarden:rejected_pods:ceased
+            and on (node, namespace, workload, reason) corewarden:problem:held{kind="pod_rejected"}
+            unless on (node, namespace, workload, reason) corewarden_last_rejection_timestamp_seconds
+
+      # A critical alert means harm that is going on. A risk, or harm that has ended, is a warning.
       - alert: CorewardenAdmissionAtRisk
         expr: corewarden:problem:held{kind="unaccounted_cpus"}
         for: 5m
-        labels: {severity: critical}
+        labels: {severity: warning}
         annotations:
           summary: >-
             Pod {{ with $labels.namespace }}{{ . }}/{{ end }}{{ $labels.pod }} holds {{ $value }} CPU(s) on
@@ -78,14 +89,23 @@ groups:
           runbook: docs/alerts.md#corewardenadmissionatrisk
 
       - alert: CorewardenPodsRejected
-        expr: corewarden:problem:held{kind="pod_rejected"}
+        expr: corewarden:problem:held{kind="pod_rejected"} unless ignoring (kind) corewarden:rejected_pods:ceased
         for: 5m
-        labels: {severity: warning}
+        labels: {severity: critical}
         annotations:
-          summary: >-
+          summary: &rejected >-
             kubelet on node {{ $labels.node }} has rejected {{ $value }} pod(s) of {{ or $labels.workload "further workloads" }}
             {{- with $labels.namespace }} in namespace {{ . }}{{ end }}{{ with $labels.reason }} with {{ . }}{{ end }}.
           runbook: docs/alerts.md#corewardenpodsrejected
+          finding: docs/findings.md#{{ $labels.kind }}
+
+      - alert: CorewardenPodsWereRejected
+        expr: corewarden:problem:held{kind="pod_rejected"} and ignoring (kind) corewarden:rejected_pods:ceased
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: *rejected
+          runbook: docs/alerts.md#corewardenpodswererejected
           finding: docs/findings.md#{{ $labels.kind }}
 
       - alert: CorewardenCPUsLeaked
@@ -125,7 +145,7 @@ groups:
           finding: docs/findings.md#{{ $labels.kind }}
 
       - alert: CorewardenIsolationBroken
-        expr: corewarden:problem:held{kind=~"cpu_overlap|shared_pool_empty|competing_writer"}
+        expr: corewarden:problem:held{kind=~"cpu_overlap|unpinned_container|shared_pool_empty|competing_writer"}
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -136,7 +156,7 @@ groups:
       - alert: CorewardenCheckpointInvalid
         expr: corewarden:problem:held{kind="checkpoint_invalid"}
         for: 5m
-        labels: {severity: critical}
+        labels: {severity: warning}
         annotations:
           summary: kubelet on node {{ $labels.node }} will refuse its own checkpoint at its next start.
           runbook: docs/alerts.md#corewardencheckpointinvalid
@@ -154,14 +174,14 @@ groups:
       - alert: CorewardenCPUContended
         expr: corewarden:problem:held{kind="cpu_contended"}
         for: 15m
-        labels: {severity: warning}
+        labels: {severity: critical}
         annotations:
           summary: *finding
           runbook: docs/alerts.md#corewardencpucontended
           finding: docs/findings.md#{{ $labels.kind }}
 
       - alert: CorewardenPodMisplaced
-        expr: corewarden:problem:held{kind=~"unpinned_container|numa_misaligned"}
+        expr: corewarden:problem:held{kind="numa_misaligned"}
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -260,16 +280,40 @@ groups:
           summary: The agent on node {{ $labels.node }} cannot be scraped, or keeps crashing.
           runbook: docs/alerts.md#corewardenagentdown
 
-      # kube_node_info, from kube-state-metrics, tells a node that lost its agent from one that left.
+      # The kube_ series are kube-state-metrics'. A node misses its agent if it had one and is still in
+      # the cluster, or if the DaemonSet wants one on every node.
+      - record: node:corewarden_agent:missing
+        expr: |
+          (
+            group by (node) (kube_node_info) and on (node) present_over_time(node:corewarden_agent:up[6h])
+            or group by (node) (kube_node_info) and on () (
+              sum(max by (namespace, daemonset) (kube_daemonset_status_desired_number_scheduled{daemonset=~".*corewarden.*"}))
+                >= count(group by (node) (kube_node_info))
+            )
+          )
+          unless on (node) node:corewarden_agent:up
+
+      # Where the DaemonSet selects only some nodes, no series says which of them never had an agent.
+      # The alert then names the Pending pod, or failing that the DaemonSet, once its size has settled.
+      - record: corewarden:agent:unplaced
+        expr: |
+          group by (namespace, pod) (kube_pod_status_unschedulable{pod=~".*corewarden.*"} == 1)
+            and on (namespace, pod) kube_pod_info{created_by_kind="DaemonSet"}
+          or on (namespace) group by (namespace, daemonset) (
+            kube_daemonset_status_desired_number_scheduled{daemonset=~".*corewarden.*"} > scalar(count(node:corewarden_agent:up))
+              and changes(kube_daemonset_status_desired_number_scheduled[15m]) == 0
+          )
+
       - alert: CorewardenAgentMissing
         expr: |
-          present_over_time(node:corewarden_agent:up[6h])
-            and on (node) kube_node_info
-            and on () node:corewarden_agent:up
-            unless on (node) node:corewarden_agent:up
+          (node:corewarden_agent:missing or on () corewarden:agent:unplaced) and on () node:corewarden_agent:up
           or absent(node:corewarden_agent:up{node!=""})
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Prometheus finds no agent on {{ with $labels.node }}node {{ . }}{{ else }}any node{{ end }}.
+          summary: >-
+            Prometheus finds no agent on {{ if $labels.node }}node {{ $labels.node }}
+            {{- else if $labels.pod }}the node for which pod {{ $labels.namespace }}/{{ $labels.pod }} waits
+            {{- else if $labels.daemonset }}some nodes of DaemonSet {{ $labels.namespace }}/{{ $labels.daemonset }}
+            {{- else }}any node{{ end }}.
           runbook: docs/alerts.md#corewardenagentmissing

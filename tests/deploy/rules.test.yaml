@@ -4,7 +4,7 @@ rule_files: [../../deploy/prometheus/rules.yaml]
 evaluation_interval: 30s
 
 tests:
-  - name: a leak that the scheduler has not counted pages, names its pod, and resolves after the fix
+  - name: a leak that the scheduler has not counted is a ticket, names its pod, and resolves after the fix
     interval: 1m
     input_series:
       - &up {series: 'up{job="corewarden", node="a"}', values: 1x120}
@@ -21,7 +21,7 @@ tests:
       - eval_time: 5m
         alertname: CorewardenAdmissionAtRisk
         exp_alerts: &at-risk
-          - exp_labels: {severity: critical, kind: unaccounted_cpus, node: a, namespace: shop, pod: db}
+          - exp_labels: {severity: warning, kind: unaccounted_cpus, node: a, namespace: shop, pod: db}
             exp_annotations:
               summary: >-
                 Pod shop/db holds 1 CPU(s) on node a that the scheduler thinks are free,
@@ -241,7 +241,7 @@ tests:
         alertname: CorewardenPodsRejected
         exp_alerts:
           - exp_labels:
-              {severity: warning, kind: pod_rejected, node: a, namespace: shop, workload: Deployment/api, reason: UnexpectedAdmissionError}
+              {severity: critical, kind: pod_rejected, node: a, namespace: shop, workload: Deployment/api, reason: UnexpectedAdmissionError}
             exp_annotations:
               summary: kubelet on node a has rejected 600 pod(s) of Deployment/api in namespace shop with UnexpectedAdmissionError.
               runbook: docs/alerts.md#corewardenpodsrejected
@@ -266,6 +266,39 @@ tests:
       - expr: count by (workload) (ALERTS{alertstate="firing"})
         eval_time: 80m
         exp_samples: [{labels: '{workload="StatefulSet/db"}', value: 1}]
+
+  - name: a loop pages while it goes on, then is a ticket, and an agent that goes away changes neither
+    interval: 1m
+    input_series:
+      - {series: 'up{job="corewarden", node="a"}', values: 1x19 0x9 1x19 0x30}
+      - {series: 'corewarden_findings{node="a", kind="pod_rejected", severity="warning"}', values: 1x19 stale _x9 1x19 stale}
+      - series: 'corewarden_rejected_pods{node="a", namespace="shop", workload="StatefulSet/db", reason="SMTAlignmentError"}'
+        values: 1x19 stale _x9 1x19 stale
+      - series: 'corewarden_last_rejection_timestamp_seconds{node="a", namespace="shop", workload="StatefulSet/db", reason="SMTAlignmentError"}'
+        values: 0+60x19 stale _x9 1800+60x4 2040x14 stale
+    promql_expr_test:
+      - expr: &rejections count by (alertname, severity) (ALERTS{alertstate="firing", kind="pod_rejected"})
+        eval_time: 8m
+        exp_samples: &page [{labels: '{alertname="CorewardenPodsRejected", severity="critical"}', value: 1}]
+      - {expr: *rejections, eval_time: 28m, exp_samples: *page}
+      - expr: *rejections
+        eval_time: 44m
+        exp_samples: &ticket [{labels: '{alertname="CorewardenPodsWereRejected", severity="warning"}', value: 1}]
+      - {expr: *rejections, eval_time: 75m, exp_samples: *ticket}
+
+  - name: single rejections, twenty minutes apart, page no one
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'corewarden_findings{node="a", kind="pod_rejected", severity="warning"}', values: 1x60}
+      - series: 'corewarden_rejected_pods{node="a", namespace="shop", workload="Deployment/api", reason="TopologyAffinityError"}'
+        values: 1x19 2x40
+      - series: 'corewarden_last_rejection_timestamp_seconds{node="a", namespace="shop", workload="Deployment/api", reason="TopologyAffinityError"}'
+        values: 10x19 1210x40
+    promql_expr_test:
+      - expr: count by (alertname, severity) (count_over_time(ALERTS{alertstate="firing"}[1h]))
+        eval_time: 59m
+        exp_samples: *ticket
 
   - name: a rule that keeps failing is named, holds its kind's alert, and a single failure is not
     interval: 1m
@@ -339,6 +372,56 @@ tests:
           - {labels: '{alertname="CorewardenAgentDown", node="down"}', value: 1}
           - {labels: '{alertname="CorewardenAgentDown", node="looping"}', value: 1}
           - {labels: '{alertname="CorewardenAgentMissing", node="missing"}', value: 1}
+
+  - name: a full node that never had an agent is named, and a node that is only joining is not
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'kube_node_info{node="a"}', values: 1x60}
+      - {series: 'kube_node_info{node="full"}', values: 1x60}
+      - {series: 'kube_node_info{node="joining"}', values: _x20 1x40}
+      - {series: 'up{job="corewarden", node="joining"}', values: _x25 1x35}
+      - series: &desired kube_daemonset_status_desired_number_scheduled{namespace="corewarden", daemonset="corewarden"}
+        values: 2x19 3x40
+      - series: &waiting kube_pod_status_unschedulable{namespace="corewarden", pod="corewarden-x7k2p"}
+        values: 1x60
+      - series: &of-daemonset kube_pod_info{namespace="corewarden", pod="corewarden-x7k2p", created_by_kind="DaemonSet"}
+        values: 1x60
+    alert_rule_test:
+      - eval_time: 33m
+        alertname: CorewardenAgentMissing
+        exp_alerts:
+          - exp_labels: {severity: warning, node: full}
+            exp_annotations:
+              summary: Prometheus finds no agent on node full.
+              runbook: docs/alerts.md#corewardenagentmissing
+
+  - name: where only some nodes are selected, the Pending pod is named, and then the DaemonSet that lacks one
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'kube_node_info{node="a"}', values: 1x90}
+      - {series: 'kube_node_info{node="full"}', values: 1x90}
+      - {series: 'kube_node_info{node="windows"}', values: 1x90}
+      - {series: *desired, values: 2x39 1x50}
+      - {series: *waiting, values: 1x19 stale}
+      - {series: *of-daemonset, values: 1x19 stale}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: CorewardenAgentMissing
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: corewarden, pod: corewarden-x7k2p}
+            exp_annotations:
+              summary: Prometheus finds no agent on the node for which pod corewarden/corewarden-x7k2p waits.
+              runbook: docs/alerts.md#corewardenagentmissing
+      - eval_time: 35m
+        alertname: CorewardenAgentMissing
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: corewarden, daemonset: corewarden}
+            exp_annotations:
+              summary: Prometheus finds no agent on some nodes of DaemonSet corewarden/corewarden.
+              runbook: docs/alerts.md#corewardenagentmissing
+      - {eval_time: 80m, alertname: CorewardenAgentMissing}
 
   - name: no agent at all is one alert, not one for each node
     interval: 1m

@@ -12,6 +12,15 @@ CASES = Path(__file__).with_name("rules.test.yaml")
 ALERTS = {rule["alert"]: rule for rule in GROUP["rules"] if "alert" in rule}
 # These alert through gauges of their own, which say how many CPUs or pods.
 COUNTED = {"init_container_leak", "stale_assignment", "unowned_cpus", "pod_rejected"}
+# Harm that is going on. Every other kind is a risk or a leftover, and so a ticket.
+PAGES = {
+    "competing_writer",
+    "cpu_contended",
+    "cpu_overlap",
+    "kubelet_down",
+    "shared_pool_empty",
+    "unpinned_container",
+}
 
 
 def anchors(page: str) -> set[str]:
@@ -31,10 +40,8 @@ def finding_case(kind: str, severity: Severity) -> dict:
         f'corewarden_findings{{node="brief", {labels}}}': "1x2 0x14 1x1 stale _x2 0x10",
         f'corewarden_pod_findings{{node="brief", {in_pod}}}': "1x2 stale _x14 1x1 stale",
     }
-    firing = [
-        f'{{node="pod", pod="db", severity="{severity}"}}',
-        f'{{node="podless", severity="{severity}"}}',
-    ]
+    urgency = "critical" if kind in PAGES else "warning"
+    firing = [f'{{node="pod", pod="db", severity="{urgency}"}}', f'{{node="podless", severity="{urgency}"}}']
     expected = [] if severity is Severity.INFO else [{"labels": each, "value": 1} for each in firing]
     ever = 'count by (node, pod, severity) (count_over_time(ALERTS{alertstate="firing"}[1h]))'
     now = 'count by (node, pod, severity) (ALERTS{alertstate="firing"})'
@@ -51,7 +58,7 @@ def test_alerts_fire_hold_resolve_and_stay_quiet():
     assert "SUCCESS" in run("promtool", "test", "rules", CASES)
 
 
-def test_every_lasting_finding_alerts_at_its_own_severity_and_info_never(tmp_path):
+def test_harm_pages_a_risk_is_a_ticket_and_info_never_alerts(tmp_path):
     cases = [
         finding_case(kind, s)
         for kind, rule in engine.RULES.items()

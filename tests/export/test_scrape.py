@@ -13,7 +13,7 @@ from corewarden import __version__
 from corewarden.demo.sim.manifest import app, best_effort, guaranteed
 from tests.agent.harness import LEAKER
 
-TIMED = re.compile(r"^(corewarden_(?:reconcile_duration_seconds_(?:bucket|sum)|last_reconcile_\w+)\S*) \S+$")
+TIMED = re.compile(r"^(corewarden_(?:reconcile_duration_seconds_(?:bucket|sum)|last_\w+)\S*) \S+$")
 
 
 def stable(text):

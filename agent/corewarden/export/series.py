@@ -58,6 +58,13 @@ def _findings(audit: Audit) -> Iterator[Family]:
         refused[group.namespace, str(group.workload or "others"), group.reason] += group.count
     meaning = "Pods that kubelet rejected and the apiserver still lists."
     yield "rejected_pods", meaning, "namespace workload reason", refused
+    latest = {
+        (group.namespace, str(group.workload or "others"), group.reason): group.newest.changed_at
+        for group in audit.rejected or ()
+        if group.newest.changed_at
+    }
+    meaning = "When kubelet last rejected one of those pods."
+    yield "last_rejection_timestamp_seconds", meaning, "namespace workload reason", latest
     if audit.orphans is not None:
         states = {(state,): list(audit.orphans.values()).count(state) for state in OrphanState}
         yield "orphaned_pod_cgroups", "Pod cgroups without a pod.", "state", states
