@@ -1,5 +1,20 @@
 # Made by deploy/render from the chart. Do not edit.
 ---
+# Source: corewarden/templates/priorityclass.yaml
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: corewarden
+  labels:
+    app.kubernetes.io/name: corewarden
+    app.kubernetes.io/instance: "corewarden"
+    app.kubernetes.io/version: "0.1.0"
+description: For corewarden's pods, which wait for room and never end another pod to get it.
+# The highest value below the system classes, so that no workload preempts an agent.
+value: 1000000000
+preemptionPolicy: Never
+
+---
 # Source: corewarden/templates/rbac.yaml
 apiVersion: v1
 kind: ServiceAccount
@@ -86,7 +101,7 @@ spec:
       # A Service named corewarden would inject COREWARDEN_* variables.
       enableServiceLinks: false
       hostNetwork: true
-      priorityClassName: "system-node-critical"
+      priorityClassName: "corewarden"
       nodeSelector:
         kubernetes.io/os: linux
       tolerations:
@@ -107,6 +122,10 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            - name: POD_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.podIP
             - name: COREWARDEN_CGROUP_ROOT
               value: "/host/sys/fs/cgroup"
             - name: COREWARDEN_CRI_SOCKET
@@ -118,7 +137,7 @@ spec:
             - name: COREWARDEN_KUBELET_DIR
               value: "/var/lib/kubelet"
             - name: COREWARDEN_LISTEN
-              value: ":9770"
+              value: "127.0.0.1:9770,[$(POD_IP)]:9770"
             - name: COREWARDEN_LOG_LEVEL
               value: "info"
             - name: COREWARDEN_MODE
@@ -131,7 +150,6 @@ spec:
             limits:
               memory: 256Mi
             requests:
-              cpu: 20m
               memory: 96Mi
           securityContext:
             privileged: false

@@ -1,6 +1,7 @@
 """The chart, rendered."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,14 @@ def pod_spec(objects: dict[str, Json]) -> Json:
 
 def environment(container: Json) -> dict[str, str]:
     """As it is on a node named `worker`."""
-    return {each["name"]: each.get("value", "worker") for each in container["env"]}
+    fields = {"spec.nodeName": "worker", "status.podIP": "192.0.2.7"}
+    found: dict[str, str] = {}
+    for each in container["env"]:
+        if "value" in each:
+            found[each["name"]] = re.sub(r"\$\((\w+)\)", lambda name: found[name[1]], each["value"])
+        else:
+            found[each["name"]] = fields.get(each["valueFrom"]["fieldRef"]["fieldPath"], "worker")
+    return found
 
 
 def host_mounts(spec: Json, container: Json) -> dict[str, Json]:

@@ -26,7 +26,7 @@ def test_no_policy_is_made_by_default():
 
 @pytest.mark.parametrize("action", ["warn", "deny", "fix"])
 def test_without_the_daemon_set_there_are_only_policies_and_their_bindings(action):
-    made = policies(*serving("v1"), *OPERATOR, initLeak=action, confineNodePatch=True)
+    made = policies(*serving("v1"), *OPERATOR, initLeak=action)
     defined = {(f"{e['kind']}Binding", e["metadata"]["name"]) for e in made if "policyName" not in e["spec"]}
     assert defined and defined == {
         (e["kind"], e["spec"]["policyName"]) for e in made if "policyName" in e["spec"]

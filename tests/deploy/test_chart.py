@@ -218,7 +218,7 @@ def test_agent_takes_every_variable_that_the_chart_sets(monkeypatch):
     for name, value in environment(agent).items():
         monkeypatch.setenv(name, value)
     given = commands.commands["run"].make_context("run", agent["args"][1:]).params
-    assert {f"COREWARDEN_{field.upper()}" for field in given} >= set(environment(agent))
+    assert {f"COREWARDEN_{field.upper()}" for field in given} >= set(environment(agent)) - {"POD_IP"}
     assert Settings(**given) == Settings(
         mode=Mode.MANAGE,
         node_name="worker",
@@ -232,7 +232,7 @@ def test_agent_takes_every_variable_that_the_chart_sets(monkeypatch):
         topology_policy=TopologyPolicy.RESTRICTED,
         topology_scope=Scope.POD,
         memory_policy=MemoryPolicy.STATIC,
-        listen=("", 9999),
+        listen=(("127.0.0.1", 9999), ("192.0.2.7", 9999)),
         node_condition=False,
         log_level="debug",
     )
@@ -250,12 +250,12 @@ def test_extra_arguments_reach_both_containers_word_for_word():
     "values",
     [
         {},
-        {"mode": "manage"},
+        {"mode": "manage", "resources": {"requests": {"cpu": "20m"}}},
         {"mode": "release"},
         {"extraArgs": ["--grace=45s"]},
         {"shield": ["pause", "quota"]},
         {"admission": {"initLeak": "deny"}, "daemonSet": False},
-        {"admission": {"confineNodePatch": True}},
+        {"nodeCondition": True},
         {"distribution": "k3s"},
         {"distribution": "eks"},
     ],
@@ -264,7 +264,7 @@ def test_extra_arguments_reach_both_containers_word_for_word():
 def test_values_reused_from_the_first_release_give_the_same_objects(values, tmp_path):
     command = [with_first_values(tmp_path) if word == CHART else word for word in TEMPLATE]
     reused, fresh = (run("helm", *each, *OPERATOR, stdin=json.dumps(values)) for each in (command, TEMPLATE))
-    assert reused == fresh
+    assert list(yaml.safe_load_all(reused)) == list(yaml.safe_load_all(fresh))
 
 
 def test_schema_offers_the_agents_own_choices():

@@ -1,5 +1,6 @@
-# audit: report on kubelet's CPU manager. manage: pin CPUs in its place.
-# release: undo what manage mode set on each node, then audit.
+# audit: report on kubelet's CPU manager. manage: pin CPUs in its place,
+# which turns off KubeVirt's dedicated CPUs: they need kubelet's static policy.
+# release: undo what manage mode and the shield set on each node, then audit.
 mode: audit
 
 image:
@@ -8,17 +9,23 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []  # names
 
-# Sets the paths below: standard, cri-o, k3s, rke2, k0s, microk8s, talos or bottlerocket.
+# Sets the paths below: standard, cri-o, k3s, rke2, k0s, microk8s, talos, bottlerocket,
+# openshift, eks, gke or aks.
 distribution: standard
 host:
   criSocket: ""  # overrides the distribution's
   kubeletDir: ""  # overrides the distribution's
+  kubeletConfig: ""  # overrides the distribution's: kubelet's --config, or none
+  kubeletDropIns: ""  # kubelet's --config-dir, a folder whose name ends in .d
   seLinuxType: ""  # overrides the distribution's
   nriSocket: /var/run/nri/nri.sock  # manage mode; "" pins through CRI alone
-  stateDir: /var/lib/corewarden  # manage mode's ledger
+  stateDir: /var/lib/corewarden  # manage mode's ledger and the shield's record
 
 # Audit mode only: drift, pod-cgroups. Either one mounts the node's cgroups writable.
 repair: []
+# Keeps others off exclusive CPUs: any of host, pause, irq, quota. See docs/shield.md.
+# Manage mode should have [pause, quota]. To take a part out, go through mode release.
+shield: []
 # Log and count writes to the node, but make none.
 dryRun: false
 
@@ -28,6 +35,15 @@ manage:
   topologyPolicy: none  # none, best-effort, restricted or single-numa-node
   topologyScope: container  # container or pod
   memoryPolicy: none  # none or static
+
+# CEL policies in the apiserver: see docs/admission.md.
+admission:
+  initLeak: none  # none, warn, deny or fix: for init containers whose exclusive CPUs kubelet could keep
+  excludeNamespaces: [kube-system]
+  namespaceSelector: {}  # a label selector that narrows it further
+  confineNodePatch: false  # with nodeCondition: each agent to its own Node and its own condition
+# false installs the policies alone.
+daemonSet: true
 
 # An Event on the pod when a finding opens. Allows creating Events.
 events: true
@@ -59,3 +75,5 @@ tolerations:
 priorityClassName: system-node-critical
 maxUnavailable: 10%
 logLevel: info
+# Flags that have no value of their own, such as [--grace=45s, --interval=5s].
+extraArgs: []

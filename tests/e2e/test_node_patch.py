@@ -42,10 +42,12 @@ def cluster(tmp_path_factory):
             api, "default", pod("agent", nodeName="own", serviceAccountName="corewarden"), keep=True
         ).ok
         bound = token(api, boundObjectRef={"apiVersion": "v1", "kind": "Pod", "name": "agent"})
-        until("RBAC alone to allow any node", lambda: patch(api, bound, "other", OURS).ok, 60)
-        done = install(api, "corewarden", nodeCondition=True, admission={"confineNodePatch": True})
-        assert done.returncode == 0, done.stderr
-        until("the policy", lambda: not patch(api, bound, "other", OURS).ok, 60)
+
+        def confined() -> bool:
+            refusal = patch(api, bound, "other", OURS).body.get("message", "")
+            return patch(api, bound, "own", OURS).ok and "only the Node to which" in refusal
+
+        until("the right and its policy", confined, 60)
         yield api, bound
 
 

@@ -35,19 +35,19 @@ manage:
   topologyPolicy: none  # none, best-effort, restricted or single-numa-node
   topologyScope: container  # container or pod
   memoryPolicy: none  # none or static
+  cpuRequest: 100m  # so that the agent answers NRI in time while the shared pool is busy
 
 # CEL policies in the apiserver: see docs/admission.md.
 admission:
   initLeak: none  # none, warn, deny or fix: for init containers whose exclusive CPUs kubelet could keep
   excludeNamespaces: [kube-system]
   namespaceSelector: {}  # a label selector that narrows it further
-  confineNodePatch: false  # with nodeCondition: each agent to its own Node and its own condition
 # false installs the policies alone.
 daemonSet: true
 
 # An Event on the pod when a finding opens. Allows creating Events.
 events: true
-# A Node condition for leaked CPUs. Allows every agent to patch every Node's status.
+# A Node condition for leaked CPUs. It brings a policy that confines each agent to that, on its own Node.
 nodeCondition: false
 
 # Needed to find orphaned veths. It also mounts /var/lib/cni, and takes the port on the node.
@@ -58,12 +58,11 @@ prometheus:
   # Each is created only where its CRD exists. Without a PodMonitor the pods get prometheus.io annotations.
   podMonitor: true
   rules: true
-  labels: {}  # for both, to match your Prometheus' selectors
+  labels: {}  # for both; by default, those that your Prometheus' selectors ask for
 
-# There is no CPU limit: see docs/install.md.
+# An auditing agent requests no CPU, which would cost its node a whole exclusive one. There is no CPU limit.
 resources:
   requests:
-    cpu: 20m
     memory: 96Mi
   limits:
     memory: 256Mi
@@ -72,7 +71,7 @@ nodeSelector:
   kubernetes.io/os: linux
 tolerations:
   - operator: Exists
-priorityClassName: system-node-critical
+priorityClassName: ""  # the chart's own, which never preempts
 maxUnavailable: 10%
 logLevel: info
 # Flags that have no value of their own, such as [--grace=45s, --interval=5s].

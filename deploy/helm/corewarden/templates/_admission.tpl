@@ -4,7 +4,6 @@
 initLeak: {{ $given.initLeak | default "none" }}
 excludeNamespaces: {{ dig "excludeNamespaces" (list "kube-system") $given | toJson }}
 namespaceSelector: {{ $given.namespaceSelector | default dict | toJson }}
-confineNodePatch: {{ $given.confineNodePatch | default false }}
 {{- end }}
 
 {{/* The namespaces in which the policies against the init leak apply. */}}

@@ -113,7 +113,8 @@ COREWARDEN_KUBELET_DIR: {{ quote $host.kubeletDir }}
 COREWARDEN_KUBELET_CONFIG: {{ $host.kubeletConfig | default "" | quote }}
 COREWARDEN_SYSFS_ROOT: /host/sys
 COREWARDEN_CGROUP_ROOT: /host/sys/fs/cgroup
-COREWARDEN_LISTEN: ":{{ $.Values.port }}"
+# Port-forward arrives on loopback. Prometheus and kubelet's probes use the pod's address.
+COREWARDEN_LISTEN: "127.0.0.1:{{ $.Values.port }},[$(POD_IP)]:{{ $.Values.port }}"
 COREWARDEN_LOG_LEVEL: {{ quote $.Values.logLevel }}
 COREWARDEN_EVENTS: {{ quote $.Values.events }}
 COREWARDEN_NODE_CONDITION: {{ quote $.Values.nodeCondition }}
@@ -169,6 +170,10 @@ env:
     valueFrom:
       fieldRef:
         fieldPath: spec.nodeName
+  - name: POD_IP
+    valueFrom:
+      fieldRef:
+        fieldPath: status.podIP
   {{- range $name, $value := include "corewarden.settings" . | fromYaml }}
   {{- if $value }}
   - name: {{ $name }}
@@ -176,7 +181,7 @@ env:
   {{- end }}
   {{- end }}
 resources:
-  {{- toYaml $.Values.resources | nindent 2 }}
+  {{- include "corewarden.resources" $ | nindent 2 }}
 securityContext:
   privileged: false
   allowPrivilegeEscalation: false

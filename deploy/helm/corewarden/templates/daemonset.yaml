@@ -49,9 +49,7 @@ spec:
       # A Service named corewarden would inject COREWARDEN_* variables.
       enableServiceLinks: false
       hostNetwork: {{ .Values.hostNetwork }}
-      {{- with .Values.priorityClassName }}
-      priorityClassName: {{ quote . }}
-      {{- end }}
+      priorityClassName: {{ include "corewarden.priorityClass" . | quote }}
       {{- with .Values.image.pullSecrets }}
       imagePullSecrets:
         {{- range . }}

@@ -28,7 +28,7 @@ subjects:
     namespace: {{ quote $metadata.namespace }}
 {{- end }}
 
-{{- if and (eq .Values.distribution "gke") (hasPrefix "system-" (.Values.priorityClassName | default "")) (ne .Release.Namespace "kube-system") }}
+{{- if and (eq .Values.distribution "gke") (hasPrefix "system-" (include "corewarden.givenPriorityClass" .)) (ne .Release.Namespace "kube-system") }}
 # GKE admits pods of a system priority class only where a quota covers that class.
 apiVersion: v1
 kind: ResourceQuota

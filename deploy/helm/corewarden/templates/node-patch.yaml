@@ -1,4 +1,7 @@
-{{- if and (include "corewarden.admission" . | fromYaml).confineNodePatch (include "corewarden.daemonSet" .) }}
+{{- if and .Values.nodeCondition (include "corewarden.daemonSet" .) }}
+{{- if semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version }}
+{{- fail "nodeCondition needs Kubernetes 1.30, for the policy that keeps an agent to its own Node: set nodeCondition to false" }}
+{{- end }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 {{ include "corewarden.policyMetadata" (list . "node-patch") }}

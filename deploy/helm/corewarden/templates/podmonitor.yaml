@@ -5,7 +5,7 @@ metadata:
   name: {{ include "corewarden.name" . }}
   namespace: {{ .Release.Namespace | quote }}
   labels:
-    {{- merge (include "corewarden.labels" . | fromYaml) .Values.prometheus.labels | toYaml | nindent 4 }}
+    {{- include "corewarden.monitoringLabels" (list . "podMonitor") | nindent 4 }}
 spec:
   selector:
     matchLabels:

@@ -5,7 +5,7 @@ metadata:
   name: {{ include "corewarden.name" . }}
   namespace: {{ .Release.Namespace | quote }}
   labels:
-    {{- merge (include "corewarden.labels" . | fromYaml) .Values.prometheus.labels | toYaml | nindent 4 }}
+    {{- include "corewarden.monitoringLabels" (list . "rule") | nindent 4 }}
 spec:
   {{- .Files.Get "files/rules.yaml" | nindent 2 }}
 {{- end }}
