@@ -82,7 +82,7 @@ def stage(mode: Mode) -> Iterator[Stage]:
     with (
         SimNode("static" if mode is Mode.AUDIT else "none") as node,
         Agent(node.settings(mode=mode, grace=GRACE)) as agent,
-        closing(Server(("127.0.0.1", 0), agent.metrics.registry, {})) as server,
+        closing(Server([("127.0.0.1", 0)], agent.metrics.registry, {})) as server,
     ):
         yield Stage(node, agent, server.port)
 

@@ -89,7 +89,7 @@ class SimNode:
             sysfs_root=self.machine.sysfs,
             proc_root=self.machine.proc,
             state_dir=self.root / "state",
-            listen=("127.0.0.1", 0),
+            listen=(("127.0.0.1", 0),),
         )
         return replace(settings, **overrides)
 
