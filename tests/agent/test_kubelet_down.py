@@ -126,7 +126,7 @@ def test_a_kubelet_without_the_socket_leaves_the_node_clean(make_node):
 def test_a_kubelet_that_answers_for_a_moment_in_each_round_is_still_down(
     make_node, audit, monkeypatch, moved_root
 ):
-    monkeypatch.setattr("corewarden.sources.pod_resources.LONGEST_START", 3600)
+    monkeypatch.setattr("corewarden.sources.kubelet.LONGEST_START", 3600)
     node = make_node()
     server = node.kubelet.pod_resources
     os.utime(server.socket, (1000, 1000))

@@ -1,12 +1,14 @@
 import os
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from corewarden.kubelet.config import read_kubelet_config
 from corewarden.kubelet.configfiles import MAX_ENTRIES
 from corewarden.model.errors import SourceError
-from corewarden.model.nodestate import KubeletConfig
+from corewarden.model.kubelet import KubeletConfig
+from corewarden.model.policy import KubeletPolicy
 from tests.rules.fixtures import cpus
 
 CONFIG = """
@@ -18,7 +20,13 @@ topologyManagerPolicy: restricted
 """
 
 
-STATED = KubeletConfig("static", "None", cpus("0"), True, "restricted")
+STATED = KubeletPolicy(
+    cpu_policy="static",
+    cpu_options={"strict-cpu-reservation"},
+    memory_policy="None",
+    reserved=cpus("0"),
+    topology_policy="restricted",
+)
 KUBECONFIG = "apiVersion: v1\nkind: Config\nclusters: []\nusers: [{name: n, user: {token: s3cret}}]\n"
 
 
@@ -32,7 +40,7 @@ def write(path, text="", at=None):
 
 
 def stated(*where):
-    return replace(read_kubelet_config(*where), presumed=None)
+    return read_kubelet_config(*where).pending
 
 
 def test_config_counts_only_until_kubelet_has_started_with_it(tmp_path):
@@ -40,7 +48,7 @@ def test_config_counts_only_until_kubelet_has_started_with_it(tmp_path):
     write(tmp_path / "device-plugins/kubelet.sock", at=1000)
     assert stated(tmp_path) == STATED
     os.utime(tmp_path / "config.yaml", (900, 900))
-    assert read_kubelet_config(tmp_path) == KubeletConfig(topology_policy="restricted")
+    assert stated(tmp_path) == KubeletPolicy()
 
 
 @pytest.mark.parametrize("changed", ["config.yaml.d/10-pods.conf", "config.yaml.d", "kubeadm-flags.env"])
@@ -58,14 +66,14 @@ def test_under_a_moved_root_a_start_proves_less(tmp_path):
     write(tmp_path / "config.yaml", CONFIG, at=900)
     write(tmp_path / "pod-resources/kubelet.sock", at=1000)
     config = read_kubelet_config(tmp_path)
-    assert (config.cpu_policy, config.presumed.cpu_policy) == (None, "static")
+    assert (config.pending.cpu_policy, config.presumed.cpu_policy) == (None, "static")
 
 
 def test_kubelets_defaults_are_only_presumed(tmp_path):
     write(tmp_path / "config.yaml", "kubeReserved: {cpu: 700m}\nsystemReserved: {cpu: 1, memory: 1Gi}")
-    assert read_kubelet_config(tmp_path) == KubeletConfig(
-        presumed=KubeletConfig("none", "None", reserved_count=2)
-    )
+    config = read_kubelet_config(tmp_path)
+    assert config.pending == KubeletPolicy(reserved_count=2)
+    assert (config.presumed.cpu_policy, config.presumed.memory_policy) == ("none", "None")
 
 
 def test_a_kubeadm_flag_overrides_the_file(tmp_path):
@@ -74,7 +82,13 @@ def test_a_kubeadm_flag_overrides_the_file(tmp_path):
     flags = "--cpu-manager-policy=none --reserved-cpus 1 --cpu-manager-policy-options=full-pcpus-only=true"
     text = f'# --memory-manager-policy=Static\nARGS="--v=2 {flags} --reserved-memory 0:memory=2Gi"'
     write(tmp_path / "kubeadm-flags.env", text)
-    assert stated(tmp_path) == KubeletConfig("none", "None", cpus("1"), False, "restricted", None, True)
+    assert stated(tmp_path) == replace(
+        STATED,
+        cpu_policy="none",
+        reserved=cpus("1"),
+        cpu_options={"full-pcpus-only"},
+        reserved_memory={0: {"memory": 2 << 30}},
+    )
 
 
 def test_drop_ins_are_merged_in_kubelets_order(tmp_path):
@@ -86,10 +100,14 @@ def test_drop_ins_are_merged_in_kubelets_order(tmp_path):
         "30-c.conf.bak": "cpuManagerPolicy: [",
     }.items():
         write(tmp_path / "etc/config.json.d" / name, text)
-    assert stated(tmp_path, config) == KubeletConfig(
-        "static", None, cpus("2"), True, "best-effort", None, True
+    assert stated(tmp_path, config) == replace(
+        STATED,
+        memory_policy=None,
+        reserved=cpus("2"),
+        topology_policy="best-effort",
+        cpu_options={"strict-cpu-reservation", "full-pcpus-only"},
     )
-    assert stated(tmp_path, config).path == f"{config} or a drop-in"
+    assert read_kubelet_config(tmp_path, config).path == f"{config} or a drop-in"
 
 
 def test_a_bad_drop_in_is_the_one_named(tmp_path):
@@ -200,11 +218,10 @@ def test_a_file_that_cannot_be_read_is_not_absent(tmp_path, name):
         read_kubelet_config(tmp_path)
 
 
-def test_what_explains_a_rejection_is_known_while_kubelet_runs(tmp_path):
-    config = tmp_path / "config.yaml"
-    config.write_text('topologyManagerScope: pod\ncpuManagerPolicyOptions: {full-pcpus-only: "true"}\n')
-    for path in config, tmp_path:
-        os.utime(path, (1, 1))
-    (tmp_path / "device-plugins").mkdir()
-    (tmp_path / "device-plugins/kubelet.sock").touch()
-    assert read_kubelet_config(tmp_path) == KubeletConfig(topology_scope="pod", full_pcpus_only=True)
+def test_a_mounted_file_that_the_node_has_replaced_is_out_of_sight(tmp_path):
+    config = write(tmp_path / "config.yaml", CONFIG)
+    with config.open() as mounted:
+        view = Path(f"/proc/self/fd/{mounted.fileno()}")  # like a bind mount, it keeps to the old file
+        assert stated(tmp_path, view) == STATED
+        write(tmp_path / "new", "cpuManagerPolicy: none").replace(config)
+        assert read_kubelet_config(tmp_path, view) == KubeletConfig()

@@ -6,7 +6,9 @@ from dataclasses import replace
 from corewarden.formats.podjson import parse_pod
 from corewarden.kubelet.checksums import cpu_checksum_v2
 from corewarden.model.cpuset import CpuSet
+from corewarden.model.kubelet import KubeletConfig
 from corewarden.model.nodestate import NodeState
+from corewarden.model.policy import KubeletPolicy
 from corewarden.model.runtime import Pin
 from corewarden.model.state import CpuState
 from corewarden.model.topology import Topology
@@ -98,6 +100,11 @@ def live(default, entries, *pods, on=None, **changes):
         pins=due | {container: Pin(cpus(text)) for container, text in (on or {}).items()},
     )
     return replace(node_state, **changes)
+
+
+def edited(**settings):
+    """kubelet's configuration, which names these settings and has changed since kubelet started."""
+    return KubeletConfig(stated=KubeletPolicy(**settings), policy=KubeletPolicy(**settings))
 
 
 def kinds(result):

@@ -5,10 +5,9 @@ from dataclasses import replace
 import pytest
 
 from corewarden.kubelet.checkpoints import parse_cpu_state
-from corewarden.model.nodestate import KubeletConfig
 from corewarden.model.state import MemoryState
 from corewarden.rules.engine import audit
-from tests.rules.fixtures import GIB, live, machine, only
+from tests.rules.fixtures import GIB, edited, live, machine, only
 
 NODE = {"memory": 8 * GIB, "hugepages-1Gi": GIB, "hugepages-2Mi": 0}
 TOPOLOGY = replace(
@@ -19,7 +18,7 @@ RESERVED = {0: dict.fromkeys(NODE, 0) | {"memory": GIB}, 1: dict.fromkeys(NODE, 
 
 def judged(nodes, reserved_memory=None):
     state = MemoryState("Static", machine=nodes, system_reserved=RESERVED if nodes else {})
-    config = KubeletConfig(reserved_memory=reserved_memory)
+    config = edited(reserved_memory=reserved_memory)
     return audit(live("0-7", {}, kubelet_memory=state, kubelet_config=config, topology=TOPOLOGY))
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from corewarden.model.nodestate import KubeletConfig
+from corewarden.model.policy import CpuOption, KubeletPolicy
 from corewarden.model.state import CpuState
 from corewarden.rules.engine import audit
 from tests.rules.fixtures import app, init, kinds, live, machine, only, pod
@@ -49,7 +49,10 @@ def test_the_cure_does_not_pin_a_helper():
 
 def test_the_cure_does_not_get_the_pod_rejected():
     low = {"limits": {"cpu": "3", "memory": "2Gi"}, "requests": {"memory": "1Gi"}}
-    node = {"topology": machine(1, 4, 2), "kubelet_config": KubeletConfig(full_pcpus_only=True)}
+    node = {
+        "topology": machine(1, 4, 2),
+        "kubelet_policy": KubeletPolicy(cpu_options={CpuOption.FULL_PCPUS_ONLY}),
+    }
     found = only(audit(live("0-7", {}, burstable(app(), app=low), **node)), "not_exclusive")
     assert '"limits":{"memory":"2Gi","cpu":"4"}' in found.command
     assert "full-pcpus-only" in found.remedy

@@ -7,7 +7,7 @@ from datetime import datetime
 
 import pytest
 
-from corewarden.model.nodestate import KubeletConfig
+from corewarden.model.policy import CpuOption, KubeletPolicy
 from corewarden.model.rejections import MAX_GROUPS
 from corewarden.model.state import CpuState, MemoryBlock, MemoryState
 from corewarden.rules.engine import audit
@@ -73,8 +73,8 @@ def explained(*args, **changes):
 
 
 def on_two_nodes(*args, policy="single-numa-node", scope=None, **changes):
-    config = KubeletConfig(topology_policy=policy, topology_scope=scope)
-    return explained(*args, topology=machine(2, 4), kubelet_config=config, **changes)
+    config = KubeletPolicy(topology_policy=policy, topology_scope=scope)
+    return explained(*args, topology=machine(2, 4), kubelet_policy=config, **changes)
 
 
 def memory(*free, blocks=()):
@@ -263,8 +263,8 @@ def test_a_container_can_take_the_room_that_the_next_one_needs():
 
 
 def test_the_most_that_fits_is_whole_cores_under_full_pcpus_only():
-    config = KubeletConfig(topology_policy="single-numa-node", full_pcpus_only=True)
-    node = {"topology": machine(2, 2, 2), "kubelet_config": config, "reserved": cpus("0,2")}
+    config = KubeletPolicy(topology_policy="single-numa-node", cpu_options={CpuOption.FULL_PCPUS_ONLY})
+    node = {"topology": machine(2, 2, 2), "kubelet_policy": config, "reserved": cpus("0,2")}
     assert "at most 2 CPUs" in explained("0-7", {}, refused(TOPOLOGY, app(cpu="4")), **node).remedy
 
 

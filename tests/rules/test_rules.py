@@ -7,14 +7,14 @@ import pytest
 
 from corewarden.model.health import Down
 from corewarden.model.ledger import Entry, Hint, Ledger
-from corewarden.model.nodestate import AGENT, KubeletConfig, NodeState
+from corewarden.model.nodestate import AGENT, NodeState
 from corewarden.model.policy import CpuOption, Policy, TopologyPolicy
 from corewarden.model.records import PodRecord
 from corewarden.model.runtime import Container, Pin
 from corewarden.model.state import CpuState, MemoryBlock, MemoryState
 from corewarden.pods.pools import pools
 from corewarden.rules.engine import RULES, audit
-from tests.rules.fixtures import GIB, app, cpus, init, kinds, live, machine, only, pod
+from tests.rules.fixtures import GIB, app, cpus, edited, init, kinds, live, machine, only, pod
 
 LEAKING = live("0,2-3", {"p": {"warm": "4-7", "app": "1"}}, pod("p", init(), app()))
 PAIR = ("0-6", {"db": {"app": "7"}}, pod("db", app()), pod("web", app(cpu="500m")))
@@ -129,19 +129,19 @@ def test_the_agents_own_memory_pin_can_drift():
             live(*PAIR, health={"memory_checkpoint": Down("it is empty", damaged=True)}),
             "memory_manager_state",
         ),
-        (live(*PAIR, kubelet_config=KubeletConfig(cpu_policy="none")), "now says none"),
-        (live(*PAIR, pinner=AGENT, kubelet_config=KubeletConfig(cpu_policy="static")), "now says static"),
-        (live(*PAIR, kubelet_config=KubeletConfig(reserved=cpus("0,7"))), "lacks CPU 7"),
-        (live(*PAIR, kubelet_config=KubeletConfig(strict_reservation=True)), "reserved CPU 0"),
-        (live("1-7", {}, kubelet_config=KubeletConfig(strict_reservation=False)), "lacks CPU 0"),
-        (live("1-7", {}, kubelet_config=KubeletConfig(reserved=cpus("0-1"))), "reserved CPU 1"),
+        (live(*PAIR, kubelet_config=edited(cpu_policy="none")), "now says none"),
+        (live(*PAIR, pinner=AGENT, kubelet_config=edited(cpu_policy="static")), "now says static"),
+        (live(*PAIR, kubelet_config=edited(reserved=cpus("0,7"))), "lacks CPU 7"),
+        (live(*PAIR, kubelet_config=edited(cpu_options={CpuOption.STRICT_RESERVATION})), "reserved CPU 0"),
+        (live("1-7", {}, kubelet_config=edited(cpu_options=frozenset())), "lacks CPU 0"),
+        (live("1-7", {}, kubelet_config=edited(reserved=cpus("0-1"))), "reserved CPU 1"),
         (live("0-6", {}, reserved=cpus("0,7")), "brought online"),
         (live(*PAIR, kubelet_memory=MemoryState("None", defects=("bad sum",))), "bad sum"),
         (
             live(
                 *PAIR,
                 kubelet_memory=MemoryState("None"),
-                kubelet_config=KubeletConfig(memory_policy="Static"),
+                kubelet_config=edited(memory_policy="Static"),
             ),
             "Static",
         ),
@@ -159,7 +159,9 @@ def test_reasons_for_kubelet_to_refuse(node_state, why):
 
 
 def test_changes_that_kubelet_accepts():
-    config = KubeletConfig("static", "Static", cpus("0-1"), strict_reservation=False)
+    config = edited(
+        cpu_policy="static", memory_policy="Static", reserved=cpus("0-1"), cpu_options=frozenset()
+    )
     topology = replace(machine(), memory={0: {"memory": 7 * GIB, "hugepages-1Gi": GIB}})
     books = MemoryState("Static", machine={0: {"memory": 8 * GIB, "hugepages-1Gi": GIB}})
     assert audit(live(*PAIR, kubelet_config=config, kubelet_memory=books, topology=topology)).findings == ()

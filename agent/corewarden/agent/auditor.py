@@ -4,7 +4,7 @@ from collections.abc import Callable, Set
 from dataclasses import replace
 
 from corewarden.model.cpuset import EMPTY, CpuSet
-from corewarden.model.nodestate import KubeletConfig, NodeState, Reading
+from corewarden.model.nodestate import NodeState, Reading
 from corewarden.pods.assignments import assigned_cpus
 from corewarden.pods.platforms import with_platform_cpus
 from corewarden.pods.podmap import PodMap
@@ -32,8 +32,7 @@ class Auditor:
 
     def step(self, seen: Reading, should_continue: Callable[[], bool]) -> NodeState:
         records, synced = self._pods.refresh()
-        config = seen.kubelet_config or KubeletConfig()
-        reserved = self._reserved(seen, config)
+        reserved = self._reserved(seen)
         state = seen.kubelet_cpu and with_platform_cpus(
             seen.kubelet_cpu, records if synced else None, reserved
         )
@@ -45,7 +44,7 @@ class Auditor:
             memory_state=seen.kubelet_memory,
             reserved=reserved,
             kubelet_reserved=reserved,
-            topology_policy=config.topology_policy,
+            topology_policy=seen.kubelet_policy.topology_policy,
         )
 
     def maps(self, node_state: NodeState) -> tuple[int, int, int]:
@@ -57,7 +56,8 @@ class Auditor:
     def close(self) -> None:
         pass
 
-    def _reserved(self, seen: Reading, config: KubeletConfig) -> CpuSet | None:
+    def _reserved(self, seen: Reading) -> CpuSet | None:
+        pending = seen.kubelet_config.pending.reserved if seen.kubelet_config else None
         if (state := seen.kubelet_cpu) is None or seen.topology is None:
             return None
         if not state.pins:
@@ -66,10 +66,10 @@ class Auditor:
             return self._given
         if not seen.allocatable_cpus:
             # A kubelet that refuses its checkpoint cannot be asked, and that finding needs the last answer.
-            return config.reserved or self._last_reserved
+            return pending or self._last_reserved
         self._last_reserved = withheld = seen.topology.online - seen.allocatable_cpus
         if withheld.isdisjoint(state.default):  # strict reservation
-            return config.reserved or withheld
+            return pending or withheld
         # A CPU that came online after kubelet started is not allocatable either, but no one reserved it.
         self._last_reserved = withheld & (state.default | assigned_cpus(state))
         return self._last_reserved

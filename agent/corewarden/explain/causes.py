@@ -23,7 +23,7 @@ from corewarden.explain.room import (
     spanned,
 )
 from corewarden.model.cpuset import EMPTY, CpuSet, union
-from corewarden.model.nodestate import KubeletConfig, NodeState
+from corewarden.model.nodestate import NodeState
 from corewarden.model.pods import Pod, Role
 from corewarden.model.policy import Scope, TopologyPolicy
 from corewarden.pods.assignments import Assignment, Assignments
@@ -246,7 +246,7 @@ def _misfits(case: _Case, free: Room, capacity: Room, *, cpus: bool) -> Iterator
         yield advice
     if not cpus:
         return
-    config = case.node_state.kubelet_config or KubeletConfig()
+    config = case.node_state.kubelet_policy
     if not (as_one := config.topology_scope == Scope.POD):
         yield _crowded(case, free)
     # Where the file has neither setting, both are flags.
@@ -272,7 +272,7 @@ def _crowded(case: _Case, free: Room) -> Advice | None:
 
 
 def _numa_misfit(case: _Case, needs: str, asked: Amounts, free: Room, capacity: Room) -> Advice | None:
-    config, topology = case.node_state.kubelet_config, case.node_state.topology
+    config, topology = case.node_state.kubelet_policy, case.node_state.topology
     policy = config.topology_policy if config else None
     width = 1
     if policy == TopologyPolicy.RESTRICTED and topology:

@@ -1,5 +1,6 @@
 """This node's own object."""
 
+import re
 from urllib.parse import quote
 
 from corewarden.kube.api import Api, ApiError, Json
@@ -33,8 +34,21 @@ def read_node(api: Api, name: str) -> NodeInfo:
         capacity_milli_cpu=parse_millis(capacity.get("cpu", 0)),
         allocatable_milli_cpu=parse_millis(allocatable.get("cpu", 0)),
         reserved_memory=max(0, withheld),
-        allocatable={
-            resource: parse_millis(amount) if resource == "cpu" else parse_bytes(amount)
-            for resource, amount in allocatable.items()
-        },
+        allocatable=_amounts(allocatable),
+        capacity=_amounts(capacity),
+        kubelet_version=kubelet_version(node),
     )
+
+
+def kubelet_version(node: Json) -> tuple[int, int] | None:
+    """The major and minor number of a version such as `v1.34.3-eks-a1b2c3`."""
+    info = (node.get("status") or {}).get("nodeInfo") or {}
+    found = re.match(r"v?([0-9]{1,3})\.([0-9]{1,3})", str(info.get("kubeletVersion")))
+    return (int(found[1]), int(found[2])) if found else None
+
+
+def _amounts(quantities: Json) -> dict[str, int]:
+    return {
+        resource: parse_millis(amount) if resource == "cpu" else parse_bytes(amount)
+        for resource, amount in quantities.items()
+    }

@@ -185,7 +185,8 @@ def parse_memory_state(text: str) -> MemoryState:
         }
 
     columns = map(column, ("total", "system_reserved", "allocatable", "free"))
-    return MemoryState(policy, entries, defects, *columns)
+    groups = {node_id: node.group for node_id, node in machine.items()}
+    return MemoryState(policy, entries, defects, *columns, groups=groups)
 
 
 def _node_id(key: str) -> int:

@@ -1,36 +1,40 @@
-"""What kubelet's configuration says about its next start.
+"""kubelet's configuration files and flags, as the policy by which it admits pods."""
 
-Flags override the files, and only kubeadm's can be seen from here. But if kubelet has accepted its
-checkpoints since the files were last written, then whatever they say, it will accept them again. So the
-settings that a checkpoint must agree with are given only for files that are newer than that.
-"""
-
-import json
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
+from enum import StrEnum
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 from corewarden.formats.documents import load_documents
-from corewarden.kubelet.configfiles import drop_in_folders, drop_ins, find_config
-from corewarden.linux.files import modified, read_bytes, read_if_present
+from corewarden.kubelet.configfiles import ConfigFiles, read_config_files
+from corewarden.linux.files import modified
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import DamagedCheckpointError, InputError, SourceError, quoted
-from corewarden.model.nodestate import KubeletConfig
-from corewarden.model.policy import CpuOption
+from corewarden.model.kubelet import Flags, KubeletConfig
+from corewarden.model.policy import CpuOption, KubeletPolicy, Scope, TopologyPolicy
 from corewarden.model.quantity import parse_bytes, parse_millis
 
 T = TypeVar("T")
+E = TypeVar("E", bound=StrEnum)
 Json = dict[str, Any]
 
 # kubelet makes the first only once its CPU and memory managers have started, but not under a moved root.
 DEVICE_SOCKET, POD_RESOURCES_SOCKET = "device-plugins/kubelet.sock", "pod-resources/kubelet.sock"
 
-_MAX_BYTES = 1 << 20
-_FLAG = re.compile(r"""--([a-z-]+)(?:=| +(?!-))\\?["']?([^\s"'\\]*)""")
+DEFAULTS = KubeletPolicy(
+    cpu_policy="none",
+    cpu_options=frozenset(),
+    memory_policy="None",
+    topology_policy=TopologyPolicy.NONE,
+    topology_scope=Scope.CONTAINER,
+    prefer_closest=False,
+    pod_level_managers=False,
+)
+
 _POLICIES = {"cpuManagerPolicy": ("none", "static"), "memoryManagerPolicy": ("None", "Static", "BestEffort")}
 _TEXT_FLAGS = {
     "cpu-manager-policy": "cpuManagerPolicy",
@@ -41,85 +45,100 @@ _TEXT_FLAGS = {
 }
 _MAP_FLAGS = {
     "cpu-manager-policy-options": "cpuManagerPolicyOptions",
+    "topology-manager-policy-options": "topologyManagerPolicyOptions",
     "kube-reserved": "kubeReserved",
     "system-reserved": "systemReserved",
+    "feature-gates": "featureGates",
 }
 
 
 def read_kubelet_config(kubelet_dir: Path, given: Path | None = None) -> KubeletConfig | None:
     """None where there is none. A file that cannot be read or parsed raises SourceError."""
-    if (config := given or find_config(kubelet_dir)) is None:
+    if (files := read_config_files(kubelet_dir, given)) is None:
         return None
-    flags_file = kubelet_dir / "kubeadm-flags.env"
-    arguments = re.sub(r"(?m)^\s*#.*", "", read_if_present(flags_file, _MAX_BYTES) or "")
-    flags = dict(_FLAG.findall(arguments))
-    folders = drop_in_folders(config, kubelet_dir, flags.get("config-dir"))
-    files = ([] if folders == [config] else [config]) + drop_ins(folders or [])
-    if not files:
-        return None
-    texts = tuple((file, _text(file)) for file in files)
-    values = _parse(config, texts, tuple(flags.items()))
-    if folders is None:  # any of it may be overridden
-        return KubeletConfig(path=str(config))
-    written = max(modified(each) or 0 for each in (*files, *folders, flags_file))
+    stated, path = _stated_in(files)
+    if not files.complete:  # what is out of sight may override any of it
+        return KubeletConfig(path=str(files.path))
     accepted = modified(kubelet_dir / DEVICE_SOCKET)
-    if written < (accepted or modified(kubelet_dir / POD_RESOURCES_SOCKET) or 0):
-        # A kubelet that refuses its checkpoint makes the second socket all the same.
-        presumed = values.presumed
-        if accepted:
-            presumed = KubeletConfig(strict_reservation=False) if values.strict_reservation is False else None
-        return KubeletConfig(
-            topology_policy=values.topology_policy,
-            topology_scope=values.topology_scope,
-            full_pcpus_only=values.full_pcpus_only,
-            presumed=presumed,
-            path=values.path,
-        )
-    return values
+    started = accepted or modified(kubelet_dir / POD_RESOURCES_SOCKET) or 0
+    edited = files.written > started
+    return KubeletConfig(
+        stated=stated,
+        policy=_with_defaults(stated),
+        edited=edited,
+        accepted=accepted is not None and not edited,
+        path=path,
+    )
 
 
-def _text(file: Path) -> str:
-    data = read_bytes(file, _MAX_BYTES)
-    return data.decode(json.detect_encoding(data), "replace")
+def parse_policy(text: str, version: tuple[int, int] | None = None) -> KubeletPolicy:
+    """The policy of a kubelet that runs with this one file and no flags."""
+    return replace(_with_defaults(stated_policy(parse_settings(text))), version=version)
+
+
+def flag_policy(flags: Flags) -> KubeletPolicy:
+    """What --kubelet-flags sets. The rest is unknown."""
+    raw = _flag_settings(flags)
+    try:
+        _require_one_of(raw, "topologyManagerPolicy", tuple(TopologyPolicy))
+        _require_one_of(raw, "topologyManagerScope", tuple(Scope))
+        _require_known_policies(raw)
+        return stated_policy(raw)
+    except InputError as error:
+        raise InputError(f"--kubelet-flags: {error}") from None
+
+
+def overridden(base: KubeletPolicy, over: KubeletPolicy) -> KubeletPolicy:
+    """`base`, with each setting that `over` knows in place of its own."""
+    values = {each.name: getattr(over, each.name) for each in fields(KubeletPolicy)}
+    known = {name: value for name, value in values.items() if value is not None}
+    known["reserved_count"] = over.reserved_count or base.reserved_count
+    return replace(base, **known)
+
+
+def _with_defaults(stated: KubeletPolicy) -> KubeletPolicy:
+    return overridden(DEFAULTS, stated)
 
 
 @lru_cache(maxsize=1)
-def _parse(
-    config: Path, texts: tuple[tuple[Path, str], ...], arguments: tuple[tuple[str, str], ...]
-) -> KubeletConfig:
+def _stated_in(files: ConfigFiles) -> tuple[KubeletPolicy, str]:
+    """The settings that the files and flags name, and a phrase for where they are set."""
+    parts = [str(files.path)]
+    if len(files.texts) > 1:
+        parts.append("a drop-in")
+    if any(flag in _TEXT_FLAGS for flag, _ in files.flags):
+        parts.append("kubeadm-flags.env")
+    path = " or ".join(parts)
     raw: Json = {}
-    where: object = config
+    where: object = path
     try:
-        for where, text in texts:  # noqa: B007
-            document = _document(text)
-            _values(document, "")  # so that a bad value is blamed on its own file
-            raw = _merged(raw, document)
-        where = "kubeadm-flags.env"
-        for flag, value in arguments:
-            if flag in _TEXT_FLAGS:
-                raw[_TEXT_FLAGS[flag]] = value
-            elif flag in _MAP_FLAGS:
-                raw[_MAP_FLAGS[flag]] = dict(pair.partition("=")[::2] for pair in value.split(","))
-            elif flag == "reserved-memory":
-                raw["reservedMemory"] = None
-        parts = [str(config)]
-        if len(texts) > 1:
-            parts.append("a drop-in")
-        if any(flag in _TEXT_FLAGS for flag, _ in arguments):
-            parts.append("kubeadm-flags.env")
-        values = _values(raw, where := " or ".join(parts))
-        for key, known in _POLICIES.items():
-            if raw.get(key) not in (None, "", *known):
-                raise InputError(f"{key} is {quoted(raw[key])}, which is none of {', '.join(known)}")
-        return values
+        for where, text in files.texts:  # noqa: B007
+            document = parse_settings(text)
+            stated_policy(document)  # so that a bad value is blamed on its own file
+            raw = merged(raw, document)
+        where = path
+        raw = with_flags(raw, files.flags)
+        stated = stated_policy(raw)
+        _require_known_policies(raw)
     except SourceError as error:
         raise SourceError(f"{where}: {error}") from None
     except InputError as error:
         raise DamagedCheckpointError(f"{where}: {error}. kubelet cannot start with such a file.") from None
+    return stated, path
 
 
-def _document(text: str) -> Json:
-    """No error may quote a file that has not shown itself to be a configuration: it may be a credential."""
+def _require_known_policies(raw: Json) -> None:
+    for key, known in _POLICIES.items():
+        _require_one_of(raw, key, known)
+
+
+def _require_one_of(raw: Json, key: str, known: tuple[str, ...]) -> None:
+    if raw.get(key) not in (None, "", *known):
+        raise InputError(f"{key} is {quoted(raw[key])}, which is none of {', '.join(known)}")
+
+
+def parse_settings(text: str) -> Json:
+    """The fields of one file. No error quotes the text, because the file may be a credential."""
     try:
         document = next(iter(load_documents(text)), None)
     except InputError as error:
@@ -134,42 +153,82 @@ def _document(text: str) -> Json:
     return document
 
 
-def _merged(base: Json, patch: Json) -> Json:
-    """A JSON merge patch. Nothing that is read here lies deeper than one map."""
-    merged = base | patch
+def merged(base: Json, patch: Json) -> Json:
+    """A drop-in merged over the settings before it. Nothing that is read here lies deeper than one map."""
+    result = base | patch
     for key, value in patch.items():
         if isinstance(value, dict) and isinstance(base.get(key), dict):
-            merged[key] = base[key] | value
-    return merged
+            result[key] = base[key] | value
+    return result
 
 
-def _values(raw: Json, path: str) -> KubeletConfig:
-    def text(key: str) -> str | None:
-        if isinstance(value := raw.get(key), dict | list):
-            raise InputError(f"its {key} is not a string")
-        return None if value in (None, "") else str(value)
+def with_flags(raw: Json, flags: Flags) -> Json:
+    """A flag replaces the whole of its field, except that feature gates are merged."""
+    given = _flag_settings(flags)
+    gates = _field(raw, "featureGates", dict) | given.get("featureGates", {})
+    return raw | given | {"featureGates": gates}
 
-    def option(name: str) -> bool:
-        return str(_field(raw, "cpuManagerPolicyOptions", dict).get(name)).lower() in ("true", "t", "1")
 
-    policy, reserved = text("cpuManagerPolicy"), text("reservedSystemCPUs")
-    strict = option(CpuOption.STRICT_RESERVATION)
-    stated = KubeletConfig(
-        cpu_policy=policy,
-        memory_policy=text("memoryManagerPolicy"),
+def _flag_settings(flags: Flags) -> Json:
+    raw: Json = {}
+    for flag, value in flags:
+        if flag in _TEXT_FLAGS:
+            raw[_TEXT_FLAGS[flag]] = value
+        elif flag in _MAP_FLAGS:
+            raw.setdefault(_MAP_FLAGS[flag], {}).update(_pairs(value))
+        elif flag == "reserved-memory":
+            raw.setdefault("reservedMemory", []).extend(map(_reservation, filter(None, value.split(";"))))
+    return raw
+
+
+def _pairs(text: str) -> dict[str, str]:
+    return dict(pair.partition("=")[::2] for pair in text.split(",") if pair)
+
+
+def _reservation(text: str) -> Json:
+    """One entry of reservedMemory, from a flag's `0:memory=1Gi,hugepages-1Gi=2Gi`."""
+    node, _, limits = text.partition(":")
+    return {"numaNode": int(node) if re.fullmatch(r"[0-9]{1,4}", node) else node, "limits": _pairs(limits)}
+
+
+def stated_policy(raw: Json) -> KubeletPolicy:
+    """The settings that these fields name. What they leave out is None."""
+    cpu_policy, reserved = _text(raw, "cpuManagerPolicy"), _text(raw, "reservedSystemCPUs")
+    options = None
+    if raw.get("cpuManagerPolicyOptions") is not None:
+        named = _field(raw, "cpuManagerPolicyOptions", dict)
+        options = frozenset(option for option in CpuOption if _is_true(named.get(option)))
+    closest = None
+    if raw.get("topologyManagerPolicyOptions") is not None:
+        closest = _is_true(_field(raw, "topologyManagerPolicyOptions", dict).get("prefer-closest-numa-nodes"))
+    gate = _field(raw, "featureGates", dict).get("PodLevelResourceManagers")
+    quantities = (_field(raw, key, dict).get("cpu") or 0 for key in ("kubeReserved", "systemReserved"))
+    return KubeletPolicy(
+        cpu_policy=cpu_policy,
+        cpu_options=options,
         reserved=CpuSet.parse(reserved) if reserved else None,
-        strict_reservation=strict if policy or strict else None,
-        # Under this option kubelet is content with one socket, so no policy asks for one NUMA node.
-        topology_policy=None if option(CpuOption.ALIGN_BY_SOCKET) else text("topologyManagerPolicy"),
-        topology_scope=text("topologyManagerScope"),
-        full_pcpus_only=option(CpuOption.FULL_PCPUS_ONLY),
+        reserved_count=math.ceil(sum(map(parse_millis, quantities)) / 1000),
+        memory_policy=_text(raw, "memoryManagerPolicy"),
         reserved_memory=_reserved_memory(_field(raw, "reservedMemory", list)) or None,
-        path=path,
+        topology_policy=_member(TopologyPolicy, _text(raw, "topologyManagerPolicy")),
+        topology_scope=_member(Scope, _text(raw, "topologyManagerScope")),
+        prefer_closest=closest,
+        pod_level_managers=None if gate is None else _is_true(gate),
     )
-    amounts = (_field(raw, key, dict).get("cpu") or 0 for key in ("kubeReserved", "systemReserved"))
-    presumed = replace(stated, cpu_policy=policy or "none", memory_policy=stated.memory_policy or "None")
-    count = math.ceil(sum(map(parse_millis, amounts)) / 1000)
-    return replace(stated, presumed=replace(presumed, reserved_count=count))
+
+
+def _text(raw: Json, key: str) -> str | None:
+    if isinstance(value := raw.get(key), dict | list):
+        raise InputError(f"its {key} is not a string")
+    return None if value in (None, "") else str(value)
+
+
+def _is_true(value: object) -> bool:
+    return str(value).lower() in ("true", "t", "1")
+
+
+def _member(kind: type[E], text: str | None) -> E | None:
+    return next((each for each in kind if each == text), None)
 
 
 def _reserved_memory(entries: list[Any]) -> dict[int, Mapping[str, int]]:

@@ -1,15 +1,20 @@
-"""Where kubelet's configuration lies: one file, and the drop-ins that are merged over it."""
+"""Finds and reads kubelet's configuration: one file, the drop-ins that are merged over it, and flags."""
 
+import json
 import os
+import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from corewarden.linux.files import present, trying
+from corewarden.linux.files import modified, present, read_bytes, read_if_present, trying
 from corewarden.model.errors import SourceError
+from corewarden.model.kubelet import Flags, parse_flags
 
 MAX_ENTRIES = 256  # in the drop-in folders together
 
+_MAX_BYTES = 1 << 20
 _STANDARD_ROOT = ("var", "lib", "kubelet")
 _ELSEWHERE = (
     "etc/kubernetes/kubelet/config.json",  # EKS
@@ -21,6 +26,43 @@ _ELSEWHERE = (
 )
 # Elsewhere a file of this name is kubelet's credential, so it is opened only beside OpenShift's own folder.
 _OPENSHIFT, _OPENSHIFT_SIGN = "etc/kubernetes/kubelet.conf", "etc/machine-config-daemon"
+
+
+@dataclass(frozen=True, slots=True)
+class ConfigFiles:
+    path: Path
+    texts: tuple[tuple[Path, str], ...]  # in the order in which kubelet merges them
+    flags: Flags  # those in kubeadm-flags.env
+    written: float  # when any part last changed
+    complete: bool  # False if a part is out of sight
+
+
+def read_config_files(kubelet_dir: Path, given: Path | None = None) -> ConfigFiles | None:
+    """None where there is no configuration. A file that cannot be read raises SourceError."""
+    if (config := given or find_config(kubelet_dir)) is None:
+        return None
+    flags_file = kubelet_dir / "kubeadm-flags.env"
+    flags = parse_flags(re.sub(r"(?m)^\s*#.*", "", read_if_present(flags_file, _MAX_BYTES) or ""))
+    folders = drop_in_folders(config, kubelet_dir, dict(flags).get("config-dir"))
+    files = drop_ins(folders or [])
+    if folders != [config]:
+        files.insert(0, config)
+    if not files:
+        return None
+    texts = tuple((file, _text(file)) for file in files)
+    written = max(modified(each) or 0 for each in (*files, *(folders or ()), flags_file))
+    return ConfigFiles(config, texts, flags, written, folders is not None and not _replaced(config))
+
+
+def _text(file: Path) -> str:
+    data = read_bytes(file, _MAX_BYTES)
+    return data.decode(json.detect_encoding(data), "replace")
+
+
+def _replaced(file: Path) -> bool:
+    """True if the node has replaced a file that is mounted by itself. The mount shows the old one."""
+    with trying(f"read {file}"):
+        return file.stat().st_nlink == 0
 
 
 def find_config(kubelet_dir: Path) -> Path | None:

@@ -1,11 +1,14 @@
-"""kubelet's PodResources socket: the only place on the node that shows that it runs, and what it reserves."""
+"""kubelet's PodResources socket. It shows that kubelet runs, what it reserves, and its devices."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from corewarden.kubelet.config import DEVICE_SOCKET, POD_RESOURCES_SOCKET
+from corewarden.kubelet.devices import Devices, devices_of
 from corewarden.linux.files import modified, refusal
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import SourceError
+from corewarden.model.memo import remember_last
 from corewarden.runtime.rpc import Channel, RejectedError, TimedOutError
 from corewarden.runtime.stubs import podresources_pb2 as pb
 
@@ -17,14 +20,26 @@ class SilentError(SourceError):
     """Nothing listens on the socket, or what listens does not answer."""
 
 
+@dataclass(frozen=True, slots=True)
+class Allocatable:
+    cpus: CpuSet
+    devices: Devices  # the healthy ones, in use or not
+
+
+@remember_last  # comparing two replies costs far less than decoding one
+def _allocatable(reply: pb.AllocatableResourcesResponse) -> Allocatable:
+    return Allocatable(CpuSet(reply.cpu_ids), devices_of(reply.devices))
+
+
 class PodResources:
     def __init__(self, kubelet_dir: Path) -> None:
         self._socket, self._device_socket = kubelet_dir / POD_RESOURCES_SOCKET, kubelet_dir / DEVICE_SOCKET
         advice = "Is it running, and is --kubelet-dir right?"
         self._channel = Channel(self._socket, "v1.PodResourcesLister", "kubelet", advice)
+        self.latest: Allocatable | None = None  # kubelet's last answer
 
     def offered(self) -> bool:
-        """The socket's folder outlasts kubelet."""
+        """True if kubelet has ever served the socket here, since its folder outlasts kubelet."""
         return self._socket.parent.is_dir()
 
     def allocatable_cpus(self) -> CpuSet:
@@ -32,7 +47,16 @@ class PodResources:
         reply = self._channel.call(
             "GetAllocatableResources", request, pb.AllocatableResourcesResponse, TIMEOUT
         )
-        return CpuSet(reply.cpu_ids)
+        self.latest = _allocatable(reply)
+        return self.latest.cpus
+
+    def held_devices(self) -> dict[tuple[str, str], dict[str, Devices]]:
+        """By namespace and pod name, then container name. kubelet leaves init containers out."""
+        reply = self._channel.call("List", pb.ListPodResourcesRequest(), pb.ListPodResourcesResponse, TIMEOUT)
+        return {
+            (pod.namespace, pod.name): {c.name: devices_of(c.devices) for c in pod.containers if c.devices}
+            for pod in reply.pod_resources
+        }
 
     def ping(self) -> CpuSet | None:
         """The allocatable CPUs, or None if kubelet runs but will not say, as under its rate limit."""

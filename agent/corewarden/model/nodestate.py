@@ -5,35 +5,17 @@ from dataclasses import dataclass, field, fields
 
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.health import Health
-from corewarden.model.kubelet import KubeletStatus
+from corewarden.model.kubelet import KubeletConfig, KubeletStatus
 from corewarden.model.ledger import Ledger
 from corewarden.model.leftovers import ByPod, PodVeth, Teardown
 from corewarden.model.neighbours import Affinity, Contention
 from corewarden.model.pods import NodeInfo, Pod
-from corewarden.model.policy import KubeletPolicy, Policy
+from corewarden.model.policy import CpuOption, KubeletPolicy, Policy
 from corewarden.model.records import Records
 from corewarden.model.runtime import Pin, RuntimeView
 from corewarden.model.shield import ShieldStatus
 from corewarden.model.state import CpuState, DeviceState, MemoryState
 from corewarden.model.topology import Topology
-
-
-@dataclass(frozen=True, slots=True)
-class KubeletConfig:
-    """What kubelet would start with, as far as its configuration file tells."""
-
-    cpu_policy: str | None = None
-    memory_policy: str | None = None
-    reserved: CpuSet | None = None
-    strict_reservation: bool | None = None
-    topology_policy: str | None = None
-    topology_scope: str | None = None
-    full_pcpus_only: bool = False
-    reserved_memory: Mapping[int, Mapping[str, int]] | None = None  # NUMA node id -> resource -> bytes
-    reserved_count: int = 0  # CPUs reserved by quantity
-    path: str = field(default="its configuration", compare=False)
-    # With kubelet's defaults for what is left out, which is often set by a flag: a lead once kubelet is down.
-    presumed: "KubeletConfig | None" = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +51,7 @@ class Reading:
     kubelet_memory: MemoryState | None = None
     devices: DeviceState | None = None
     kubelet_config: KubeletConfig | None = None
+    kubelet_policy: KubeletPolicy = field(default_factory=KubeletPolicy)  # what kubelet is running with
     kubelet: KubeletStatus | None = None
     allocatable_cpus: CpuSet | None = None
     runtime: RuntimeView | None = field(default=None, compare=False)
@@ -102,7 +85,6 @@ class NodeState(Reading):
     memory_state: MemoryState | None = None
     reserved: CpuSet | None = None
     kubelet_reserved: CpuSet | None = None
-    kubelet_policy: KubeletPolicy = field(default_factory=KubeletPolicy)  # what kubelet is running with
     topology_policy: str | None = None
     pinner: Pinner = Pinner()
     policy: Policy = field(default_factory=Policy)
@@ -118,7 +100,7 @@ class NodeState(Reading):
     @property
     def cpu_multiple(self) -> int:
         """What kubelet wants each exclusive container's CPUs to be a multiple of, as far as is known."""
-        whole = self.kubelet_config and self.kubelet_config.full_pcpus_only
+        whole = CpuOption.FULL_PCPUS_ONLY in (self.kubelet_policy.cpu_options or ())
         return self.topology.threads_per_core if whole and self.topology else 1
 
     @classmethod

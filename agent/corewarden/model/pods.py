@@ -177,6 +177,8 @@ class NodeInfo:
     reserved_memory: int = 0  # bytes of capacity less allocatable
     # The Node's `status.allocatable`: "cpu" in thousandths, sizes in bytes, "pods" and devices as counts.
     allocatable: Mapping[str, int] = field(default_factory=dict, hash=False)
+    capacity: Mapping[str, int] = field(default_factory=dict, hash=False)  # the same, of `status.capacity`
+    kubelet_version: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -53,3 +53,7 @@ class KubeletPolicy:
     topology_scope: Scope | None = None
     prefer_closest: bool | None = None  # the topology policy option `prefer-closest-numa-nodes`
     pod_level_managers: bool | None = None  # the feature gate `PodLevelResourceManagers`
+
+    @property
+    def strict_reservation(self) -> bool | None:
+        return None if self.cpu_options is None else CpuOption.STRICT_RESERVATION in self.cpu_options

@@ -5,7 +5,9 @@ from corewarden.explain.phrases import cpu_list, finding, pod_name, reset
 from corewarden.model.cpuset import EMPTY, CpuSet
 from corewarden.model.errors import CannotTellError
 from corewarden.model.findings import Finding, Severity
-from corewarden.model.nodestate import KubeletConfig, NodeState
+from corewarden.model.kubelet import KubeletConfig
+from corewarden.model.nodestate import NodeState
+from corewarden.model.policy import KubeletPolicy
 from corewarden.model.records import PodRecord
 from corewarden.model.state import CHECKSUM_MISMATCH, CpuState, MemoryState
 from corewarden.model.topology import Topology
@@ -47,8 +49,8 @@ def checkpoint_invalid(node_state: NodeState) -> Iterator[Finding]:
 def refusals(node_state: NodeState) -> Iterator[Refusal]:
     config = node_state.kubelet_config or KubeletConfig()
     for manager, state, policy in (
-        ("cpu", node_state.kubelet_cpu, config.cpu_policy),
-        ("memory", node_state.kubelet_memory, config.memory_policy),
+        ("cpu", node_state.kubelet_cpu, config.pending.cpu_policy),
+        ("memory", node_state.kubelet_memory, config.pending.memory_policy),
     ):
         if (down := node_state.health.get(f"{manager}_checkpoint")) and down.damaged:
             yield Refusal(manager, "content", f"it cannot be parsed. {down.reason.rstrip('.')}")
@@ -60,13 +62,13 @@ def refusals(node_state: NodeState) -> Iterator[Refusal]:
             why = f"it is of policy {state.policy}, and {config.path} now says {policy} ({_FLAGS})"
             yield Refusal(manager, "policy", why, undo=f"set {manager}ManagerPolicy back to {state.policy}")
     if node_state.kubelet_cpu and node_state.kubelet_cpu.pins:
-        yield from _static_cpu(node_state, node_state.kubelet_cpu, config)
+        yield from _static_cpu(node_state, node_state.kubelet_cpu, config.pending)
     if (memory := node_state.kubelet_memory) and memory.policy == "Static":
         yield from _memory_reservation(memory, config)
         yield from _machine_changed(memory, node_state.topology) if node_state.topology else ()
 
 
-def _static_cpu(node_state: NodeState, state: CpuState, config: KubeletConfig) -> Iterator[Refusal]:
+def _static_cpu(node_state: NodeState, state: CpuState, pending: KubeletPolicy) -> Iterator[Refusal]:
     assigned = assigned_cpus(state)
     if not state.default:
         # With nothing assigned either, kubelet starts afresh.
@@ -78,9 +80,9 @@ def _static_cpu(node_state: NodeState, state: CpuState, config: KubeletConfig) -
             why = f"it has {cpu_list(both)} both in the default set and assigned to pod {pod_name(held.pod)}"
             yield Refusal("cpu", "overlap", why, both, held.pod)
     known = state.default | assigned
-    reserved = config.reserved or node_state.kubelet_reserved
+    reserved = pending.reserved or node_state.kubelet_reserved
     if reserved is not None:
-        strict = None if keeps_reserved_apart(state, node_state.pods or {}) else config.strict_reservation
+        strict = None if keeps_reserved_apart(state, node_state.pods or {}) else pending.strict_reservation
         yield from _reservation(state, assigned, reserved, node_state.kubelet_reserved, strict)
     if node_state.topology:
         if offline := known - node_state.topology.online:
@@ -135,11 +137,11 @@ def _machine_changed(state: MemoryState, topology: Topology) -> Iterator[Refusal
 
 
 def _memory_reservation(state: MemoryState, config: KubeletConfig) -> Iterator[Refusal]:
-    if config.reserved_memory is None:
+    if (reserved_memory := config.pending.reserved_memory) is None:
         return
     for node, tables in state.system_reserved.items():
         then = {resource: size for resource, size in tables.items() if size}
-        asked = config.reserved_memory.get(node, {})
+        asked = reserved_memory.get(node, {})
         now = {resource: size for resource, size in asked.items() if size and resource in tables}
         if then != now:
             why = f"it reserves {_sizes(then)} on NUMA node {node}, and {config.path} now says {_sizes(now)}"

@@ -34,7 +34,8 @@ def _diagnosis(node_state: NodeState, kubelet: KubeletStatus, shown: list[Refusa
     config, topology = node_state.kubelet_config, node_state.topology
     if (down := node_state.health.get("kubelet_config")) and down.damaged:
         return f"It cannot parse {down.reason}", "Correct that file, then `systemctl restart kubelet`."
-    if config and config.reserved and topology and (gone := config.reserved - topology.online):
+    reserved = config.pending.reserved if config else None
+    if config and reserved and topology and (gone := reserved - topology.online):
         cause = f"It cannot reserve {cpu_list(gone)}, not online, as {config.path} asks."
         return cause, "Correct reservedSystemCPUs or bring those online, then `systemctl restart kubelet`."
     if shown:
@@ -49,12 +50,14 @@ def _diagnosis(node_state: NodeState, kubelet: KubeletStatus, shown: list[Refusa
 
 def _presumed(node_state: NodeState) -> NodeState:
     """As if no flag overrode the configuration, and kubelet's defaults held for what it leaves out."""
-    if (config := node_state.kubelet_config and node_state.kubelet_config.presumed) is None:
+    if (config := node_state.kubelet_config) is None:
         return node_state
-    if config.reserved is None and config.reserved_count and node_state.topology:
-        config = replace(config, reserved=node_state.topology.lowest(config.reserved_count))
+    policy = config.presumed
+    if policy.reserved is None and policy.reserved_count and node_state.topology:
+        policy = replace(policy, reserved=node_state.topology.lowest(policy.reserved_count))
     # Without a strict reservation, the checkpoint must list every online CPU, whichever are reserved.
-    reserved = node_state.kubelet_reserved or (EMPTY if config.strict_reservation is False else None)
+    reserved = node_state.kubelet_reserved or (EMPTY if policy.strict_reservation is False else None)
+    config = replace(config, stated=policy, policy=policy, edited=True)
     return replace(node_state, kubelet_config=config, kubelet_reserved=reserved)
 
 

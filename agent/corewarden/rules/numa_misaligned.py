@@ -60,7 +60,8 @@ def numa_misaligned(
 
 
 def _spread(node_state: NodeState, topology: Topology, nodes: CpuSet) -> bool:
-    if CpuOption.ALIGN_BY_SOCKET in node_state.policy.options and any(
+    options = node_state.policy.options | (node_state.kubelet_policy.cpu_options or frozenset())
+    if CpuOption.ALIGN_BY_SOCKET in options and any(
         nodes <= topology.nodes_of(socket) for socket in topology.sockets
     ):
         return False

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n+corewarden/runtime/stubs/podresources.proto\x12\x02v1\"\x1d\n\x1b\x41llocatableResourcesRequest\"/\n\x1c\x41llocatableResourcesResponse\x12\x0f\n\x07\x63pu_ids\x18\x02 \x03(\x03\x32r\n\x12PodResourcesLister\x12\\\n\x17GetAllocatableResources\x12\x1f.v1.AllocatableResourcesRequest\x1a .v1.AllocatableResourcesResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n+corewarden/runtime/stubs/podresources.proto\x12\x02v1\"\x1d\n\x1b\x41llocatableResourcesRequest\"V\n\x1c\x41llocatableResourcesResponse\x12%\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x14.v1.ContainerDevices\x12\x0f\n\x07\x63pu_ids\x18\x02 \x03(\x03\"\x19\n\x17ListPodResourcesRequest\"C\n\x18ListPodResourcesResponse\x12\'\n\rpod_resources\x18\x01 \x03(\x0b\x32\x10.v1.PodResources\"[\n\x0cPodResources\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12*\n\ncontainers\x18\x03 \x03(\x0b\x32\x16.v1.ContainerResources\"I\n\x12\x43ontainerResources\x12\x0c\n\x04name\x18\x01 \x01(\t\x12%\n\x07\x64\x65vices\x18\x02 \x03(\x0b\x32\x14.v1.ContainerDevices\"a\n\x10\x43ontainerDevices\x12\x15\n\rresource_name\x18\x01 \x01(\t\x12\x12\n\ndevice_ids\x18\x02 \x03(\t\x12\"\n\x08topology\x18\x03 \x01(\x0b\x32\x10.v1.TopologyInfo\"+\n\x0cTopologyInfo\x12\x1b\n\x05nodes\x18\x01 \x03(\x0b\x32\x0c.v1.NUMANode\"\x16\n\x08NUMANode\x12\n\n\x02ID\x18\x01 \x01(\x03\x32\xb5\x01\n\x12PodResourcesLister\x12\x41\n\x04List\x12\x1b.v1.ListPodResourcesRequest\x1a\x1c.v1.ListPodResourcesResponse\x12\\\n\x17GetAllocatableResources\x12\x1f.v1.AllocatableResourcesRequest\x1a .v1.AllocatableResourcesResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,7 +34,21 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ALLOCATABLERESOURCESREQUEST']._serialized_start=51
   _globals['_ALLOCATABLERESOURCESREQUEST']._serialized_end=80
   _globals['_ALLOCATABLERESOURCESRESPONSE']._serialized_start=82
-  _globals['_ALLOCATABLERESOURCESRESPONSE']._serialized_end=129
-  _globals['_PODRESOURCESLISTER']._serialized_start=131
-  _globals['_PODRESOURCESLISTER']._serialized_end=245
+  _globals['_ALLOCATABLERESOURCESRESPONSE']._serialized_end=168
+  _globals['_LISTPODRESOURCESREQUEST']._serialized_start=170
+  _globals['_LISTPODRESOURCESREQUEST']._serialized_end=195
+  _globals['_LISTPODRESOURCESRESPONSE']._serialized_start=197
+  _globals['_LISTPODRESOURCESRESPONSE']._serialized_end=264
+  _globals['_PODRESOURCES']._serialized_start=266
+  _globals['_PODRESOURCES']._serialized_end=357
+  _globals['_CONTAINERRESOURCES']._serialized_start=359
+  _globals['_CONTAINERRESOURCES']._serialized_end=432
+  _globals['_CONTAINERDEVICES']._serialized_start=434
+  _globals['_CONTAINERDEVICES']._serialized_end=531
+  _globals['_TOPOLOGYINFO']._serialized_start=533
+  _globals['_TOPOLOGYINFO']._serialized_end=576
+  _globals['_NUMANODE']._serialized_start=578
+  _globals['_NUMANODE']._serialized_end=600
+  _globals['_PODRESOURCESLISTER']._serialized_start=603
+  _globals['_PODRESOURCESLISTER']._serialized_end=784
 # @@protoc_insertion_point(module_scope)

@@ -1,0 +1,63 @@
+"""The policy that kubelet is running with. It cannot be asked, so this weighs what the node shows."""
+
+from dataclasses import replace
+from typing import Any
+
+from corewarden.kubelet.config import overridden
+from corewarden.model.cpuset import CpuSet
+from corewarden.model.kubelet import KubeletConfig
+from corewarden.model.policy import KubeletPolicy
+from corewarden.model.state import CpuState, MemoryState
+
+_NEWEST_KNOWN = 1, 37  # a later kubelet may turn on a feature gate that these leave off
+
+
+def running_policy(
+    config: KubeletConfig | None,
+    supplied: KubeletPolicy,
+    version: tuple[int, int] | None,
+    cpu: CpuState | None,
+    memory: MemoryState | None,
+    allocatable: CpuSet | None = None,
+) -> KubeletPolicy:
+    """`config` is the one that kubelet read at its start, and `supplied` what --kubelet-flags gives.
+
+    The checkpoints and the allocatable CPUs prove some settings. If they contradict the configuration,
+    kubelet has flags that are out of sight, and those may also set whatever the files leave out.
+    """
+    config = config or KubeletConfig()
+    stated, policy = overridden(config.stated, supplied), overridden(config.policy, supplied)
+    if disproved := _disproved(policy, cpu, memory, allocatable):
+        policy = replace(stated, **disproved)
+    if version and version > _NEWEST_KNOWN:
+        policy = replace(policy, pod_level_managers=stated.pod_level_managers)
+    proved = KubeletPolicy(
+        version=version,
+        cpu_policy=cpu.policy if cpu else None,
+        memory_policy=memory.policy if memory else None,
+    )
+    return overridden(policy, proved)
+
+
+def _disproved(
+    policy: KubeletPolicy, cpu: CpuState | None, memory: MemoryState | None, allocatable: CpuSet | None
+) -> dict[str, Any]:
+    """The fields of the policy that cannot be kubelet's, each with the value that means unknown."""
+    wrong: dict[str, Any] = {}
+    if cpu and policy.cpu_policy not in (None, cpu.policy):
+        wrong["cpu_policy"] = None
+    if memory and policy.memory_policy not in (None, memory.policy):
+        wrong["memory_policy"] = None
+    if not (cpu and cpu.pins and allocatable):
+        return wrong
+    # The default set holds the reserved CPUs, unless the reservation is strict.
+    reserved = cpu.default - allocatable
+    if policy.strict_reservation == bool(reserved):
+        wrong["cpu_options"] = None
+    if policy.reserved is not None:
+        agrees = policy.reserved.isdisjoint(allocatable) and reserved <= policy.reserved
+    else:
+        agrees = not reserved or policy.reserved_count == len(reserved) or policy.cpu_policy is None
+    if not agrees:
+        wrong |= {"reserved": None, "reserved_count": 0}
+    return wrong

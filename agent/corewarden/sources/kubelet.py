@@ -1,0 +1,165 @@
+"""What kubelet shows of itself: whether it runs, its configuration and policy, and its devices."""
+
+import time
+from contextlib import suppress
+
+from corewarden.kube.node import conditions, node_path
+from corewarden.kubelet.config import flag_policy, read_kubelet_config
+from corewarden.kubelet.devices import DEVICE_CHECKPOINT, Allocations, device_state, read_device_checkpoint
+from corewarden.kubelet.podresources import SilentError
+from corewarden.kubelet.running import running_policy
+from corewarden.linux.files import stamp
+from corewarden.model.cpuset import CpuSet
+from corewarden.model.errors import SourceError
+from corewarden.model.health import ABSENT, Absent, Need, Source
+from corewarden.model.kubelet import KubeletConfig, KubeletStatus, Liveness
+from corewarden.model.memo import remember_last
+from corewarden.model.nodestate import Reading
+from corewarden.model.pods import NodeInfo
+from corewarden.model.policy import KubeletPolicy
+from corewarden.model.runtime import RuntimeView
+from corewarden.model.state import DeviceState
+from corewarden.sources.checkpoints import CpuCheckpoint
+from corewarden.sources.reader import Clients, Partial, Reader
+
+SOURCE = Source("pod_resources", Need.CHECK, "kubelet's socket, for whether it runs and what it reserves")
+LONGEST_START = 20.0  # from kubelet's making that socket to its accepting or refusing its checkpoints
+SLACK = 2.0  # kubelet makes its two sockets in either order
+
+
+class Kubelet(Reader):
+    source, gives = SOURCE, "kubelet"
+    _made: float | None = None
+    _starts = 0  # since one last succeeded
+
+    def read(self, seen: Reading) -> KubeletStatus | Partial | Absent:
+        client, root = self.clients.pod_resources, str(self.clients.kubelet_dir)
+        if not client.offered():
+            return ABSENT
+        try:
+            cpus, silence = client.ping(), None
+        except SilentError as error:
+            cpus, silence = None, str(error)
+        if (made := client.made_at()) is not None:
+            self._starts += self._made not in (None, made)
+            self._made = made
+        if silence is None and self._started(made):
+            return KubeletStatus(Liveness.UP, root, cpus, started_at=made)
+        liveness = Liveness.STARTING if silence is None else Liveness.SILENT
+        status = KubeletStatus(liveness, root, cpus, self._starts > 1, self._node_ready(), made)
+        return status if silence is None else Partial(status, silence)
+
+    def _started(self, made: float | None) -> bool:
+        """A kubelet that loops on its checkpoint answers for a moment in each round."""
+        if made is not None and 0 <= time.time() - made < LONGEST_START:
+            accepted = self.clients.pod_resources.accepted_at()
+            if accepted is None:
+                return self._starts <= 1
+            if accepted < made - SLACK:
+                return False
+        self._starts = 0
+        return True
+
+    def _node_ready(self) -> bool:
+        api, watcher = self.clients.api, self.clients.watcher
+        if api is None or watcher is None or watcher.problem:  # a pass must not wait for a dead apiserver
+            return False
+        try:
+            node = api.request("GET", node_path(self.clients.settings.node_name))
+        except SourceError:
+            return False
+        return conditions(node).get("Ready", {}).get("status") == "True"
+
+
+class AllocatableCpus(Reader):
+    source, gives, after = SOURCE, "allocatable_cpus", ("kubelet_cpu", "kubelet")
+
+    def read(self, seen: Reading) -> CpuSet | Absent | None:
+        if not (seen.kubelet_cpu and seen.kubelet_cpu.pins and self.clients.settings.reserved_cpus is None):
+            return ABSENT
+        status = seen.kubelet
+        if status and (status.allocatable_cpus is not None or status.liveness is Liveness.SILENT):
+            return status.allocatable_cpus
+        return self.clients.pod_resources.allocatable_cpus()  # its error says why there was no answer
+
+
+class Configuration(Reader):
+    source = Source("kubelet_config", Need.CHECK, "kubelet's configuration file and drop-ins, where found")
+    gives = "kubelet_config"
+
+    def read(self, seen: Reading) -> KubeletConfig | Absent:
+        return read_kubelet_config(self.clients.kubelet_dir, self.clients.settings.kubelet_config) or ABSENT
+
+
+class RunningPolicy(Reader):
+    source = CpuCheckpoint.source  # it reads nothing of its own, so it is never down
+    gives, after = "kubelet_policy", ("kubelet", "kubelet_config", "kubelet_cpu", "kubelet_memory")
+
+    def __init__(self, clients: Clients) -> None:
+        super().__init__(clients)
+        self._supplied = flag_policy(())
+        self._policy = remember_last(running_policy)
+        self._config: KubeletConfig | None = None
+        self._started_at: float | None = None
+
+    def read(self, seen: Reading) -> KubeletPolicy:
+        node = _node(self.clients)
+        return self._policy(
+            self._config_at_start(seen),
+            self._supplied,
+            node.kubelet_version if node else None,
+            seen.kubelet_cpu,
+            seen.kubelet_memory,
+            seen.kubelet.allocatable_cpus if seen.kubelet else None,
+        )
+
+    def _config_at_start(self, seen: Reading) -> KubeletConfig | None:
+        """The configuration that kubelet read. If it was edited since, an earlier pass may have seen it."""
+        started_at = seen.kubelet.started_at if seen.kubelet else self._started_at
+        if started_at != self._started_at:
+            self._config, self._started_at = None, started_at
+        if seen.kubelet_config and not seen.kubelet_config.edited:
+            self._config = seen.kubelet_config
+        return self._config
+
+
+class Devices(Reader):
+    source, gives, after = SOURCE, "devices", ("kubelet", "runtime")
+
+    def __init__(self, clients: Clients) -> None:
+        super().__init__(clients)
+        self._checkpoint = clients.kubelet_dir / DEVICE_CHECKPOINT
+        self._read_checkpoint = remember_last(self._read_checkpoint_anew)
+        self._list = remember_last(self._list_anew)
+        self._state = remember_last(device_state)
+
+    def read(self, seen: Reading) -> DeviceState | Absent:
+        allocatable = self.clients.pod_resources.latest
+        if allocatable is None or not seen.kubelet or seen.kubelet.liveness is Liveness.SILENT:
+            return ABSENT
+        allocations = self._read_checkpoint(stamp(self._checkpoint))
+        if allocations is None and allocatable.devices:
+            if seen.runtime is None:
+                return ABSENT
+            allocations = self._list(seen.runtime, allocatable.devices)
+        node = _node(self.clients)
+        return self._state(allocations or Allocations(), allocatable.devices, node.capacity if node else {})
+
+    def _read_checkpoint_anew(self, _stamp: object) -> Allocations | None:
+        # kubelet ignores a corrupt checkpoint and runs on, so its socket is then the better source.
+        with suppress(SourceError):
+            return read_device_checkpoint(self.clients.kubelet_dir)
+        return None
+
+    def _list_anew(self, runtime: RuntimeView, _devices: object) -> Allocations:
+        """For a node whose checkpoint is out of sight, as under a moved root."""
+        held = self.clients.pod_resources.held_devices()
+        # A StatefulSet uses a name again, and then the sandbox that is ready is the present pod's.
+        sandboxes = sorted(runtime.sandboxes, key=lambda each: each.ready)
+        uids = {(each.namespace, each.name): each.pod_uid for each in sandboxes}
+        return Allocations({uids[pod]: devices for pod, devices in held.items() if devices and pod in uids})
+
+
+def _node(clients: Clients) -> NodeInfo | None:
+    view = clients.watcher.view() if clients.watcher else None
+    return view.node if view else None
