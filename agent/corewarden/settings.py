@@ -13,6 +13,7 @@ import durationpy
 
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import InputError, quoted
+from corewarden.model.kubelet import Flags, parse_flags
 from corewarden.model.policy import CpuOption, Policy, Scope, TopologyPolicy
 from corewarden.model.shield import Part
 
@@ -73,6 +74,13 @@ def addresses(text: str) -> tuple[tuple[str, int], ...]:
     return tuple(dict.fromkeys(address(part.strip()) for part in text.split(",")))
 
 
+def kubelet_flags(text: str) -> Flags:
+    flags = parse_flags(text)
+    if text.strip() and not flags:
+        raise InputError(f"{quoted(text)} holds no flag such as --topology-manager-policy=restricted")
+    return flags
+
+
 def socket(text: str) -> Path:
     return Path(text.removeprefix("unix://"))
 
@@ -105,6 +113,12 @@ class Settings:
     kubelet_dir: Path | None = setting(Path, None, "kubelet's root folder. Unset, it is looked for.")
     kubelet_config: Path | None = setting(
         Path, None, "kubelet's configuration file, or its drop-in folder. Unset, it is looked for."
+    )
+    kubelet_flags: Flags = setting(
+        kubelet_flags,
+        "",
+        "Settings that kubelet runs with and that its files do not show, written as its own flags.",
+        "FLAGS",
     )
     cgroup_root: Path = setting(Path, "/sys/fs/cgroup", "The node's cgroup tree.")
     sysfs_root: Path = setting(Path, "/sys", "For the CPU topology and devices.")

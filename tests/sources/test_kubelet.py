@@ -92,6 +92,15 @@ def test_no_default_is_taken_once_the_node_shows_that_kubelet_has_flags(node, un
     assert not policy.strict_reservation
 
 
+def test_flags_supply_what_is_out_of_sight(node):
+    (node.kubelet.root / "config.yaml").unlink()
+    flags = "--topology-manager-policy restricted --v=2 --cpu-manager-policy-options=full-pcpus-only=true"
+    with agent(node, kubelet_flags=parse_flags(flags)) as look:
+        policy = look().kubelet_policy
+    assert (policy.topology_policy, policy.cpu_options) == ("restricted", {"full-pcpus-only"})
+    assert policy.topology_scope is None
+
+
 def test_a_flag_with_a_wrong_value_is_refused():
     with pytest.raises(InputError, match=r"--kubelet-flags: topologyManagerPolicy is 'single'.*restricted"):
         flag_policy(parse_flags("--topology-manager-policy=single"))

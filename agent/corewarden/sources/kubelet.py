@@ -22,7 +22,9 @@ from corewarden.model.state import DeviceState
 from corewarden.sources.checkpoints import CpuCheckpoint
 from corewarden.sources.reader import Clients, Partial, Reader
 
-SOURCE = Source("pod_resources", Need.CHECK, "kubelet's socket, for whether it runs and what it reserves")
+SOURCE = Source(
+    "pod_resources", Need.CHECK, "kubelet's socket, for whether it runs, its reservation and devices"
+)
 LONGEST_START = 20.0  # from kubelet's making that socket to its accepting or refusing its checkpoints
 SLACK = 2.0  # kubelet makes its two sockets in either order
 
@@ -97,7 +99,7 @@ class RunningPolicy(Reader):
 
     def __init__(self, clients: Clients) -> None:
         super().__init__(clients)
-        self._supplied = flag_policy(())
+        self._supplied = flag_policy(clients.settings.kubelet_flags)
         self._policy = remember_last(running_policy)
         self._config: KubeletConfig | None = None
         self._started_at: float | None = None
