@@ -146,7 +146,9 @@ class Settings:
         "[HOST]:PORT,...",
     )
     repair: frozenset[Repair] = setting(SomeOf(Repair), "", "What the agent may put right.")
-    shield: frozenset[Part] = setting(SomeOf(Part), "", "What to keep off exclusive CPUs.")
+    shield: frozenset[Part] = setting(
+        SomeOf(Part), "", "What to keep off exclusive CPUs. Manage mode always has `pause` and `quota`."
+    )
     dry_run: bool = setting(click.BOOL, "false", "Log each write in place of making it.")
     events: bool = setting(click.BOOL, "true", "Post an Event when a finding opens.")
     node_condition: bool = setting(click.BOOL, "true", "Keep a Node condition for leaked CPUs.")
@@ -163,6 +165,13 @@ class Settings:
     def run(self) -> Path:
         """It follows the other roots, so that an agent aimed at a copy of a node never calls this one."""
         return self.run_root or self.proc_root.parent / "run"
+
+    @property
+    def shield_parts(self) -> frozenset[Part]:
+        """The parts that are on: those asked for, and those that belong to the mode."""
+        if self.mode is Mode.MANAGE:
+            return self.shield | {Part.PAUSE, Part.QUOTA}
+        return self.shield
 
     @property
     def policy(self) -> Policy:

@@ -59,7 +59,9 @@ def test_neighbours_leave_before_the_owner_arrives(make_node, manage):
     owner = node.run(guaranteed("db", app("app", 2)))
     node.cgroups.take_writes()
     rig.look()
-    *first, last = node.cgroups.take_writes()
+    *first, last = (
+        each for each in node.cgroups.take_writes() if each.container_id in node.runtime.containers
+    )
     assert {write.container_id for write in first} == {pod.containers["app"].id for pod in neighbours}
     assert last.container_id == owner.containers["app"].id
 

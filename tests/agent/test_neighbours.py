@@ -163,9 +163,8 @@ def test_without_pressure_contention_cannot_be_told(make_node, audit, capsys, la
     assert "Contention cannot be told" in capsys.readouterr().out
 
 
-def test_exposure_follows_each_kind_of_outsider(make_node, manage):
-    node = make_node()
-    rig = manage(node)
+def test_exposure_follows_each_kind_of_outsider(make_node, audit):
+    rig = audit(make_node("static"))
     db = rig.run(DB)
     assert not of_kind(rig.outlast_grace(), "cpu_exposed")  # its own pause container is no outsider
     rig.run(best_effort("web"))

@@ -83,6 +83,7 @@ def test_a_release_that_does_not_go_through_keeps_the_pins_and_the_ledger(make_n
     rig.stop()
     if obstacle == "static policy":
         node.kubelet.set_policy("static")
+        (node.settings().state_dir / "shield.json").unlink()  # With a shield to undo, it would succeed.
     elif obstacle == "runtime down":
         node.runtime.stop()
     dry = obstacle == "dry run"

@@ -120,7 +120,10 @@ class Agent:
         self.stop()
 
     def remove(self) -> None:
+        """Ends the agent and forgets its state, after a release if its shield still holds anything."""
         self.stop()
+        if self.node.sh(f"grep -ls found {STATE_DIR}/shield.json", check=False):
+            self.command("release")
         self.node.sh(f"rm -rf {STATE_DIR}")
 
     def command(self, *args: str) -> tuple[int, str, str]:

@@ -28,16 +28,15 @@ def test_containers_are_born_on_their_final_cpus(node):
     with timeline(node) as changes:
         node.start(pinned("db", 2), pinned("cache", 3))
         held = node.await_partition({"db": 2, "cache": 3})
-        updates = node.runtime_updates()
         node.start(pod("late"))
-        assert node.runtime_updates() == updates
 
     assert {name: node.born_on(name) for name in held} == held
     assert node.born_on("late") == ALL - held["db"] - held["cache"]
     web = node.running("web").id
+    assert node.runtime_updates(web) == node.runtime_updates(node.running("late").id) == 0
     for name, cpus in held.items():
         owner = node.running(name).id
-        assert not node.runtime_updates(owner)
+        assert node.runtime_updates(owner) <= 1, "only its quota is lifted through CRI"
         beside = [seen[web] for _, seen in changes if owner in seen]
         assert beside
         assert all(cpus.isdisjoint(neighbour) for neighbour in beside)

@@ -27,7 +27,7 @@ def test_a_static_pod_without_a_mirror_is_pinned(node, agent):
     own = {POD: node.born_on(POD)}
     assert node.await_partition({POD: 1}) == own
     assert not node.get("pods", "-n", namespace)["items"]
-    assert not node.runtime_updates(node.running(POD).id)
+    assert node.runtime_updates(node.running(POD).id) <= 1, "only its quota is lifted through CRI"
 
     # From CRI alone, with no ledger and no pin to adopt.
     agent.stop()

@@ -117,7 +117,7 @@ def test_one_reply_shrinks_the_neighbour_and_pins_the_newborn(node, agent, web):
     assert apart(db, 2, web)
     assert moves(node) == [(web.containers["app"].id, "nri")]
     agent.run_pass()
-    assert node.cgroups.take_writes() == []
+    assert moves(node) == [(web.containers["app"].sandbox.id, "cgroup")]
     assert counted(agent, "nri_fallbacks_total") == 0
 
 
@@ -129,7 +129,7 @@ def test_a_cgroup_that_runc_is_still_setting_up_is_left_alone_until_the_start(no
     newborn = pod._create(manifest.member("app"))
     node.cgroups.add_container(pod.cgroup, newborn.id, UNSET, 1)
     agent.run_pass()
-    assert node.runtime.server.calls["UpdateContainerResources"] == 0
+    assert node.runtime.cpuset_updates == 0
     node.cgroups.remove_container(newborn.id)
     wanted, newborn.pin = newborn.pin, UNSET  # a runtime that lost the reply
     node.runtime.start_container(newborn)
@@ -148,7 +148,7 @@ def test_a_pass_does_not_repeat_a_reply_that_the_runtime_is_applying(node, agent
     monkeypatch.setattr(node.nri, "create", overtaken)
     assert apart(node.run(DB), 2, web)
     agent.run_pass()
-    assert node.runtime.server.calls["UpdateContainerResources"] == 0
+    assert node.runtime.cpuset_updates == 0
 
 
 def test_pods_born_between_two_passes_never_meet(node, agent):

@@ -79,13 +79,14 @@ class Systemd(_Daemon):
         for name, (_, value) in properties:
             if name == "AllowedCPUs":
                 self.allow(unit, CpuSet.from_bits(int.from_bytes(value, "little")))
-            elif folder := next((self._cgroups / "kubepods.slice").glob(unit), None):
+            elif folder := self._folder(unit):
                 quota = "max" if value == 2**64 - 1 else value // 10
                 with suppress(FileNotFoundError):  # the pod has just ended
                     self._files.write(folder / "cpu.max", f"{quota} 100000\n")
 
     def _folder(self, unit: str) -> Path | None:
-        return next(self._cgroups.glob(unit), None) or next(self._cgroups.glob(f"*/{unit}"), None)
+        places = unit, f"*/{unit}", f"kubepods.slice/*/{unit}"
+        return next((folder for place in places for folder in self._cgroups.glob(place)), None)
 
 
 class Irqbalance(_Daemon):

@@ -13,6 +13,7 @@ from corewarden.model.runtime import Container, Pin
 
 # The systemd driver, then cgroupfs; each also with the `kubelet` cgroup root that kind sets.
 TOPS = "kubepods.slice", "kubelet.slice/kubelet-kubepods.slice", "kubepods", "kubelet/kubepods"
+CONMON = "crio-conmon-"  # starts the name of the cgroup of a container's monitor
 _POD = re.compile(r".*-pod([^-]+)\.slice|pod(.+)")
 _EFFECTIVE = {
     1: ("cpuset.effective_cpus", "cpuset.effective_mems"),
@@ -38,6 +39,15 @@ class Cgroups:
                     seen[entry.path] = found[2] or found[1].replace("_", "-")
         self._pods[controller] = seen
         return {uid: folder for folder, uid in seen.items()}
+
+    def conmons(self) -> list[Container]:
+        """CRI-O's monitors that lie in a pod's cgroup, each as a container whose ID is its cgroup's name."""
+        return [
+            Container(entry.name, "", uid, "conmon")
+            for uid, folder in self.pod_dirs().items()
+            for entry in subfolders(folder)
+            if entry.name.startswith(CONMON) and os.path.lexists(f"{entry.path}/cpuset.cpus")
+        ]
 
     def beside(self, folder: str, controller: str) -> str:
         """The same cgroup in another controller's hierarchy."""
@@ -124,7 +134,7 @@ class Cgroups:
         for pod in self._places(container.pod_uid):
             for entry in subfolders(pod):
                 owner, _, cid = entry.name.removesuffix(".scope").rpartition("-")
-                if container.id in (cid, entry.name) and not owner.endswith("conmon"):
+                if container.id == entry.name or (container.id == cid and not owner.endswith("conmon")):
                     child = f"{entry.path}/container"
                     if self._hollow(entry.path):
                         return None

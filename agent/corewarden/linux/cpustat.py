@@ -16,7 +16,8 @@ def counters(cgroups: Cgroups, folder: str) -> Counters | None:
     """`folder` is a container's, in the cpuset hierarchy. None if the kernel counts nothing there."""
     scope = folder.removesuffix("/container")  # crun's child cgroup lies under a quota of its parent's too
     own = _stat(cgroups.beside(folder, "cpu"))
-    above = (_stat(cgroups.beside(each, "cpu")) for each in {scope, scope.rpartition("/")[0]} - {folder})
+    outer = {} if scope == folder else _stat(cgroups.beside(scope, "cpu"))
+    pod = _stat(cgroups.beside(scope.rpartition("/")[0], "cpu"))
     stalled = _pressure(folder, "full")
     if not own and stalled is None:
         return None
@@ -24,9 +25,11 @@ def counters(cgroups: Cgroups, folder: str) -> Counters | None:
         ran=own.get("usage_usec", 0) / 1e6,
         stalled=stalled,
         throttled=_throttled(own),
-        pod_throttled=sum(_throttled(each) or 0.0 for each in above),
-        periods=own.get("nr_periods", 0),
-        throttled_periods=own.get("nr_throttled", 0),
+        pod_throttled=(_throttled(outer) or 0.0) + (_throttled(pod) or 0.0),
+        periods=max(own.get("nr_periods", 0), outer.get("nr_periods", 0)),
+        throttled_periods=own.get("nr_throttled", 0) + outer.get("nr_throttled", 0),
+        pod_periods=pod.get("nr_periods", 0),
+        pod_throttled_periods=pod.get("nr_throttled", 0),
     )
 
 

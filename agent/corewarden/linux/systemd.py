@@ -1,5 +1,6 @@
 """systemd's runtime properties, over D-Bus. They outlast a reload, which a write to a cgroup does not."""
 
+import errno
 import time
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,16 @@ class Systemd:
         if not self._answers:
             self._call(new_method_call(_MANAGER.with_interface("org.freedesktop.DBus.Peer"), "Ping"))
 
+    def within_reach(self) -> bool:
+        """False if its socket is missing or closed to this process. Any other failure raises."""
+        try:
+            self.ping()
+        except SourceError as error:
+            if error.errno in (errno.ENOENT, errno.EACCES, errno.EPERM):
+                return False
+            raise
+        return True
+
     def allow_cpus(self, unit: str, cpus: CpuSet) -> None:
         """An empty set clears the property, and leaves the kernel with what it has."""
         self._set(unit, "AllowedCPUs", "ay", cpus.bits.to_bytes(-(-cpus.bits.bit_length() // 8), "little"))
@@ -77,4 +88,4 @@ class Systemd:
             raise SourceError(f"systemd refused: {' '.join(map(str, error.data)) or error.name}") from None
         except (OSError, AuthenticationError) as error:
             why = getattr(error, "strerror", None) or error
-            raise SourceError(f"cannot reach systemd at {socket}: {why}") from None
+            raise SourceError(f"cannot reach systemd at {socket}: {why}") from error

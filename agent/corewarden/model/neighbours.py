@@ -32,7 +32,7 @@ class Affinity:
     """Something that is not an application's container, and the CPUs that it may run on."""
 
     kind: HostWorkload
-    name: str  # a cgroup, an interrupt, or for a pause container its pod's UID
+    name: str  # a cgroup, an interrupt, "conmon", or for a pause container its pod's UID
     cpus: CpuSet
 
 
@@ -47,6 +47,8 @@ class Counters:
     periods: int
     throttled_periods: int
     idle: float | None = None  # of its CPUs together, since boot
+    pod_periods: int = 0  # of its pod's cgroup
+    pod_throttled_periods: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +74,7 @@ class Contention:
     throttled: float | None
     losing: float | None = None  # CPUs
     throttled_share: float | None = None  # of its CFS periods
+    pod_throttled_share: float | None = None  # of the CFS periods of its pod's cgroup
     candidates: tuple[Candidate, ...] = ()
     interrupts: Mapping[str, float] = field(default_factory=dict)  # a second, on its CPUs
 

@@ -7,6 +7,7 @@ from corewarden.model.cpuset import EMPTY
 from corewarden.model.errors import CannotTellError, some
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.nodestate import NodeState
+from corewarden.model.shield import Part
 from corewarden.pods.platforms import placed_by_runtime
 from corewarden.rules.declare import rule
 
@@ -21,11 +22,13 @@ def competing_writer(node_state: NodeState) -> Iterator[Finding]:
             "docs/manage.md describes.",
         )
     for part, lost in groupby(node_state.shield.contested, key=itemgetter(0)):
+        optional = node_state.ledger is None or part is not Part.PAUSE
+        way_out = f", or take {part} out of --shield" if optional else ""
         yield finding(
             f"Something keeps undoing the shield on {some([label for _, label in lost])}, so the agent has "
             "backed off.",
             "Find the other writer (tuned, a script, an irqbalance whose socket the agent cannot see) and "
-            f"stop it, or take {part} out of --shield.",
+            f"stop it{way_out}.",
             subject=f"shield {part}",
         )
     if node_state.pods is None:

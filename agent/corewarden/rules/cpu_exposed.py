@@ -12,12 +12,6 @@ from corewarden.model.state import CpuState
 from corewarden.pods.pinned import running_pinned
 from corewarden.rules.declare import rule, total
 
-_WORDS = {
-    HostWorkload.HOST: "the host's {}",
-    HostWorkload.PAUSE: "other pods' pause containers",
-    HostWorkload.IRQ: "interrupt {}",
-}
-
 
 @total("cpu_exposed")
 def exposed(
@@ -35,9 +29,7 @@ def cpu_exposed(
     """Host processes, pause containers or interrupts may run on exclusive CPUs."""
     within = {kind: found for kind, found in _within(node_state, outsiders).items() if found}
     if cpus := union(each.cpus for found in within.values() for each in found):
-        who = "; ".join(
-            _WORDS[kind].format(some([each.name for each in found])) for kind, found in within.items()
-        )
+        who = "; ".join(_words(kind, [each.name for each in found]) for kind, found in within.items())
         parts, advice = [Part(kind) for kind in within], ""
         if off := ",".join(part for part in parts if part not in node_state.shield.parts):
             advice += f" --shield {off} keeps them off."
@@ -50,6 +42,15 @@ def cpu_exposed(
             f"This is usual, and cpu_contended tells whether it does harm.{advice}",
             cpus=cpus,
         )
+
+
+def _words(kind: HostWorkload, names: list[str]) -> str:
+    if kind is HostWorkload.HOST:
+        return f"the host's {some(names)}"
+    if kind is HostWorkload.IRQ:
+        return f"interrupt {some(names)}"
+    helpers = {"conmon" if name == "conmon" else "other pods' pause containers" for name in names}
+    return " and ".join(sorted(helpers))
 
 
 def _within(node_state: NodeState, outsiders: Sequence[Affinity]) -> dict[HostWorkload, list[Affinity]]:

@@ -23,6 +23,11 @@ class _History:
     around: tuple[float, Mapping[str, tuple[float, float]], Mapping[str, int]] | None = None
 
 
+def _share(throttled: int, periods: int) -> float:
+    """At most 1, though under crun two cgroups can each count the same period as throttled."""
+    return min(1.0, throttled / max(1, periods))
+
+
 class CpuCounters(Reader):
     source = Source("cpu_counters", Need.NOTHING, "Exclusive containers' `cpu.stat` and `cpu.pressure`")
     gives, after = "contention", ("pods",)
@@ -65,12 +70,17 @@ class CpuCounters(Reader):
             samples.popleft()
         began, then = samples[0]
         samples.append((at, now))
-        lost, periods = waited(then, now, at - began, len(cpus)), max(1, now.periods - then.periods)
+        lost = waited(then, now, at - began, len(cpus))
         history.contention = Contention(
             waited=None if step is None else (history.contention.waited or 0) + step,
             throttled=now.throttled,
             losing=None if lost is None else lost / (at - began),
-            throttled_share=(now.throttled_periods - then.throttled_periods) / periods,
+            throttled_share=_share(
+                now.throttled_periods - then.throttled_periods, now.periods - then.periods
+            ),
+            pod_throttled_share=_share(
+                now.pod_throttled_periods - then.pod_throttled_periods, now.pod_periods - then.pod_periods
+            ),
         )
         if (history.contention.losing or 0) > CONTENDED:
             self._look_around(history, at, cpus)

@@ -35,7 +35,7 @@ class Outsiders(Reader):
         if not running_pinned(seen):
             self._last = float("-inf"), ()
         elif written or seen.now - self._last[0] >= min(REREAD, self.clients.settings.grace):
-            pauses = self._pauses(seen.runtime.sandboxes)
+            pauses = [*self._pauses(seen.runtime.sandboxes), *self._cgroups.conmons()]
             pins, errors = self._cgroups.read_all(pauses, mems=False)
             if errors:
                 raise SourceError(some(errors))
@@ -58,7 +58,9 @@ def _pauses(sandboxes: Iterable[Sandbox]) -> list[Container]:
 
 
 def _reaches(host: list[Affinity], pauses: list[Container], pins: Mapping[str, Pin]) -> tuple[Affinity, ...]:
-    paused = (
-        Affinity(HostWorkload.PAUSE, each.pod_uid, pins[each.id].cpus) for each in pauses if each.id in pins
-    )
+    paused = {
+        Affinity(HostWorkload.PAUSE, each.pod_uid if each.name == "pause" else each.name, pins[each.id].cpus)
+        for each in pauses
+        if each.id in pins
+    }
     return tuple(sorted((*host, *paused), key=lambda each: each.name))

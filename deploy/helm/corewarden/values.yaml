@@ -24,7 +24,7 @@ host:
 # Audit mode only: drift, pod-cgroups. Either one mounts the node's cgroups writable.
 repair: []
 # Keeps others off exclusive CPUs: any of host, pause, irq, quota. See docs/shield.md.
-# Manage mode should have [pause, quota]. To take a part out, go through mode release.
+# Manage mode always has pause and quota. To take a part out, go through mode release.
 shield: []
 # Log and count writes to the node, but make none.
 dryRun: false

@@ -71,6 +71,7 @@ class Runtime:
         self.lists_nothing = False
         self.other_plugin = EMPTY  # the CPUs that an earlier NRI plugin gives each new container
         self.updates: Literal["apply", "refuse", "ignore"] = "apply"
+        self.cpuset_updates = 0  # CRI updates that named a cpuset
         self.sandboxes: dict[str, SimSandbox] = {}
         self.containers: dict[str, SimContainer] = {}
         self._cgroups = cgroups
@@ -236,6 +237,8 @@ class Runtime:
             pin = Pin(CpuSet.parse(request.linux.cpuset_cpus), CpuSet.parse(request.linux.cpuset_mems))
         except InputError as error:
             raise RpcFailure(grpc.StatusCode.UNKNOWN, str(error)) from None
+        if pin != UNSET:
+            self.cpuset_updates += 1
         if self.updates == "apply" and request.linux.cpu_quota:
             self._cgroups.set_quota(container.id, request.linux.cpu_quota)
         if self.updates == "apply" and pin != UNSET:

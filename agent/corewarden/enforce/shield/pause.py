@@ -1,8 +1,12 @@
-"""`pause`: each sandbox's cpuset, written directly since neither CRI nor NRI can update it."""
+"""The `pause` part: the cpusets of pause containers and of conmon, CRI-O's monitor of each container.
+
+They are written directly, since neither CRI nor NRI can update them.
+"""
 
 from functools import partial
 
 from corewarden.enforce.shield.setting import Desired, Goals, Node, Setting
+from corewarden.linux.cgroups import CONMON
 from corewarden.linux.files import require_writable
 from corewarden.model.cpuset import EMPTY, CpuSet
 from corewarden.model.errors import CannotTellError
@@ -11,11 +15,14 @@ from corewarden.model.shield import Part
 
 
 class Pause(Setting[CpuSet]):
+    """The cpuset of one pause container or one conmon."""
+
     kind, part = "pause", Part.PAUSE
 
     @property
     def label(self) -> str:
-        return f"the pause container of pod {self.container.pod_uid}"
+        what = "a conmon" if self.container.id.startswith(CONMON) else "the pause container"
+        return f"{what} of pod {self.container.pod_uid}"
 
     def read(self) -> CpuSet | None:
         pin = self.cgroups.read(self.container, mems=False)
@@ -28,14 +35,21 @@ class Pause(Setting[CpuSet]):
         self.cgroups.write(self.container, Pin(value))
 
     def restore(self, found: CpuSet, online: CpuSet) -> None:
-        self.write(found & online if self.cgroups.version == 1 else found)  # v1 refuses an offline CPU
+        # cgroup v1 refuses a set that holds an offline CPU.
+        self.write(found & online if self.cgroups.version == 1 else found)
 
 
 def goals(node: Node, desired: Desired) -> Goals:
-    if desired.node_state.runtime is None:
+    runtime = desired.node_state.runtime
+    if runtime is None:
         raise CannotTellError
-    for each in desired.node_state.runtime.sandboxes if desired.exclusive else ():
-        if each.ready:
+    if not desired.exclusive:
+        return
+    for sandbox in runtime.sandboxes:
+        if sandbox.ready:
             # It keeps its own pod's CPUs: under gVisor and Kata, the workload runs in the sandbox's cgroup.
-            own = desired.by_pod.get(each.pod_uid, EMPTY)
-            yield f"{Pause.kind}/{each.pod_uid}/{each.id}", partial(desired.narrowed, but=own)
+            own = desired.by_pod.get(sandbox.pod_uid, EMPTY)
+            yield f"{Pause.kind}/{sandbox.pod_uid}/{sandbox.id}", partial(desired.narrowed, but=own)
+    # conmon copies its container's output, so it is kept off its own pod's CPUs too.
+    for conmon in node.cgroups.conmons():
+        yield f"{Pause.kind}/{conmon.pod_uid}/{conmon.id}", desired.narrowed

@@ -14,27 +14,86 @@ from corewarden.model.shield import NO_QUOTA, Part
 from corewarden.pods.pinned import in_pod_set, running_pinned
 
 
-class ContainerQuota(Setting[int]):
-    """Through CRI: the runtime would undo a direct write, and two NRI plugins may not both set a quota."""
+class _Quota(Setting[int]):
+    part, holds, remembered = Part.QUOTA, int, True
 
-    kind, part, holds, remembered = "quota", Part.QUOTA, int, True
+    def _quota_of(self, folder: str) -> int | None:
+        found = quota(self.cgroups, folder)
+        return found[0] if found else None
+
+    def _through_systemd(self, folder: str) -> bool:
+        """True for a unit, whose file systemd rewrites at a reload. Without its socket, the file must do."""
+        return folder.endswith((".slice", ".scope")) and self.node.systemd.within_reach()
+
+    def _prepare_cgroup(self, folder: str) -> None:
+        if not self._through_systemd(folder):
+            require_writable(quota_file(self.cgroups, folder))
+
+    def _write_cgroup(self, folder: str, value: int) -> None:
+        if (found := quota(self.cgroups, folder)) is None:
+            return
+        period, lifted = found[1], value == NO_QUOTA
+        if self._through_systemd(folder):
+            per_second = None if lifted else -(-value * 1_000_000 // period)
+            self.node.systemd.limit_cpu(Path(folder).name, per_second)
+        elif self.cgroups.version == 2:
+            write_value(quota_file(self.cgroups, folder), f"{'max' if lifted else value} {period}")
+        else:
+            write_value(quota_file(self.cgroups, folder), value)
+
+
+class ContainerQuota(_Quota):
+    """A container's quota. It is set through CRI, so that the runtime's later updates keep it.
+
+    Not through NRI: the runtime fails a container whose quota two plugins set.
+
+    crun puts the quota on both the container's scope and a child cgroup, and must never be asked to lift it.
+    From 1.22 it would skip the scope. From 1.11 to 1.21 it would give the scope 1% of a CPU, and again at
+    each later update. So there both cgroups are changed directly, and again whenever an update undoes that.
+    """
+
+    kind = "quota"
 
     @property
     def label(self) -> str:
         return f"the quota of container {self.container.id[:13]} of pod {self.container.pod_uid}"
 
     def read(self) -> int | None:
-        folder = self.cgroups.folder(self.container)
-        found = quota(self.cgroups, folder) if folder else None
-        return found[0] if found else None
+        """The quota that binds, where there are two."""
+        found = [each for each in map(self._quota_of, self._folders()) if each is not None]
+        if not found:
+            return None
+        return min((each for each in found if each != NO_QUOTA), default=NO_QUOTA)
+
+    def prepare(self) -> None:
+        for folder in self._crun_folders():
+            self._prepare_cgroup(folder)
 
     def write(self, value: int) -> None:
-        self.node.cri.set_quota(self.container.id, value)
+        if value == NO_QUOTA and (folders := self._crun_folders()):
+            for folder in folders:
+                self._write_cgroup(folder, value)
+        else:
+            self.node.cri.set_quota(self.container.id, value)
+
+    def _folders(self) -> tuple[str, ...]:
+        """The cgroups that are this container's alone, from the top down."""
+        folder = self.cgroups.folder(self.container)
+        if folder is None:
+            return ()
+        scope = folder.removesuffix("/container")
+        return (folder,) if scope == folder else (scope, folder)
+
+    def _crun_folders(self) -> tuple[str, ...]:
+        folders = self._folders()
+        return folders if len(folders) > 1 else ()
 
 
-class PodQuota(Setting[int]):
-    kind, part, holds, remembered = "pod-quota", Part.QUOTA, int, True
-    _folder, _period = "", 0
+class PodQuota(_Quota):
+    """The quota of a pod's cgroup, which kubelet sets to the sum of its containers' limits."""
+
+    kind = "pod-quota"
+    _folder = ""
 
     @property
     def label(self) -> str:
@@ -42,26 +101,13 @@ class PodQuota(Setting[int]):
 
     def read(self) -> int | None:
         self._folder = self._folder or self.cgroups.pod_folder(self.name)
-        if not self._folder or (found := quota(self.cgroups, self._folder)) is None:
-            return None
-        self._period = found[1]
-        return found[0]
+        return self._quota_of(self._folder) if self._folder else None
 
     def prepare(self) -> None:
-        if self._folder.endswith(".slice"):
-            self.node.systemd.ping()
-        else:
-            require_writable(quota_file(self.cgroups, self._folder))
+        self._prepare_cgroup(self._folder)
 
     def write(self, value: int) -> None:
-        file, lifted = quota_file(self.cgroups, self._folder), value == NO_QUOTA
-        if self._folder.endswith(".slice"):
-            per_second = None if lifted else -(-value * 1_000_000 // self._period)
-            self.node.systemd.limit_cpu(Path(self._folder).name, per_second)
-        elif self.cgroups.version == 2:
-            write_value(file, f"{'max' if lifted else value} {self._period}")
-        else:
-            write_value(file, value)
+        self._write_cgroup(self._folder, value)
 
 
 def goals(node: Node, desired: Desired) -> Goals:

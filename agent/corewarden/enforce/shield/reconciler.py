@@ -129,12 +129,12 @@ class Reconciler:
             return None
         setting.prepare()
         self.held[key] = SavedOriginal(found, (current, target))
-        undone = foreign and not last and self._defies(key, current, held)
+        undone = foreign and not last and self._defies(key, current)
         return _Change(key, setting, found if last else target, last, undone)
 
-    def _defies(self, key: str, current: Value, held: SavedOriginal | None) -> bool:
+    def _defies(self, key: str, current: Value) -> bool:
         if not isinstance(current, CpuSet):
-            return current == (held and held.found)  # any other quota is a resize
+            return False  # Each resize sets the quota again, even one of memory alone.
         before = self._goals.get(key)  # the writer could not know of CPUs that have become exclusive since
         return before is not None and not self._same(before(current), current)
 

@@ -29,6 +29,10 @@ class Node:
     known: dict[str, "Setting[Any]"] = field(default_factory=dict)  # kept for what they remember
 
     @cached_property
+    def cgroups(self) -> Cgroups:
+        return Cgroups(self.settings.cgroup_root)
+
+    @cached_property
     def systemd(self) -> "Systemd":
         from corewarden.linux.systemd import Systemd  # an agent that never calls it need not load D-Bus
 

@@ -33,8 +33,9 @@ _GOALS = {Part.HOST: host.goals, Part.QUOTA: quota.goals, Part.PAUSE: pause.goal
 class Shield:
     def __init__(self, settings: Settings, cri: Cri, clock: Callable[[], float]) -> None:
         self._settings, self._node = settings, Node(settings, cri, clock)
+        self._parts = settings.shield_parts
         self.record = Record(settings.state_dir)
-        self._idle = not (settings.shield or self.record.exists())
+        self._idle = not (self._parts or self.record.exists())
         self._reconciler: Reconciler | None = None
         self._by_pod = remember_last(_exclusive_by_pod)
         self._last: tuple[object, float] = None, 0.0
@@ -57,8 +58,9 @@ class Shield:
         try:
             problems = self._turn(desired, topology, should_continue)
         except CorewardenError as error:  # of the record, without which nothing is changed
-            problems = dict.fromkeys(self._settings.shield or Part, str(error))
-            if isinstance(error, RefusedError) and not self._settings.shield:
+            problems = dict.fromkeys(self._parts or Part, str(error))
+            self._last = None, now  # The next pass tries again: an agent that is ending may still hold it.
+            if isinstance(error, RefusedError) and not self._parts:
                 problems = {}  # the record is not left over, but in use
         self._report(problems)
         return self._status
@@ -110,7 +112,7 @@ class Shield:
         reconciler, problems = self._open(), {}
         goals: dict[str, Goal] = {}
         for part, listed in _GOALS.items():
-            if part not in self._settings.shield:
+            if part not in self._parts:
                 continue
             try:
                 if desired is None:
@@ -122,7 +124,7 @@ class Shield:
                     problems[part] = str(error)
                 goals = {key: None for key in reconciler.held if self._node.setting(key).part is part} | goals
         reconciler.turn(goals, topology.online, present_cpus(self._settings.sysfs_root), should_continue)
-        if not (self._settings.shield or reconciler.held or self._settings.dry_run):
+        if not (self._parts or reconciler.held or self._settings.dry_run):
             self.record.remove()
             self.record.close()
             self._idle = True
@@ -133,12 +135,12 @@ class Shield:
             if self._status.parts.get(part) or self._said.get(part) == why:
                 continue
             self._said[part] = why  # some faults show only while a write is due
-            if part in self._settings.shield:
+            if part in self._parts:
                 log.warning("shield_down", part=part.value, error=why)
             else:
                 advice = "run `corewarden release` with this part's mounts, as the chart's mode=release does"
                 log.warning("shield_not_undone", part=part.value, error=why, advice=advice)
-        parts = {part: problems.get(part) for part in Part if part in {*self._settings.shield, *problems}}
+        parts = {part: problems.get(part) for part in Part if part in {*self._parts, *problems}}
         reconciler = self._reconciler
         self._status = (
             ShieldStatus(parts, reconciler.contested, reconciler.writes)

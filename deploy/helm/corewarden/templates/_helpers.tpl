@@ -44,9 +44,11 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- toYaml $host }}
 {{- end }}
 
-{{/* The shield's parts that are on, with commas. The value is a list, or a string as for the flag. */}}
+{{/* The shield's parts that are on, manage mode's own included, with commas. The value is a list, or a string as for the flag. */}}
 {{- define "corewarden.shield" -}}
-{{- if ne .Values.mode "release" }}{{ join "," (.Values.shield | default list) }}{{ end }}
+{{- $parts := join "," (.Values.shield | default list) | splitList "," }}
+{{- if eq .Values.mode "manage" }}{{ $parts = concat $parts (list "pause" "quota") }}{{ end }}
+{{- if ne .Values.mode "release" }}{{ $parts | compact | uniq | join "," }}{{ end }}
 {{- end }}
 
 {{/* "true" from the time that the shield is on until a release: the nodes may have its record. */}}
