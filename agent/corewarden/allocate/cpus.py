@@ -6,22 +6,15 @@ from collections.abc import Set as AbstractSet
 from corewarden.allocate.packing import Packer, around, ranked
 from corewarden.model.cpuset import EMPTY, CpuSet
 from corewarden.model.errors import InputError
-from corewarden.model.policy import CpuOption, TopologyPolicy
+from corewarden.model.policy import CONFLICTS, CpuOption, TopologyPolicy
 from corewarden.model.topology import Topology
-
-_CONFLICTS = (
-    (CpuOption.FULL_PCPUS_ONLY, CpuOption.DISTRIBUTE_ACROSS_CORES),
-    (CpuOption.DISTRIBUTE_ACROSS_NUMA, CpuOption.DISTRIBUTE_ACROSS_CORES),
-    (CpuOption.PREFER_UNCORE_CACHE, CpuOption.DISTRIBUTE_ACROSS_CORES),
-    (CpuOption.PREFER_UNCORE_CACHE, CpuOption.DISTRIBUTE_ACROSS_NUMA),
-)
 
 
 def check_options(
     options: AbstractSet[CpuOption], topology_policy: TopologyPolicy = TopologyPolicy.NONE
 ) -> None:
     """Refuse the combinations that kubelet refuses."""
-    for one, other in _CONFLICTS:
+    for one, other in CONFLICTS:
         if one in options and other in options:
             raise InputError(f"the CPU policy options {one} and {other} exclude each other: drop one")
     if CpuOption.ALIGN_BY_SOCKET in options and topology_policy is TopologyPolicy.SINGLE_NUMA_NODE:

@@ -58,10 +58,12 @@ def _pod(meta: Json, spec: Json, status: Json) -> Pod:
     statuses = _each(status, "initContainerStatuses") + _each(status, "containerStatuses")
     reported = {_get(each, "name", str): each for each in statuses}
     pod_requests = _requests(spec)
-    pod_level = "cpu" in pod_requests or "memory" in pod_requests
+    pod_level = any(name == "cpu" or _is_memory(str(name)) for name in pod_requests)
     qos = _get(status, "qosClass", str)
     gaps = () if qos == "Guaranteed" else tuple(gap for c, _ in members for gap in _qos_gaps(c))
     guaranteed = qos == "Guaranteed" if qos else not gaps
+    if pod_level and not qos:
+        guaranteed = _pod_level_guaranteed(spec, [c for c, _ in members])
     containers = tuple(
         _container(c, role, reported.get(_get(c, "name", str), {}), guaranteed and not pod_level, meta)
         for c, role in members
@@ -102,6 +104,20 @@ def _pod(meta: Json, spec: Json, status: Json) -> Pod:
         rejection=_shared(rejection),
         changed_at=max(_times(meta, status, statuses), default=0.0),
     )
+
+
+def _pod_level_guaranteed(spec: Json, containers: list[Json]) -> bool:
+    """The QoS class of a manifest with `spec.resources`, which goes by the pod's own requests and limits."""
+    resources = _get(spec, "resources", dict)
+    limits, requests = _get(resources, "limits", dict), _get(resources, "requests", dict)
+    for resource in "cpu", "memory":
+        each = [parse_millis(_requests(c).get(resource, 0)) for c in containers]
+        limit = parse_millis(limits.get(resource, 0))
+        # The apiserver fills a request that is left out from the containers', or else from the limit.
+        request = parse_millis(requests[resource]) if resource in requests else sum(each) or limit
+        if not 0 < limit == request:
+            return False
+    return True
 
 
 def _shared(value: H) -> H:
@@ -172,6 +188,7 @@ def _container(raw: Json, role: Role, status: Json, pinnable: bool, meta: Json) 
         devices=_sizes(requests, _is_extended),
         requests=_sizes(requests, lambda name: _is_memory(name) or name == "ephemeral-storage"),
         guaranteed=pinnable or not any(_qos_gaps(raw)),
+        fractional_memory=parse_millis(requests.get("memory", 0)) % 1000 != 0,
         status=_status(_get(status, "state", dict)),
         container_id=_container_id(status),
         previous_id=_container_id(_get(_get(status, "lastState", dict), "terminated", dict)),

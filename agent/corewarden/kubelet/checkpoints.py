@@ -15,7 +15,7 @@ from corewarden.kubelet.checksums import cpu_checksum_v1, cpu_checksums, data_ch
 from corewarden.linux.files import read_if_present
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import DamagedCheckpointError, InputError, SourceError, quoted
-from corewarden.model.state import CHECKSUM_MISMATCH, CpuState, MemoryBlock, MemoryState
+from corewarden.model.state import CHECKSUM_MISMATCH, WHOLE_POD, CpuState, MemoryBlock, MemoryState
 
 MAX_CHECKPOINT_BYTES = 16 << 20
 T = TypeVar("T")
@@ -23,7 +23,6 @@ T = TypeVar("T")
 _CPU_FIELDS = ("policyName", "defaultCpuSet", "entries", "podEntries")
 _MEMORY_FIELDS = ("policyName", "machineState", "entries", "podEntries")
 _COLUMNS = ("total", "systemReserved", "allocatable", "reserved", "free")
-_WHOLE_POD = ""  # stands in place of a container's name
 
 
 # What the JSON of both checkpoints has in common
@@ -170,7 +169,7 @@ def parse_memory_state(text: str) -> MemoryState:
     # A pod's own blocks cover those of its containers.
     raw_pods = state.get("podEntries", dict)
     entries |= {
-        uid: {_WHOLE_POD: blocks}
+        uid: {WHOLE_POD: blocks}
         for uid, entry in raw_pods.items()
         if (blocks := _blocks(_shaped(entry, dict, "a pod's entry").get("memoryBlocks")))
     }

@@ -37,6 +37,7 @@ class ContainerSpec:
     # Bytes of memory, huge pages and ephemeral storage, in any QoS class.
     requests: Mapping[str, int] = field(default_factory=dict, hash=False)
     guaranteed: bool = False  # its own requests for CPU and memory are set, and equal its limits
+    fractional_memory: bool = False  # it asks for a size such as 1.1Gi, which is no whole number of bytes
     status: Status = Status.UNREPORTED
     container_id: str = ""  # without the runtime's scheme
     previous_id: str = ""  # of its last run that ended, which in a crash loop is this one

@@ -16,6 +16,15 @@ class CpuOption(StrEnum):
     PREFER_UNCORE_CACHE = "prefer-align-cpus-by-uncorecache"
 
 
+# kubelet refuses to start with both options of a pair.
+CONFLICTS = (
+    (CpuOption.FULL_PCPUS_ONLY, CpuOption.DISTRIBUTE_ACROSS_CORES),
+    (CpuOption.DISTRIBUTE_ACROSS_NUMA, CpuOption.DISTRIBUTE_ACROSS_CORES),
+    (CpuOption.PREFER_UNCORE_CACHE, CpuOption.DISTRIBUTE_ACROSS_CORES),
+    (CpuOption.PREFER_UNCORE_CACHE, CpuOption.DISTRIBUTE_ACROSS_NUMA),
+)
+
+
 class TopologyPolicy(StrEnum):
     NONE = "none"
     BEST_EFFORT = "best-effort"

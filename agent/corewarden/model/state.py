@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from corewarden.model.cpuset import EMPTY, CpuSet
 
 CHECKSUM_MISMATCH = "does not match its content"
+WHOLE_POD = ""  # stands for a container's name in the memory entry of a pod with pod-level resources
 
 
 @dataclass(frozen=True, slots=True)

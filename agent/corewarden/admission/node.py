@@ -1,0 +1,176 @@
+"""What kubelet knows when it admits a pod, and the changes to it that questions need."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from corewarden.admission.demand import CPU
+from corewarden.admission.memorymanager import released
+from corewarden.admission.packing import reserved_by_quantity
+from corewarden.model.cpuset import EMPTY, CpuSet, union
+from corewarden.model.nodestate import NodeState
+from corewarden.model.pods import Pod
+from corewarden.model.policy import KubeletPolicy
+from corewarden.model.state import CpuState, DeviceState, MemoryState
+from corewarden.model.topology import Topology
+from corewarden.pods.assignments import assigned_cpus, assignments
+from corewarden.pods.leaks import idle_init_cpus
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """None means unknown."""
+
+    topology: Topology | None = None
+    policy: KubeletPolicy = field(default_factory=KubeletPolicy)
+    cpus: CpuState | None = None
+    memory: MemoryState | None = None
+    devices: DeviceState | None = None
+    pods: Mapping[str, Pod] = field(default_factory=dict)  # the active ones, by UID
+    allocatable: Mapping[str, int] | None = None  # as in NodeInfo
+    leaked: Mapping[str, CpuSet] = field(
+        default_factory=dict
+    )  # by UID: what only finished init containers hold
+    pods_known: bool = True
+
+    @classmethod
+    def of(cls, node_state: NodeState) -> "Node":
+        """The node as kubelet's next admission finds it, which is after it has freed what ended pods held."""
+        records, cpus, policy = node_state.pods or {}, node_state.kubelet_cpu, node_state.kubelet_policy
+        if policy.reserved is None and node_state.kubelet_reserved:
+            policy = replace(policy, reserved=node_state.kubelet_reserved)
+        ended = {uid for uid, record in records.items() if not record.live or record.forgotten}
+        if node_state.doubt:
+            ended = {uid for uid in ended if not records[uid].deleted}
+        held = assignments(cpus, records).values() if cpus else ()
+        node = cls(
+            node_state.topology,
+            policy,
+            cpus,
+            node_state.kubelet_memory,
+            node_state.devices,
+            pods={uid: r.spec for uid, r in records.items() if r.spec and not r.spec.rejection},
+            allocatable=(node_state.node.allocatable or None) if node_state.node else None,
+            leaked={each.pod.uid: idle for each in held if (idle := idle_init_cpus(each))},
+            pods_known=node_state.pods is not None,
+        )
+        # The device manager keeps the entries of pods that went long ago, and those have no record.
+        if node.devices and node.pods_known and not node_state.doubt:
+            ended |= node.devices.entries.keys() - records.keys()
+        return node.without(ended)
+
+    @property
+    def reserved(self) -> CpuSet | None:
+        """For wording. A reservation by quantity is placed as it is without policy options."""
+        if self.policy.reserved is None and self.policy.reserved_count and self.topology:
+            return reserved_by_quantity(self.topology, self.policy.reserved_count)
+        return self.policy.reserved
+
+    @property
+    def free_cpus(self) -> CpuSet | None:
+        """The CPUs that a container could get for itself."""
+        if self.cpus is None or not self.cpus.pins or self.reserved is None:
+            return None
+        return self.cpus.default - self.reserved
+
+    def free_by_numa(self) -> dict[int, dict[str, int]]:
+        """For each NUMA node, what is free of each resource that kubelet aligns, as far as is known."""
+        found: dict[int, dict[str, int]] = {}
+        if self.topology and (free := self.free_cpus) is not None:
+            found = {node: {CPU: len(own & free)} for node, own in self.topology.numa_nodes.items()}
+        if self.memory:
+            for node, sizes in self.memory.free.items():
+                found.setdefault(node, {}).update(sizes)
+        for resource, counts in self._free_devices().items():
+            for node in counts:
+                found.setdefault(node, {})
+            for node, amounts in found.items():
+                amounts[resource] = counts[node]
+        return dict(sorted(found.items()))
+
+    def _free_devices(self) -> dict[str, Counter[int]]:
+        state = self.devices or DeviceState()
+        held = [own for containers in state.entries.values() for own in containers.values()]
+        found = {}
+        for resource, pool in state.pools.items():
+            if any(pool.healthy.values()):
+                used = {each for own in held for each in own.get(resource, ())}
+                free = (nodes for each, nodes in pool.healthy.items() if each not in used)
+                found[resource] = Counter(node for nodes in free for node in nodes)
+        return found
+
+    def not_offered(self, pod: Pod) -> list[str]:
+        """The pod's extended resources that the node does not list.
+
+        kubelet ignores such a request, but the scheduler would not send the pod here.
+        """
+        if self.allocatable is None:
+            return []
+        asked = {resource for c in pod.containers for resource, count in c.devices.items() if count}
+        return sorted(asked - self.allocatable.keys())
+
+    def _holders(self) -> set[str]:
+        holders = {*self.pods, *self.leaked}
+        for state in self.cpus, self.memory, self.devices:
+            holders.update(state.entries if state else ())
+        holders.update(self.cpus.pod_entries if self.cpus else ())
+        return holders
+
+    def without(self, uids: Iterable[str]) -> "Node":
+        """The node after these pods have gone."""
+        gone = self._holders().intersection(uids)
+        if not gone:
+            return self
+        devices = self.devices
+        if devices:
+            devices = replace(devices, entries={u: e for u, e in devices.entries.items() if u not in gone})
+        return replace(
+            self,
+            cpus=self.cpus and self._without_cpus(self.cpus, gone),
+            memory=self.memory and released(self.memory, sorted(gone)),
+            devices=devices,
+            pods={uid: pod for uid, pod in self.pods.items() if uid not in gone},
+            leaked={uid: cpus for uid, cpus in self.leaked.items() if uid not in gone},
+        )
+
+    @staticmethod
+    def _without_cpus(state: CpuState, gone: Collection[str]) -> CpuState:
+        kept = replace(
+            state,
+            entries={uid: held for uid, held in state.entries.items() if uid not in gone},
+            pod_entries={uid: cpus for uid, cpus in state.pod_entries.items() if uid not in gone},
+        )
+        return replace(kept, default=state.default | (assigned_cpus(state) - assigned_cpus(kept)))
+
+    def without_leaks(self, uids: Collection[str] | None = None) -> "Node":
+        """The node with the CPUs of these pods' finished init containers free.
+
+        With None, those of every pod are free, and so are the CPUs that nobody owns.
+        """
+        if self.cpus is None:
+            return self
+        leaks = {uid: cpus for uid, cpus in self.leaked.items() if uids is None or uid in uids}
+        entries = dict(self.cpus.entries)
+        for uid in leaks.keys() & entries.keys():
+            entries[uid] = {name: own - leaks[uid] for name, own in entries[uid].items() if own - leaks[uid]}
+        freed = union(leaks.values()) | (self._unowned(self.cpus) if uids is None else EMPTY)
+        return replace(
+            self,
+            cpus=replace(self.cpus, default=self.cpus.default | freed, entries=entries),
+            leaked={uid: cpus for uid, cpus in self.leaked.items() if uid not in leaks},
+        )
+
+    def _unowned(self, state: CpuState) -> CpuSet:
+        if not state.pins or self.topology is None or self.reserved is None:
+            return EMPTY
+        return self.topology.online - state.default - assigned_cpus(state) - self.reserved
+
+    def emptied(self) -> "Node":
+        """The machine with no pod on it."""
+        node = replace(self.without(self._holders()), pods_known=True)
+        if node.cpus:
+            default = node.cpus.default | assigned_cpus(node.cpus)
+            node = replace(node, cpus=replace(node.cpus, default=default, by_container_id={}))
+        if node.memory:
+            node = replace(node, memory=replace(node.memory, free=node.memory.allocatable))
+        return node.without_leaks()
