@@ -15,7 +15,8 @@ from tests.deploy.prometheus import free_address
 
 
 def serve(listen):
-    return closing(Server(addresses(listen), CollectorRegistry(), {"/healthz": lambda: None}, lambda: "{}"))
+    probes = {"/healthz": lambda: None}
+    return closing(Server(addresses(listen), CollectorRegistry(), probes, lambda: "{}", lambda _: b"{}"))
 
 
 def status(host, port, path):
@@ -43,6 +44,7 @@ def test_report_is_answered_only_to_loopback_and_the_rest_to_anyone(monkeypatch,
     with serve("127.0.0.1:0") as server:
         assert status("127.0.0.1", server.port, "/report") == expected
         assert status("127.0.0.1", server.port, "/report?x=1") == expected
+        assert status("127.0.0.1", server.port, "/snapshot") == expected
         assert status("127.0.0.1", server.port, "/metrics") == 200
         assert status("127.0.0.1", server.port, "/healthz") == 200
 

@@ -9,13 +9,16 @@ from typing import Any
 import click
 
 from corewarden import __version__
-from corewarden.cli.options import OUTPUT, SETTINGS, Flag, host_folder, label, settings_from
+from corewarden.cli.options import OUTPUT, SETTINGS, Flag, host_folder, label, node_name, settings_from
 from corewarden.export.terminal import printable
 from corewarden.model.errors import CorewardenError
 from corewarden.model.policy import CpuOption
 from corewarden.settings import OneOf, SomeOf, address, period
 
 _SAVED_FILES = (
+    Flag(
+        "snapshot", str, None, "From `corewarden snapshot`. No node is read. `-` is standard input.", "FILE"
+    ),
     Flag("cpu_state", str, None, "A saved `cpu_manager_state`. With `--pods`, no node is read.", "FILE"),
     Flag("memory_state", str, None, "A saved `memory_manager_state`.", "FILE"),
     Flag(
@@ -27,6 +30,17 @@ _SAVED_FILES = (
         "FILE",
     ),
 )
+_SELECTOR = Flag("selector", str, "", "Only the nodes with these labels.", "LABELS", "-l")
+_KUBECONFIG = Flag("kubeconfig", Path, None, "Unset, `$KUBECONFIG` or `~/.kube/config`.", "FILE")
+_CONTEXT = Flag("context", str, "", "Unset, the current one.", "NAME")
+_AGENTS = (
+    _CONTEXT,
+    Flag("namespace", label, None, "Where agents are believed. Unset, `corewarden`.", "NAME", "-n"),
+    Flag("timeout", period, None, "For each agent. Unset, 20s.", "DURATION"),
+)
+_NODE = Flag(
+    "node", node_name, None, "Ask this node's agent, from anywhere. Unset, read this machine.", "NAME"
+)
 _CLUSTER = (
     Flag(
         "from",
@@ -35,9 +49,9 @@ _CLUSTER = (
         "Ask the agents, run a pod on each node, or only read pods' specs. "
         "Unset, agents where they run and specs elsewhere.",
     ),
-    Flag("selector", str, "", "Only the nodes with these labels.", "LABELS", "-l"),
-    Flag("kubeconfig", Path, None, "Unset, `$KUBECONFIG` or `~/.kube/config`.", "FILE"),
-    Flag("context", str, "", "Unset, the current one.", "NAME"),
+    _SELECTOR,
+    _KUBECONFIG,
+    _CONTEXT,
     Flag(
         "namespace",
         label,
@@ -71,7 +85,7 @@ def _run(**values: Any) -> int:
 
 @commands.command("check", params=[*_SAVED_FILES, OUTPUT, *SETTINGS.values()])
 def _check(output: str, **values: Any) -> int:
-    """Audit once, live or from saved files. Exits 0 if clean, 1 on findings, 2 if it cannot tell."""
+    """Audit once, live or from files. Exits 0 if clean, 1 on findings, 2 if it cannot tell."""
     from corewarden.cli.check import check
 
     files = {flag.name: values.pop(flag.name) for flag in _SAVED_FILES}
@@ -85,6 +99,17 @@ def _cluster(**values: Any) -> int:
     from corewarden.cli.cluster import cluster
 
     return cluster(source=values.pop("from"), **values)
+
+
+@commands.command("snapshot", params=[_NODE, *_AGENTS, *SETTINGS.values()])
+def _snapshot(node: str | None, **values: Any) -> int:
+    """Print a node's state as JSON, for a ticket, `check` or `fit`. It holds no secret."""
+    from corewarden.cli.snapshot import of_this_node, through_agent
+
+    agents = {flag.name: values.pop(flag.name) for flag in _AGENTS}
+    if node:
+        return through_agent(node, kubeconfig=values["kubeconfig"], **agents)
+    return of_this_node(settings_from(values))
 
 
 @commands.command(

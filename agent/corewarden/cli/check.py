@@ -1,4 +1,4 @@
-"""`corewarden check`: one audit, of this node or of saved files."""
+"""`corewarden check`: one audit, of this node, a snapshot or saved files."""
 
 import sys
 
@@ -23,30 +23,62 @@ _OFFLINE = "Saved files do not show drift, unowned CPUs, the reservation, NUMA o
 
 
 def check(
-    settings: Settings, *, cpu_state: str | None, memory_state: str | None, pods: str | None, output: str
+    settings: Settings,
+    *,
+    cpu_state: str | None,
+    memory_state: str | None,
+    pods: str | None,
+    output: str,
+    snapshot: str | None = None,
 ) -> int:
+    has_saved_files = (cpu_state, memory_state, pods) != (None, None, None)
+    if snapshot is not None and has_saved_files:
+        raise InputError("a snapshot holds the whole node: leave out --cpu-state, --memory-state and --pods")
+    if snapshot is not None:
+        return _snapshot(snapshot, output)
+    if not has_saved_files:
+        return _live(settings, output)
     if pods is not None and cpu_state is None and memory_state is None:
         return _specs(pods, settings.node_name, output)
-    if cpu_state is not None and pods is not None:
-        node_state = read_saved(
-            cpu_state=cpu_state, pods=pods, memory_state=memory_state, node_name=settings.node_name
-        )
-        result = audit(node_state)
-        if node_state.cpu_state and not node_state.cpu_state.pins:
-            print(
-                "Policy none shows nothing of manage mode: give --cpu-state its ledger.json.", file=sys.stderr
-            )
-    elif (cpu_state, memory_state, pods) != (None, None, None):
+    if cpu_state is None or pods is None:
         raise InputError(
             "a check of saved files needs both --cpu-state (kubelet's cpu_manager_state) and --pods "
             "(from: kubectl get pods -A -o json)"
         )
-    else:
-        from corewarden.agent.once import audit_once  # saved files need neither grpc nor kubernetes
+    node_state = read_saved(
+        cpu_state=cpu_state, pods=pods, memory_state=memory_state, node_name=settings.node_name
+    )
+    if node_state.cpu_state and not node_state.cpu_state.pins:
+        print("Policy none shows nothing of manage mode: give --cpu-state its ledger.json.", file=sys.stderr)
+    return _report(node_state, audit(node_state), output)
 
-        report = audit_once(settings)
-        node_state, result = report.node_state, report.audit
-    complete = not blind_spots(node_state, result)
+
+def _live(settings: Settings, output: str) -> int:
+    from corewarden.agent.once import audit_once  # Files need neither gRPC nor the Kubernetes client.
+
+    report = audit_once(settings)
+    return _report(report.node_state, report.audit, output)
+
+
+def _snapshot(path: str, output: str) -> int:
+    from corewarden.dumps.snapshot import read_snapshot, replay  # Nothing else here needs the codec.
+
+    snapshot = read_snapshot(path)
+    report, history = replay(snapshot), snapshot.history
+    doubts = []
+    if history.stalled:
+        doubts.append(f"The snapshot is of an agent that had stalled: {history.stalled}.")
+    if history.just_started and report.awaits_confirmation:
+        doubts.append("The snapshot is of an agent that had just started, with findings still to confirm.")
+    if snapshot.partial:
+        doubts.append("The snapshot holds only what `fit` and `preflight` need.")
+    for doubt in doubts:
+        print(paragraph(doubt, rest="  "), file=sys.stderr)
+    return _report(report.node_state, report.audit, output, in_doubt=bool(doubts))
+
+
+def _report(node_state: NodeState, result: Audit, output: str, *, in_doubt: bool = False) -> int:
+    complete = not in_doubt and not blind_spots(node_state, result)
     for source, why in outages(node_state.health).items():
         print(paragraph(f"Cannot read {source}: {why}", rest="  "), file=sys.stderr)
     text = report_json(result) if output == "json" else _text(node_state, result, complete)

@@ -1,14 +1,15 @@
 """`corewarden cluster`: audits every node at once."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from corewarden.cli.connect import connect, track
+from corewarden.cli.connect import LISTENER, connect
 from corewarden.cli.output import exit_code, tell, wants_colour, write
 from corewarden.fleet.output import json_lines, measuring_advice, text
 from corewarden.fleet.results import ClusterSource
-from corewarden.fleet.survey import Listener, Request, survey
+from corewarden.fleet.survey import Request, survey
 
 
 def cluster(*, source: str | None, kubeconfig: Path | None, context: str, output: str, **options: Any) -> int:
@@ -20,7 +21,7 @@ def cluster(*, source: str | None, kubeconfig: Path | None, context: str, output
         tell(message)
 
     with connect(kubeconfig, context) as api:
-        results = survey(api, request, Listener(track, note=tell, warn=warn))
+        results = survey(api, request, replace(LISTENER, warn=warn))
         advice = measuring_advice(results, _probe_command(kubeconfig, context, request))
         if output == "json":
             for line in json_lines(results):

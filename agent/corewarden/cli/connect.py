@@ -11,6 +11,8 @@ from typing import TypeVar
 
 import click
 
+from corewarden.cli.output import tell
+from corewarden.fleet.work import Listener
 from corewarden.kube.session import Session
 
 T = TypeVar("T")
@@ -29,7 +31,7 @@ def connect(kubeconfig: Path | None, context: str) -> Iterator[Session]:
         yield stack.enter_context(closing(Session(kubeconfig, context)))
 
 
-def track(items: Iterable[T], label: str, length: int | None = None) -> Iterable[T]:
+def _track(items: Iterable[T], label: str, length: int | None = None) -> Iterable[T]:
     """Passes the items on, with a progress bar if standard error is a terminal."""
     return _with_bar(items, label, length) if sys.stderr.isatty() else items
 
@@ -47,3 +49,6 @@ def _with_bar(items: Iterable[T], label: str, length: int | None) -> Iterator[T]
     finally:
         with suppress(OSError):
             click.echo("\x1b[A\x1b[2K", nl=False, err=True)  # The report begins where the bar was.
+
+
+LISTENER = Listener(_track, note=tell, warn=tell)

@@ -53,6 +53,12 @@ def label(text: str) -> str:
     return text
 
 
+def node_name(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9.-]{1,253}", text):
+        raise InputError(f"{quoted(text)} is not a node's name: see `kubectl get nodes`")
+    return text
+
+
 def host_folder(text: str) -> str:
     if not text.startswith("/"):
         raise InputError(f"{quoted(text)} is not an absolute path")

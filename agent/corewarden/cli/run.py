@@ -26,7 +26,11 @@ def run(settings: Settings) -> int:
         signal.signal(number, lambda *_: agent.stop())
     probes = {"/healthz": agent.stalled, "/readyz": agent.unready}
     settled = time.monotonic() + FIRST_LIST_WAIT + 2 * (settings.grace + settings.interval)
-    server = Server(settings.listen, agent.metrics.registry, probes, partial(_report, agent, settled))
+    report, snapshot = (
+        partial(_report, agent, settled),
+        partial(_snapshot, agent, settled, settings.node_name),
+    )
+    server = Server(settings.listen, agent.metrics.registry, probes, report, snapshot)
     with closing(server), agent:
         log.info(
             "started",
@@ -48,3 +52,14 @@ def _report(agent: Agent, settled: float) -> str | None:
         return None
     problems = agent.stalled(), *last.blind_spots(new=last.node_state.now < settled)
     return report_json(last.audit, error="; ".join(filter(None, problems)) or None)
+
+
+def _snapshot(agent: Agent, settled: float, node: str, minimal: bool) -> bytes | None:
+    # Most agents are never asked, and need not pay for the codec.
+    from corewarden.dumps.snapshot import for_admission, take
+    from corewarden.formats.codec import encode
+
+    if (last := agent.report) is None:
+        return None
+    snapshot = take(last, node, just_started=last.node_state.now < settled, stalled=agent.stalled())
+    return encode(for_admission(snapshot) if minimal else snapshot)

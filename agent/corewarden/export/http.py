@@ -1,4 +1,4 @@
-"""/metrics, /report, /healthz and /readyz."""
+"""/metrics, /report, /snapshot, /healthz and /readyz."""
 
 import ipaddress
 import socket
@@ -16,12 +16,14 @@ from corewarden.model.errors import InputError
 
 MAX_CONNECTIONS = 32
 TIMEOUT = 10
+_PRIVATE = "/report", "/snapshot"
 
 
 class Server:
     """Serves on each address of `listen`.
 
-    Each of `probes` returns what is wrong, if anything is. `report` gives JSON, once there is any.
+    Each of `probes` returns what is wrong, if anything is. `report` and `snapshot` give JSON, once there
+    is any. The argument of `snapshot` is true if the client needs only what admission depends on.
     """
 
     def __init__(
@@ -30,8 +32,9 @@ class Server:
         registry: CollectorRegistry,
         probes: Mapping[str, Callable[[], str | None]],
         report: Callable[[], str | None] = lambda: None,
+        snapshot: Callable[[bool], bytes | None] = lambda _: None,
     ) -> None:
-        self.registry, self.probes, self.report = registry, probes, report
+        self.registry, self.probes, self.report, self.snapshot = registry, probes, report, snapshot
         with ExitStack() as stack:
             listeners = [stack.enter_context(closing(_Listener(address, self))) for address in listen]
             self._listeners = stack.pop_all()
@@ -107,20 +110,27 @@ class _Handler(MetricsHandler):
         if path == "/metrics":
             self.registry = self.server.pages.registry
             super().do_GET()
-        elif path == "/report" and not _is_loopback(self.client_address[0]):
+        elif path in _PRIVATE and not _is_loopback(self.client_address[0]):
             self._text(403, f"{path} is answered only to loopback: use kubectl port-forward")
         elif path == "/report" and (report := self.server.pages.report()):
             self._text(200, report, "application/json")
-        elif path == "/report":
+        elif path == "/snapshot" and (snapshot := self.server.pages.snapshot(self._prefers_minimal())):
+            self._send(200, snapshot, "application/json")
+        elif path in _PRIVATE:
             self._text(503, "the first pass has not ended")
         elif probe := self.server.pages.probes.get(path):
             problem = probe()
             self._text(503 if problem else 200, problem or "ok")
         else:
-            self._text(404, "corewarden serves /metrics, /report, /healthz and /readyz")
+            self._text(404, "corewarden serves /metrics, /report, /snapshot, /healthz and /readyz")
+
+    def _prefers_minimal(self) -> bool:
+        return self.headers.get("Prefer") == "return=minimal"
 
     def _text(self, status: int, text: str, kind: str = "text/plain; charset=utf-8") -> None:
-        body = f"{text}\n".encode(errors="replace")
+        self._send(status, f"{text}\n".encode(errors="replace"), kind)
+
+    def _send(self, status: int, body: bytes, kind: str) -> None:
         self.send_response(status)
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(body)))

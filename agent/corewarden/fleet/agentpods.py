@@ -37,12 +37,14 @@ class AgentPod:
     rank: _Rank
 
 
-def find_agents(api: Api, namespace: str) -> dict[str, AgentPod]:
-    """The agent of each node, by the node's name.
+def find_agents(api: Api, namespace: str, node: str = "") -> dict[str, AgentPod]:
+    """The agent of each node, or of the one given, by the node's name.
 
     Anyone can give a pod the label, so only one namespace is believed.
     """
-    pods = filter(None, map(_agent_pod, list_all(api, pod_path(namespace), labelSelector=_SELECTOR)))
+    on_node = f"spec.nodeName={node}" if node else ""
+    listed = list_all(api, pod_path(namespace), labelSelector=_SELECTOR, fieldSelector=on_node)
+    pods = filter(None, map(_agent_pod, listed))
     return {pod.node: pod for pod in sorted(pods, key=lambda pod: pod.rank)}
 
 

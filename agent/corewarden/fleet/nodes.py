@@ -7,39 +7,51 @@ from corewarden.export.condition import TYPE
 from corewarden.fleet.work import Track
 from corewarden.formats.documents import part
 from corewarden.kube.api import MALFORMED, Api, Json, describe
-from corewarden.kube.node import conditions
+from corewarden.kube.node import conditions, node_info
 from corewarden.kube.pages import list_all
 from corewarden.model.errors import SourceError, quoted
+from corewarden.model.pods import NodeInfo
 
 LOST = "its kubelet has stopped posting status"
 
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    name: str
+    info: NodeInfo
     lost: bool  # Its kubelet has stopped posting status, so its pods' status is old and nothing reaches it.
-    linux: bool
     has_condition: bool  # An agent has set its Node condition.
 
+    @property
+    def name(self) -> str:
+        return self.info.name
 
-def list_nodes(api: Api, selector: str, track: Track) -> list[Node]:
-    """The nodes that match the label selector. It is an error if none does."""
+    @property
+    def linux(self) -> bool:
+        return self.info.labels.get("kubernetes.io/os", "linux") == "linux"
+
+
+def list_nodes(api: Api, selector: str, track: Track, *, name: str = "") -> list[Node]:
+    """The nodes that match the label selector, and have the name if one is given. None at all is an error."""
+    by_name = f"metadata.name={name}" if name else ""
+    listed = list_all(api, "/api/v1/nodes", labelSelector=selector, fieldSelector=by_name)
     try:
-        nodes = list(track(map(_node, list_all(api, "/api/v1/nodes", labelSelector=selector)), "Nodes"))
+        nodes = [node for node in track(map(_node, listed), "Nodes") if name in ("", node.name)]
     except (SourceError, *MALFORMED) as error:
         raise SourceError(f"cannot list the nodes: {describe(error)}") from None
-    if not nodes:
-        which = f" that matches {quoted(selector)}" if selector else ""
-        raise SourceError(f"the cluster has no node{which}")
-    return nodes
+    if nodes:
+        return nodes
+    if name:
+        raise SourceError(f"the cluster has no node named {quoted(name)}")
+    if selector:
+        raise SourceError(f"the cluster has no node that matches {quoted(selector)}")
+    raise SourceError("the cluster has no node")
 
 
 def _node(raw: Json) -> Node:
     by_type = conditions(raw)
     return Node(
-        name=raw["metadata"]["name"],
+        info=node_info(raw),
         lost=part(by_type, "Ready").get("status") == "Unknown",
-        linux=part(raw, "metadata", "labels").get("kubernetes.io/os", "linux") == "linux",
         has_condition=TYPE in by_type,
     )
 

@@ -1,6 +1,6 @@
 """Chooses the source for each node, and collects the results."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from corewarden.fleet import agents, probe
@@ -9,7 +9,7 @@ from corewarden.fleet.nodes import Node, list_nodes
 from corewarden.fleet.reports import from_agent
 from corewarden.fleet.results import ClusterSource, NodeResult
 from corewarden.fleet.specs import from_specs
-from corewarden.fleet.work import Track, in_parallel
+from corewarden.fleet.work import Listener, in_parallel
 from corewarden.kube.api import MALFORMED, describe
 from corewarden.kube.session import Session
 from corewarden.model.errors import SourceError
@@ -23,15 +23,6 @@ class Request:
     image: str
     kubelet_dir: str
     timeout: float | None
-
-
-@dataclass(frozen=True, slots=True)
-class Listener:
-    """How a survey speaks to the user while it runs."""
-
-    track: Track
-    note: Callable[[str], None]
-    warn: Callable[[str], None]  # A warning makes the survey incomplete, and a note does not.
 
 
 def survey(api: Session, request: Request, listener: Listener) -> list[NodeResult]:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Protocol, TypeVar
 
@@ -15,6 +16,15 @@ class Track(Protocol):
     """Passes the items on, and may show a progress bar meanwhile."""
 
     def __call__(self, items: Iterable[T], label: str, length: int | None = None) -> Iterable[T]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Listener:
+    """How work on many nodes speaks to the user while it runs."""
+
+    track: Track
+    note: Callable[[str], None]
+    warn: Callable[[str], None]  # A warning makes the answer incomplete, and a note does not.
 
 
 def in_parallel(job: Callable[[T], R], items: Sequence[T], stopping: threading.Event) -> Iterator[R]:

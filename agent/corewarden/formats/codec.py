@@ -1,5 +1,6 @@
 """The model's values as JSON. msgspec does the work, and a CPU set is written in the kernel's list format."""
 
+import json
 from functools import lru_cache
 from typing import TypeVar
 
@@ -15,7 +16,13 @@ _LONGEST_CACHED = 256
 
 
 def encode(value: object) -> bytes:
-    return msgspec.json.encode(value, enc_hook=_cpu_list)
+    try:
+        return msgspec.json.encode(value, enc_hook=_cpu_list)
+    except UnicodeEncodeError:
+        # A file's name that is not UTF-8 reaches us with lone surrogates, which become question marks.
+        return json.dumps(msgspec.to_builtins(value, enc_hook=_cpu_list), ensure_ascii=False).encode(
+            errors="replace"
+        )
 
 
 def decoder(kind: type[T]) -> msgspec.json.Decoder[T]:

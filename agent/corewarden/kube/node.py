@@ -1,11 +1,14 @@
-"""This node's own object."""
+"""Reads Node objects."""
 
 import re
+from sys import intern
 from urllib.parse import quote
 
 from corewarden.kube.api import Api, ApiError, Json
-from corewarden.model.pods import NodeInfo
+from corewarden.model.pods import NodeInfo, Taint
 from corewarden.model.quantity import parse_bytes, parse_millis
+
+_CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
 
 def node_path(name: str) -> str:
@@ -26,18 +29,33 @@ def read_node(api: Api, name: str) -> NodeInfo:
         raise ApiError(
             f"the cluster has no node named {name!r}: check --node-name against `kubectl get nodes`", 404
         ) from None
-    capacity, allocatable = (node.get("status", {}).get(key, {}) for key in ("capacity", "allocatable"))
-    withheld = parse_bytes(capacity.get("memory", 0)) - parse_bytes(allocatable.get("memory", 0))
+    return node_info(node)
+
+
+def node_info(node: Json) -> NodeInfo:
+    meta, status = node["metadata"], node.get("status") or {}
+    capacity, allocatable = _amounts(status.get("capacity") or {}), _amounts(status.get("allocatable") or {})
     return NodeInfo(
-        name=name,
-        uid=node["metadata"].get("uid", ""),
-        capacity_milli_cpu=parse_millis(capacity.get("cpu", 0)),
-        allocatable_milli_cpu=parse_millis(allocatable.get("cpu", 0)),
-        reserved_memory=max(0, withheld),
-        allocatable=_amounts(allocatable),
-        capacity=_amounts(capacity),
+        name=meta["name"],
+        uid=meta.get("uid", ""),
+        capacity_milli_cpu=capacity.get("cpu", 0),
+        allocatable_milli_cpu=allocatable.get("cpu", 0),
+        reserved_memory=max(0, capacity.get("memory", 0) - allocatable.get("memory", 0)),
+        allocatable=allocatable,
+        capacity=capacity,
         kubelet_version=kubelet_version(node),
+        # The nodes of a cluster share most of their labels, and `intern` keeps one copy of each.
+        labels={intern(key): intern(value) for key, value in (meta.get("labels") or {}).items()},
+        taints=_taints(node.get("spec") or {}),
     )
+
+
+def _taints(spec: Json) -> tuple[Taint, ...]:
+    taints = [Taint(each["key"], each.get("value", ""), each["effect"]) for each in spec.get("taints") or ()]
+    # The scheduler heeds a cordon at once, before a controller has added the taint that stands for it.
+    if spec.get("unschedulable") and _CORDON not in taints:
+        taints.append(_CORDON)
+    return tuple(taints)
 
 
 def kubelet_version(node: Json) -> tuple[int, int] | None:

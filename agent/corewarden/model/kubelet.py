@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
-from enum import Enum, auto
+from enum import StrEnum, auto
 
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.policy import KubeletPolicy
@@ -15,7 +15,7 @@ def parse_flags(command_line: str) -> Flags:
     return tuple(_FLAG.findall(command_line))
 
 
-class Liveness(Enum):
+class Liveness(StrEnum):
     UP = auto()
     STARTING = auto()  # it answers, but has not got past its checkpoints yet
     SILENT = auto()

@@ -1,10 +1,10 @@
 """The marks by which platforms place a container on the reserved CPUs, whatever the default set is."""
 
 from collections.abc import Mapping
-from enum import Enum, auto
+from enum import StrEnum, auto
 
 
-class Convention(Enum):
+class Convention(StrEnum):
     RUNS_ON_RESERVED = auto()  # OpenShift's workload partitioning: the runtime does it, with no entry
     ADDS_RESERVED = auto()  # CRI-O's shared CPUs: some reserved ones beside its exclusive ones
     ENTRY_ON_RESERVED = auto()  # StarlingX: kubelet does it, with an entry that is not exclusive

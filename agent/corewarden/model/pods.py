@@ -170,6 +170,16 @@ def by_uid(pods: Iterable[Pod]) -> dict[str, Pod]:
 
 
 @dataclass(frozen=True, slots=True)
+class Taint:
+    key: str
+    value: str
+    effect: str
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
+
+
+@dataclass(frozen=True, slots=True)
 class NodeInfo:
     name: str
     uid: str
@@ -180,6 +190,8 @@ class NodeInfo:
     allocatable: Mapping[str, int] = field(default_factory=dict, hash=False)
     capacity: Mapping[str, int] = field(default_factory=dict, hash=False)  # the same, of `status.capacity`
     kubelet_version: tuple[int, int] | None = None
+    labels: Mapping[str, str] = field(default_factory=dict, hash=False)
+    taints: tuple[Taint, ...] = ()  # a cordon counts as one
 
 
 @dataclass(frozen=True, slots=True)

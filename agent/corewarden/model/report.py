@@ -20,11 +20,16 @@ class Report:
     def synced(self) -> bool:
         return not outages(self.node_state.health, Need.READINESS)
 
+    @property
+    def awaits_confirmation(self) -> bool:
+        """True if the last read shows something unusual that has not been reported yet."""
+        confirmed = {finding.key for finding in self.audit.findings}
+        return any(finding.key not in confirmed for finding in self.unconfirmed.unusual)
+
     def blind_spots(self, *, new: bool) -> list[str]:
         """Why a lack of findings does not make the node clean. A `new` agent has had no time to confirm."""
         spots = blind_spots(self.node_state, self.audit)
-        confirmed = {finding.key for finding in self.audit.findings}
-        if new and any(finding.key not in confirmed for finding in self.unconfirmed.unusual):
+        if new and self.awaits_confirmation:
             spots.append("it has just started, and has findings still to confirm")
         return spots
 
