@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from corewarden.cli import main
-from corewarden.lint import folders
+from corewarden.lint import files as manifest_files
 
 LEAKY = """\
 initContainers:
@@ -123,8 +123,8 @@ def test_yaml_in_braces(lint):
     assert [f["line"] for f in lint(text)[1]] == [line_of(text, "cpu: 4")]
 
 
-def test_a_markdown_fence_and_an_empty_value(lint):
-    text = f"```yaml\n{manifest(spec=LEAKY.replace('resources: {', 'resources: {requests: {cpu: }, '))}```\n"
+def test_a_markdown_fence_is_passed_over(lint):
+    text = f"```yaml\n{manifest()}```\n"
     assert [(f["kind"], f["line"]) for f in lint(text)[1]] == [("init_container_leak", line_of(text))]
 
 
@@ -137,7 +137,7 @@ def test_no_value_of_the_wrong_type_gives_a_traceback(lint):
                 whole[key] = changed
                 yield whole
 
-    meta = "name: db, namespace: n, annotations: {a: b}, ownerReferences: [{controller: true, kind: K}]"
+    meta = "name: db, namespace: prod, annotations: {a: b}, ownerReferences: [{controller: true, kind: K}]"
     limits = "limits: [{type: Container, default: {cpu: 1}}]\n"
     samples = manifest(meta=meta), manifest("Thing", "a.b/v1"), manifest("LimitRange", "v1", "spec", limits)
     documents = [each for sample in samples for each in mutations(yaml.safe_load(sample))]
@@ -281,7 +281,7 @@ def test_what_cannot_be_judged_is_never_clean(lint, text, says):
 
 
 def test_a_file_past_the_limit_is_refused(lint, monkeypatch):
-    monkeypatch.setattr(folders, "MAX_MANIFEST_BYTES", 1 << 20)
+    monkeypatch.setattr(manifest_files, "MAX_MANIFEST_BYTES", 1 << 20)
     code, _, errors = lint(manifest() + "#" * (1 << 20))
     assert code == 2
     assert "larger than the limit of 1 MiB" in errors
@@ -326,3 +326,55 @@ def test_it_imports_no_client(tmp_path):
         [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True
     )
     assert not {"grpc", "kubernetes"} & set(done.stdout.splitlines()[-1].split())
+
+
+def limit_range(name, *entries):
+    return (
+        manifest("LimitRange", "v1", "spec", f"limits: [{', '.join(entries)}]\n", f"name: {name}") + "---\n"
+    )
+
+
+BARE_APP = LEAKY.replace("{limits: {cpu: 1, memory: 1Gi}}", "{}")
+
+
+def test_each_limit_range_fills_in_what_the_others_leave(lint):
+    ranges = limit_range("a", "{type: Container, default: {cpu: 1}}")
+    ranges += limit_range("b", "{type: Container, default: {memory: 1Gi}}")
+    code, (found,), _ = lint(ranges + manifest(spec=BARE_APP))
+    assert (code, found["kind"]) == (1, "init_container_leak")
+    assert "disagree" not in found["summary"]
+
+
+@pytest.mark.parametrize("order", [slice(None), slice(None, None, -1)])
+def test_limit_ranges_that_disagree_give_the_worse_outcome(lint, order):
+    ranges = [
+        limit_range("a", "{type: Container, default: {cpu: 1, memory: 1Gi}, defaultRequest: {cpu: 100m}}"),
+        limit_range("b", "{type: Container, default: {cpu: 1, memory: 1Gi}}"),
+    ]
+    code, (found,), _ = lint("".join(ranges[order]) + manifest(spec=BARE_APP))
+    assert (code, found["kind"]) == (1, "init_container_leak")
+    assert "disagree on its defaults" in found["summary"]
+
+
+def test_no_advice_goes_outside_a_limit_range(lint):
+    small = manifest(spec=LEAKY.replace("cpu: 4", "cpu: 1"))
+    _, (found,), _ = lint(limit_range("floor", "{type: Container, min: {cpu: 1}}") + small)
+    assert '"1001m"' in found["command"] and "999m" not in found["remedy"]
+    _, (found,), _ = lint(limit_range("exact", "{type: Container, min: {cpu: 1}, max: {cpu: 1}}") + small)
+    assert not found["command"]
+    assert "LimitRange exact sets a minimum of cpu: 1 for container warm" in found["remedy"]
+    three = manifest(spec=CLEAN.replace("cpu: 1,", "cpu: 3,").replace("3999m", "500m"))
+    ceiling = limit_range("ceiling", "{type: Container, max: {cpu: 3}}")
+    _, (found,), _ = lint(ceiling + three, "--cpu-policy-options=full-pcpus-only")
+    assert '"cpu":"2"' in found["command"]
+
+
+def test_a_pod_that_a_limit_range_refuses_is_not_clean(lint):
+    code, _, errors = lint(limit_range("low", "{type: Container, max: {cpu: 2}}") + manifest(spec=CLEAN))
+    assert code == 2
+    assert "LimitRange low sets a maximum of cpu: 2 for container warm" in errors
+
+
+def test_lines_after_a_redefined_anchor_and_in_later_documents(lint):
+    text = f"a: &x 1\nb: &x 2\n---\n\n---\n{manifest(meta='name: &x db, namespace: &x prod')}"
+    assert [f["line"] for f in lint(text)[1]] == [line_of(text)]

@@ -7,7 +7,8 @@ from collections.abc import Collection, Sequence
 from corewarden.cli.output import exit_code, wants_colour, write
 from corewarden.export.jsonreport import finding_json
 from corewarden.export.terminal import findings_text, printable, tally
-from corewarden.lint.judge import Linted, Located, lint_files, shown
+from corewarden.lint.judge import Linted, Located, lint_files
+from corewarden.lint.read import shown
 from corewarden.model.policy import CpuOption
 
 

@@ -1,8 +1,10 @@
 """What follows from a pod's spec alone. The agent says it of running pods, and `lint` of manifests."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
-from corewarden.explain.edits import Advice, Edit, container_name, instruction, listed, patch_command, unpin
+from corewarden.explain.edits import Advice, Edit, Objection, container_name, listed, offer, unpin
 from corewarden.explain.phrases import cpu_count
 from corewarden.model.pods import ContainerSpec, Demotion, Pod, QosGap, Role
 from corewarden.model.quantity import parse_millis
@@ -14,14 +16,17 @@ ALMOST_COUNTED = (
 )
 
 
-def leak_cure(pod: Pod, inits: Iterable[ContainerSpec]) -> tuple[str, str]:
-    """The remedy and the command."""
+def leak_cure(
+    pod: Pod, inits: Iterable[ContainerSpec], objection: Objection | None = None
+) -> tuple[str, str]:
+    """The remedy and the command that keep these init containers from being pinned."""
     edits = [unpin(c) for c in inits if c.exclusive_cpus]
     if not edits:  # the checkpoint and the spec disagree
         return "Recreate the pod, with a fractional CPU request and limit for each init container.", ""
+    change = offer(pod, edits, objection)
     runs = "they run" if len(edits) > 1 else "it runs"
-    remedy = f"{instruction(pod, edits)}, so that {runs} in the shared pool and the pod stays Guaranteed."
-    return remedy, patch_command(pod, edits)
+    reason = f"so that {runs} in the shared pool and the pod stays Guaranteed"
+    return f"{change.instruction}, {reason}.{change.notes}", change.command
 
 
 def most_held(pod: Pod) -> int:
@@ -45,61 +50,77 @@ def partial_cores(pod: Pod, threads: int) -> list[ContainerSpec]:
     return [c for c in pod.containers if c.exclusive_cpus % threads]
 
 
-def whole_cores(pod: Pod, threads: int) -> Advice:
+def whole_cores(pod: Pod, threads: int, objection: Objection | None = None) -> Advice:
+    """The advice for a pod that `full-pcpus-only` refuses, on cores of so many threads."""
     odd = partial_cores(pod, threads)
     asks = listed(f"{container_name(c)} asks for {cpu_count(c.exclusive_cpus)}" for c in odd)
-    edits = [
-        unpin(c) if c.role is Role.INIT else Edit(c, "cpu", _rounded_up(c.milli_cpu, threads)) for c in odd
-    ]
+    edits = [unpin(c) if c.role is Role.INIT else _to_whole_cores(c, c.milli_cpu, threads) for c in odd]
+    change = offer(pod, edits, objection)
     other = ""
     if any(c.role is not Role.INIT for c in odd):
         other = f" Any multiple of {threads} will do, or a fractional value, which runs in the shared pool."
     return Advice(
         f"Its {asks}, which is not a whole number of cores: full-pcpus-only admits only multiples of "
         f"{threads}, the threads in a core.",
-        f"{instruction(pod, edits)}.{other}",
-        patch_command(pod, edits),
+        f"{change.instruction}.{other}{change.notes}",
+        change.command,
     )
 
 
-def _rounded_up(millis: int, multiple: int) -> str:
-    return str(-(-millis // (1000 * multiple)) * multiple)
+def _to_whole_cores(container: ContainerSpec, millis: int, threads: int) -> Edit:
+    """Round up to whole cores. The alternative rounds down, unless that leaves none."""
+    cores = millis / (1000 * threads)
+    fewer = str(math.floor(cores) * threads) if cores >= 1 else ""
+    return Edit(container, "cpu", str(math.ceil(cores) * threads), alternative=fewer)
 
 
-def lost_class(pod: Pod, demotion: Demotion, multiple: int, subject: str = "The pod") -> Advice:
-    """`multiple` is the threads in a core under `full-pcpus-only`, and otherwise 1."""
+def lost_class(
+    pod: Pod, demotion: Demotion, multiple: int, subject: str = "The pod", objection: Objection | None = None
+) -> Advice:
+    """The advice for a pod that asks for whole CPUs and is not Guaranteed.
+
+    `multiple` is the number of threads in a core under `full-pcpus-only`, and otherwise 1.
+    """
     by_name = {c.name: c for c in pod.containers}
     whole = [by_name[name] for name in demotion.containers]
     unpinned = [c for c in whole if c.role is not Role.INIT]
-    faults: dict[str, list[str]] = {}
-    for gap in demotion.gaps:
-        faults.setdefault(gap.container, []).append(_fault(gap))
-    edits = [_close(gap, by_name[gap.container], multiple) for gap in demotion.gaps]
     odd = [c for c in unpinned if c.milli_cpu % (1000 * multiple)]
-    edits += (Edit(c, "cpu", _rounded_up(c.milli_cpu, multiple)) for c in odd)
+
+    edits = [_close(gap, by_name[gap.container], multiple) for gap in demotion.gaps]
+    edits += (_to_whole_cores(c, c.milli_cpu, multiple) for c in odd)
     if not pod.pin_init:
         edits += (unpin(c) for c in whole if c.role is Role.INIT)
     order = {name: index for index, name in enumerate(by_name)}
     edits.sort(key=lambda edit: order[edit.container.name])
-    asks = (f"{container_name(c)} has its {cpu_count(c.milli_cpu // 1000)}" for c in unpinned)
-    why = "; ".join(_faults(by_name, faults))
-    remedy = f"{instruction(pod, edits)}."
-    if examples := dict.fromkeys(edit.value for edit in edits if edit.example):
-        remedy += f" In place of {listed(examples)}, use what it needs."
-    if any(edit.container.role is Role.INIT and edit.value.endswith("999m") for edit in edits):
-        remedy += " An init container with whole CPUs would leak them."
-    if any(edit.container.role is not Role.INIT and edit.value.endswith("999m") for edit in edits):
-        remedy += " A fractional value keeps a container in the shared pool."
+    change = offer(pod, edits, objection)
+
+    remedy = f"{change.instruction}.{_reasons_for_values(change.edits)}"
     if odd:
         remedy += f" full-pcpus-only admits only multiples of {multiple} CPUs."
-    return Advice(
-        f"{subject} is not Guaranteed, so its {listed(asks)} in the shared pool: {why}.",
-        remedy,
-        patch_command(pod, edits),
-    )
+    asks = listed(f"{container_name(c)} has its {cpu_count(c.milli_cpu // 1000)}" for c in unpinned)
+    why = "; ".join(_faults(by_name, demotion.gaps))
+    summary = f"{subject} is not Guaranteed, so its {asks} in the shared pool: {why}."
+    return Advice(summary, remedy + change.notes, change.command)
 
 
-def _faults(by_name: dict[str, ContainerSpec], faults: dict[str, list[str]]) -> Iterator[str]:
+def _reasons_for_values(edits: Sequence[Edit]) -> str:
+    """Sentences that explain the values which a reader would not expect."""
+    reasons = ""
+    if examples := dict.fromkeys(edit.value for edit in edits if edit.example):
+        reasons += f" In place of {listed(examples)}, use what it needs."
+    almost_whole = {edit.container.role for edit in edits if edit.value.endswith(("999m", "001m"))}
+    if Role.INIT in almost_whole:
+        reasons += " An init container with whole CPUs would leak them."
+    if almost_whole - {Role.INIT}:
+        reasons += " A fractional value keeps a container in the shared pool."
+    return reasons
+
+
+def _faults(by_name: dict[str, ContainerSpec], gaps: Iterable[QosGap]) -> Iterator[str]:
+    """What keeps the pod from being Guaranteed, as a clause for each of the first few containers."""
+    faults: dict[str, list[str]] = {}
+    for gap in gaps:
+        faults.setdefault(gap.container, []).append(_fault(gap))
     for name, own in list(faults.items())[:4]:
         yield f"{container_name(by_name[name])} has {' and '.join(own)}"
     if len(faults) > 4:
@@ -113,17 +134,20 @@ def _fault(gap: QosGap) -> str:
 
 
 def _close(gap: QosGap, container: ContainerSpec, multiple: int) -> Edit:
-    """The request rises to the limit, so that nothing is throttled or killed that was not before.
+    """The edit that makes a request and its limit equal.
 
-    Where there is no limit, the request is only an example of one.
+    The request rises to the limit, so that nothing is throttled or killed that was not before. Where there is
+    no limit, the request is only an example of one.
     """
     value = gap.limit or gap.request
     if not value:
         return Edit(container, gap.resource, _EXAMPLES[gap.resource], example=True)
-    if gap.resource == "cpu" and not (millis := parse_millis(value)) % 1000:
+    millis = parse_millis(value)
+    if gap.resource != "cpu" or millis % 1000:
+        edit = Edit(container, gap.resource, value)
+    elif container.role is Role.INIT or container.milli_cpu % 1000 or not container.milli_cpu:
         # Whole CPUs would now be pinned, which a container with a fractional request never asked for.
-        if container.role is Role.INIT or container.milli_cpu % 1000 or not container.milli_cpu:
-            value = f"{millis - 1}m"
-        else:
-            value = _rounded_up(millis, multiple)
-    return Edit(container, gap.resource, value, example=not gap.limit)
+        edit = Edit(container, "cpu", f"{millis - 1}m", alternative=f"{millis + 1}m")
+    else:
+        edit = _to_whole_cores(container, millis, multiple)
+    return replace(edit, example=not gap.limit)

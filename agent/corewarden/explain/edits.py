@@ -3,8 +3,9 @@
 import json
 import re
 import shlex
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, product
 
 from corewarden.model.pods import ContainerSpec, Pod, Role
 
@@ -19,18 +20,34 @@ _PATCHABLE = {
     ("apps", "DaemonSet"): _TEMPLATE,
     ("batch", "CronJob"): ("spec", "jobTemplate", *_TEMPLATE),
 }
+_MOST_CHOICES = 256  # of values and alternatives to try against LimitRanges
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
 _ROLES = {Role.INIT: "init container", Role.SIDECAR: "sidecar", Role.APP: "container"}
 
 
 @dataclass(frozen=True, slots=True)
 class Edit:
-    """Set both the request and the limit."""
+    """A value to give both a container's request and its limit."""
 
     container: ContainerSpec
     resource: str
     value: str
     example: bool = False  # only the workload's owner knows the right value
+    alternative: str = ""  # a value that would do too, where a LimitRange refuses the first
+
+
+# Says why the apiserver would refuse the pod with these edits, or "" if it would not.
+Objection = Callable[[Sequence[Edit]], str]
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """Edits as they are offered to the operator."""
+
+    edits: Sequence[Edit]
+    instruction: str  # a sentence without its full stop
+    notes: str  # whole sentences to end the remedy with, each after a space
+    command: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +61,28 @@ class Advice:
 
 def unpin(container: ContainerSpec) -> Edit:
     """The least change that moves a container to the shared pool and leaves its pod Guaranteed."""
-    return Edit(container, "cpu", f"{container.milli_cpu - 1}m")
+    return Edit(container, "cpu", f"{container.milli_cpu - 1}m", alternative=f"{container.milli_cpu + 1}m")
+
+
+def offer(pod: Pod, edits: Sequence[Edit], objection: Objection | None = None) -> Change:
+    """The edits in words and as a command, with the values that the namespace's LimitRanges allow."""
+    notes = ""
+    if objection and (why := objection(edits)):
+        allowed = _allowed_alternative(edits, objection)
+        if allowed is None:
+            return Change(edits, instruction(pod, edits), f" First allow that value: {why}.", "")
+        edits, notes = allowed, f" That allows for the namespace's limits: {why}."
+    return Change(edits, instruction(pod, edits), notes, patch_command(pod, edits))
+
+
+def _allowed_alternative(edits: Sequence[Edit], objection: Objection) -> Sequence[Edit] | None:
+    options = [
+        [edit, replace(edit, value=edit.alternative)] if edit.alternative else [edit] for edit in edits
+    ]
+    for choice in islice(product(*options), _MOST_CHOICES):
+        if not objection(choice):
+            return choice
+    return None
 
 
 def container_name(container: ContainerSpec) -> str:

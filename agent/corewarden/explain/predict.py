@@ -11,31 +11,32 @@ from corewarden.explain.advice import (
     partial_cores,
     whole_cores,
 )
-from corewarden.explain.edits import Advice
+from corewarden.explain.edits import Advice, Objection
 from corewarden.explain.phrases import cpu_count
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.pods import Pod
 
 Field = tuple[str, ...]  # what to edit, within the finding's container
+Prediction = tuple[Finding, Field]
 _CPU = ("resources", "limits", "cpu")
 
 
-def predict(pod: Pod, multiple: int) -> Iterator[tuple[Finding, Field]]:
-    """`multiple` is the threads in a core under `full-pcpus-only`, and otherwise 1."""
+def predict(pod: Pod, multiple: int, objection: Objection | None = None) -> Iterator[Prediction]:
+    """`multiple` is the number of threads in a core under `full-pcpus-only`, and otherwise 1."""
     if odd := partial_cores(pod, multiple):
-        advice = whole_cores(pod, multiple)
+        advice = whole_cores(pod, multiple, objection)
         advice = replace(advice, summary=f"kubelet would reject it with SMTAlignmentError. {advice.summary}")
         yield _finding("pod_rejected", pod, odd[0].name, advice, warn=True), _CPU
     if pod.demotion:
         gap = pod.demotion.gaps[0]
         field = ("resources", "requests" if gap.limit else "limits", gap.resource)
-        advice = lost_class(pod, pod.demotion, multiple)
+        advice = lost_class(pod, pod.demotion, multiple, objection=objection)
         yield _finding("not_exclusive", pod, gap.container, advice, warn=False), field
     if not pod.pin_init:
-        yield from ((leak, _CPU) for leak in _leaks(pod))
+        yield from ((leak, _CPU) for leak in _leaks(pod, objection))
 
 
-def _leaks(pod: Pod) -> Iterator[Finding]:
+def _leaks(pod: Pod, objection: Objection | None) -> Iterator[Finding]:
     hidden = most_held(pod) - pod.effective_request
     if hidden > 0:
         effect = (
@@ -54,7 +55,7 @@ def _leaks(pod: Pod) -> Iterator[Finding]:
                 f"Init container {container.name} gets {cpu_count(container.exclusive_cpus)} of its own, "
                 f"which kubelet does not free when it has finished. {effect}"
             )
-            advice = Advice(summary, *leak_cure(pod, [container]))
+            advice = Advice(summary, *leak_cure(pod, [container], objection))
             yield _finding("init_container_leak", pod, container.name, advice, warn=hidden > 0)
 
 

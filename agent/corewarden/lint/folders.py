@@ -1,35 +1,26 @@
 """Which files `lint` reads, of those that it is given and those in the folders that it is given."""
 
 import os
-import re
 import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from corewarden.dumps.text import read_file
-from corewarden.formats.documents import load_documents
+from corewarden.formats.documents import load_documents, part, sequence
+from corewarden.lint.files import read_manifest
 from corewarden.model.errors import InputError
 
-MAX_MANIFEST_BYTES = 64 << 20
 _SUFFIXES = (".yaml", ".yml", ".json")
 _KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
-_FENCE = re.compile(r"^```.*", re.MULTILINE)
 _VENDORED = ("node_modules", "vendor")
 
 
 @dataclass(frozen=True, slots=True)
 class Input:
     path: str  # "-" is standard input
-    named: bool  # by the user, who then expects it to be a manifest
+    named: bool  # the user named this very file, and so expects it to be a manifest
     problem: str | None = None
-
-
-def read_manifest(path: str) -> str:
-    """A Markdown fence, which comes along from documentation, is blanked: the lines keep their numbers."""
-    text = "".join(read_file(path, MAX_MANIFEST_BYTES))
-    return _FENCE.sub("", text) if text[:100].lstrip().startswith("```") else text
 
 
 def inputs(paths: Iterable[str]) -> Iterator[Input]:
@@ -50,7 +41,7 @@ def _folder(top: str) -> Iterator[Input]:
             yield Input(folder, False, f"it is a Helm chart. Render it first: {render}")
             continue
         paths = (Path(folder, name) for name in sorted(files) if name.lower().endswith(_SUFFIXES))
-        # A pipe would never end. A broken link is let through, to be reported.
+        # Pipes are left out, since reading one might never end. A broken link stays, so that it is reported.
         yield from (Input(str(path), False) for path in paths if path.is_file() or not path.exists())
     yield from (Input(error.filename, False, f"cannot read it: {error.strerror}") for error in errors)
 
@@ -72,11 +63,13 @@ class Patches:
 
 
 def _patches(folder: Path) -> Iterator[Path]:
+    """The patch files that this folder's kustomization lists."""
     for file in (folder / name for name in _KUSTOMIZATIONS):
         with suppress(InputError, OSError, ValueError):  # the patch is then read as a manifest
-            documents = load_documents(read_manifest(str(file))) if file.is_file() else []
-            for document in (each for each in documents if isinstance(each, dict)):
-                for entries in (document.get(key) for key in ("patches", "patchesStrategicMerge")):
-                    for entry in entries if isinstance(entries, list) else ():
-                        if isinstance(name := entry.get("path") if isinstance(entry, dict) else entry, str):
-                            yield Path(os.path.realpath(folder / name))
+            if not file.is_file():
+                continue
+            for document in load_documents(read_manifest(str(file))):
+                for entry in (*sequence(document, "patches"), *sequence(document, "patchesStrategicMerge")):
+                    name = part(entry).get("path", entry)
+                    if isinstance(name, str):
+                        yield Path(os.path.realpath(folder / name))

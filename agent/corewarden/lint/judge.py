@@ -1,29 +1,17 @@
 """Manifests to findings, each with its file and line."""
 
-import re
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
-from corewarden.explain.predict import predict
-from corewarden.formats.documents import load_documents, yaml_values
-from corewarden.lint.folders import Input, Patches, inputs, read_manifest
-from corewarden.lint.lines import FLOW_YAML, Place, find_lines
-from corewarden.lint.manifests import Contents, Template, container_places, contents, pod_of
-from corewarden.model.errors import InputError, quoted
-from corewarden.model.findings import Finding
-
-_RENDER = (
-    "it is a template that has not been rendered. Render it first, as in "
-    "`helm template CHART | corewarden lint -`, or with envsubst."
-)
-_ACTION = re.compile(r"\{\{|\{%")
-_PLACEHOLDER = re.compile(r"\{\{|\{%|\$[({A-Za-z_]")
-# ytt writes its actions as comments, so the values that they stand for would look absent.
-_YTT = re.compile(r"\b(?:cpu|memory|limits|requests|resources|[cC]ontainers|initContainers): +#@ ")
-# Without these words, a file that cannot be parsed hides nothing.
-_ABOUT_PODS = re.compile(r"""\bkind\b"""), re.compile(r"""\b(?:[cC]ontainers|template|LimitRange)\b""")
-_HELM_SOURCE = "# Source: "
+from corewarden.explain.edits import Edit, listed
+from corewarden.explain.predict import Prediction, predict
+from corewarden.formats.documents import Place, sequence
+from corewarden.lint.files import Document
+from corewarden.lint.limitranges import LimitRange, refusal
+from corewarden.lint.manifests import CONTAINER_LISTS, Json, container_places
+from corewarden.lint.read import ManifestPod, read_manifests, with_lines
+from corewarden.model.findings import Finding, Severity
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,92 +22,58 @@ class Located:
     finding: Finding
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Linted:
-    found: list[Located] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)  # what could not be judged
-    patches: int = 0
-    templates: int = 0
+    found: Sequence[Located]
+    problems: Sequence[str]  # what could not be judged
+    patches: int
+    templates: int
 
 
 def lint_files(paths: Iterable[str], *, multiple: int, skip_others: bool) -> Linted:
-    """A file that cannot be read is a problem, and the rest are still judged."""
-    result, patches, everything = Linted(), Patches(), Contents()
-    files: list[tuple[str, str, list[Template]]] = []
-    for each in inputs(paths):
-        if each.path != "-" and each.path in patches:
-            result.patches += 1
-            continue
-        try:
-            text, held = _read(each, strict=each.path == "-" or (each.named and not skip_others))
-        except InputError as error:
-            result.problems.append(f"{shown(each.path)}: {error}")
-            continue
-        everything.objects |= held.objects
-        everything.defaults |= held.defaults
-        if held.templates:
-            files.append((each.path, text, held.templates))
-    judged = {template.identity for _, _, templates in files for template in templates}
-    for path, text, templates in files:
-        # What is saved from a cluster repeats a Deployment in its ReplicaSets and pods.
-        own = [template for template in templates if template.owner not in judged]
-        _judge(result, path, text, own, everything, multiple)
-    if not (everything.objects or result.problems or skip_others):
-        why = "only kustomize patches: lint the output of `kustomize build`" if result.patches else "none"
-        result.problems.append(f"looked for manifests in .yaml, .yml and .json files, and found {why}")
-    return result
+    """`multiple` is the number of threads in a core under `full-pcpus-only`, and otherwise 1."""
+    manifests = read_manifests(paths, skip_others=skip_others)
+    placed = (each for pod in manifests.pods for each in _findings(pod, multiple))
+    found = [replace(located, line=line) for line, located in with_lines(placed)]
+    return Linted(found, manifests.problems, manifests.patches, len(manifests.pods))
 
 
-def _read(file: Input, *, strict: bool) -> tuple[str, Contents]:
-    if file.problem:
-        raise InputError(file.problem)
-    text = read_manifest(file.path)
-    try:
-        held = contents(list(yaml_values([text])) if FLOW_YAML.match(text) else load_documents(text))
-    except InputError as error:
-        if not strict and not all(word.search(text) for word in _ABOUT_PODS):
-            return text, Contents()
-        raise InputError(_RENDER if _ACTION.search(text) else str(error)) from None
-    if held.templates and _YTT.search(text):
-        raise InputError(_RENDER)
-    if strict and not held.objects:
-        what = "holds no Kubernetes objects, which have a `kind`" if text.strip() else "is empty"
-        raise InputError(f"it {what}")
-    return text, held
+def _findings(pod: ManifestPod, multiple: int) -> Iterator[tuple[Document, Place, Located]]:
+    """The findings of one template, each with the place of the value to edit. Their lines are still 0."""
+    by_outcome = [
+        list(predict(outcome.pod, multiple, partial(_objection, outcome.spec, pod.limit_ranges)))
+        for outcome in pod.outcomes
+    ]
+    caveat = ""
+    if any(each != by_outcome[0] for each in by_outcome):
+        names = listed(each.name for each in pod.limit_ranges if each.default_requests)
+        caveat += f" LimitRanges {names} disagree on its defaults, and any of them can win."
+    if pod.template.custom:
+        caveat += " Its operator may change the pod's resources."
+    document, places = pod.template.document, container_places(pod.template)
+    for finding, field in max(by_outcome, key=_gravity):
+        worded = replace(finding, summary=finding.summary + caveat)
+        yield (
+            document,
+            (*places[finding.container], *field),
+            Located(pod.file, 0, document.helm_source, worded),
+        )
 
 
-def _judge(result: Linted, path: str, text: str, own: list[Template], held: Contents, multiple: int) -> None:
-    found: list[tuple[Place, Finding]] = []
-    failed: list[tuple[Place, str]] = []
-    for template in own:
-        try:
-            pod = pod_of(template, held.defaults.get(template.namespace, {}))
-        except InputError as error:
-            why = _RENDER if _PLACEHOLDER.search(str(error)) else error
-            failed.append((template.place, f"{quoted(str(template.workload))}: {why}"))
-            continue
-        result.templates += 1
-        places = container_places(template, pod)
-        for finding, to_edit in predict(pod, multiple):
-            summary = finding.summary + " Its operator may change the pod's resources." * template.custom
-            found.append(((*places[finding.container], *to_edit), replace(finding, summary=summary)))
-    if not (found or failed):
-        return
-    lines = find_lines(text, [each[0] for each in found] + [place for place, _ in failed])
-    result.problems += (f"{shown(path)}:{lines[place]}: {why}" for place, why in failed)
-    sources = list(_sources(text))
-    for place, finding in sorted(found, key=lambda each: lines[each[0]]):
-        _, source = sources[bisect_right(sources, lines[place], key=lambda each: each[0]) - 1]
-        result.found.append(Located(path, lines[place], source, finding))
+def _gravity(predictions: Sequence[Prediction]) -> tuple[int, int]:
+    warnings = [finding for finding, _ in predictions if finding.severity is not Severity.INFO]
+    return len(warnings), len(predictions)
 
 
-def _sources(text: str) -> Iterator[tuple[int, str]]:
-    """From which line on each of Helm's templates holds."""
-    yield 0, ""
-    for number, line in enumerate(text.split("\n") if _HELM_SOURCE in text else (), 1):
-        if line.startswith((_HELM_SOURCE, "---")):
-            yield number, line.partition(_HELM_SOURCE)[2].strip()
+def _objection(spec: Json, ranges: Sequence[LimitRange], edits: Sequence[Edit]) -> str:
+    """Why the LimitRanges would refuse the pod once it has these edits, or "" if they would not."""
+    if not ranges:
+        return ""
+    edited = {key: [_edited(each, edits) for each in sequence(spec, key)] for key in CONTAINER_LISTS}
+    return refusal({**spec, **edited}, ranges)
 
 
-def shown(path: str) -> str:
-    return "(standard input)" if path == "-" else path
+def _edited(container: Json, edits: Sequence[Edit]) -> Json:
+    values = {edit.resource: edit.value for edit in edits if edit.container.name == container["name"]}
+    resources = {side: {**amounts, **values} for side, amounts in container["resources"].items()}
+    return {**container, "resources": resources}

@@ -1,13 +1,15 @@
-"""The pod templates in a set of manifests, and the pods that the apiserver would make of them."""
+"""The pod templates in a file's documents, and the pods that the apiserver would make of them."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from corewarden.formats.documents import part
+from corewarden.formats.documents import Place, part, sequence
 from corewarden.formats.podjson import parse_template, pod_workload
-from corewarden.lint.lines import Place
+from corewarden.lint.files import Document
+from corewarden.lint.limitranges import LimitRange, parse_limit_range, with_defaults
+from corewarden.lint.schema import check_template
 from corewarden.model.errors import InputError, quoted
 from corewarden.model.pods import Pod
 from corewarden.model.workload import Workload, api_group
@@ -15,7 +17,10 @@ from corewarden.model.workload import Workload, api_group
 Json = Mapping[str, Any]
 Identity = tuple[str, str, str]  # namespace, kind, name
 
+CONTAINER_LISTS = ("initContainers", "containers")
+
 _TEMPLATE = ("spec", "template")
+# Where each built-in kind keeps its pod template, by API group and kind.
 _BUILT_IN: dict[tuple[str, str], tuple[str, ...]] = {
     ("", "Pod"): (),
     ("", "PodTemplate"): ("template",),
@@ -25,11 +30,9 @@ _BUILT_IN: dict[tuple[str, str], tuple[str, ...]] = {
     **{("apps", kind): _TEMPLATE for kind in ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")},
 }
 _GROUPS = {kind: group for group, kind in _BUILT_IN}
-# These quote pieces of pods, as schemas, patterns and patches, and run none.
+# Objects of these API groups quote pieces of pods, as schemas, patterns and patches, and run none.
 _QUOTING = re.compile(r"(^|\.)(kyverno\.io|gatekeeper\.sh|apiextensions\.k8s\.io|config\.k8s\.io)$")
 _HOLDS_A_POD = re.compile("template|pod", re.IGNORECASE)
-_SIDES = ("limits", "requests")
-_LISTS = ("initContainers", "containers")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,10 +40,12 @@ class Template:
     identity: Identity
     workload: Workload  # the object itself, or what a saved pod came from
     owner: Identity | None  # its controller, in what was saved from a cluster
-    place: Place  # of the pod's spec
+    document: Document
+    place: Place  # of the pod's spec in the document
     metadata: object
     spec: object
     custom: bool  # an operator makes the pod, and may add to it
+    replicas: int | None  # None where the manifest does not say, as for a DaemonSet
 
     @property
     def namespace(self) -> str:
@@ -53,25 +58,27 @@ class Contents:
 
     objects: set[Identity] = field(default_factory=set)
     templates: list[Template] = field(default_factory=list)
-    # From LimitRanges: namespace -> "limits" or "requests" -> resource -> quantity.
-    defaults: dict[str, dict[str, Json]] = field(default_factory=dict)
+    limit_ranges: dict[Identity, LimitRange] = field(default_factory=dict)
 
 
-def contents(documents: Sequence[object]) -> Contents:
+def contents(documents: Iterable[Document]) -> Contents:
     """Documents that are not Kubernetes objects, such as Helm's notes, are passed over."""
     found = Contents()
-    for number, document in enumerate(documents):
-        _collect(found, document, (number,), {})
+    for document in documents:
+        for value, place in _objects(document.value, (), {}):
+            _collect(found, value, document, place)
     return found
 
 
-def _collect(found: Contents, value: object, place: Place, implied: Json) -> None:
+def _objects(value: object, place: Place, implied: Json) -> Iterator[tuple[Json, Place]]:
+    """Each Kubernetes object in a value, lists opened. `implied` is what a typed list says of its items."""
     if isinstance(value, list):
         for index, item in enumerate(value):
-            _collect(found, item, (*place, index), implied)
+            yield from _objects(item, (*place, index), implied)
     if not isinstance(value, dict):
         return
-    kind, version = (_text(value, key) or _text(implied, key) for key in ("kind", "apiVersion"))
+    kind = _text(value, "kind") or _text(implied, "kind")
+    version = _text(value, "apiVersion") or _text(implied, "apiVersion")
     meta = part(value, "metadata")
     if not (version or meta or "items" in value or "spec" in value):  # a chart's values can have a `kind`
         return
@@ -79,29 +86,65 @@ def _collect(found: Contents, value: object, place: Place, implied: Json) -> Non
         if ("items" in value and version) or any(_pod_specs(value, ())) or _is_pod_spec(value.get("spec")):
             raise InputError(f"its object {quoted(_text(meta, 'name'))} has no `kind`. Is it cut short?")
         return
-    namespace, name = _text(meta, "namespace"), _text(meta, "name") or f"{_text(meta, 'generateName')}*"
-    found.objects.add(identity := (namespace, kind, name))
-    # Long ago the workloads were in `extensions`.
-    group = _GROUPS.get(kind, "") if api_group(version) in ("", "extensions") else api_group(version)
+    yield {**value, "kind": kind, "apiVersion": version}, place
+    if kind.endswith("List") and "items" in value:
+        # The apiserver leaves `kind` out of a list's items.
+        of_items = {"kind": kind.removesuffix("List"), "apiVersion": version}
+        yield from _objects(value["items"], (*place, "items"), of_items)
+    elif kind == "Template" and "objects" in value:  # OpenShift's
+        yield from _objects(value["objects"], (*place, "objects"), {})
+
+
+def _collect(found: Contents, value: Json, document: Document, place: Place) -> None:
+    meta, kind = part(value, "metadata"), value["kind"]
+    namespace = _text(meta, "namespace")
+    name = _text(meta, "name") or f"{_text(meta, 'generateName')}*"
+    identity = (namespace, kind, name)
+    found.objects.add(identity)
+    group = api_group(value["apiVersion"])
+    if group in ("", "extensions"):  # the workloads' group before `apps`
+        group = _GROUPS.get(kind, "")
+    if (group, kind) == ("", "LimitRange"):
+        found.limit_ranges[identity] = parse_limit_range(name, value.get("spec"))
+        return
     workload, owner = Workload(kind, name, group), _controller(meta, namespace)
     if (group, kind) == ("", "Pod") and owner and owner[1] != "Node":  # a Node owns its mirror pods
         workload = pod_workload(meta, static=False)
-    if kind.endswith("List") and "items" in value:
-        # The apiserver leaves `kind` out of a list's items.
-        _collect(found, value["items"], (*place, "items"), {"kind": kind[:-4], "apiVersion": version})
-    elif kind == "Template" and "objects" in value:  # OpenShift's
-        _collect(found, value["objects"], (*place, "objects"), {})
-    elif (group, kind) == ("", "LimitRange"):
-        found.defaults.setdefault(namespace, {}).update(_defaults(part(value, "spec").get("limits")))
-    elif (path := _BUILT_IN.get((group, kind))) is not None:
-        metadata, spec = map(part(value, *path).get, ("metadata", "spec"))
-        where = (*place, *path, "spec")
-        found.templates.append(Template(identity, workload, owner, where, metadata, spec, False))
+    custom = (group, kind) not in _BUILT_IN
+    for where, metadata, spec in _templates(value, group):
+        replicas = _replicas(value, where, custom)
+        found.templates.append(
+            Template(identity, workload, owner, document, (*place, *where), metadata, spec, custom, replicas)
+        )
+
+
+def _templates(value: Json, group: str) -> Iterator[tuple[Place, object, object]]:
+    """The place of each pod spec in an object, with the template's metadata and that spec."""
+    path = _BUILT_IN.get((group, value["kind"]))
+    if path is not None:
+        template = part(value, *path)
+        yield (*path, "spec"), template.get("metadata"), template.get("spec")
     elif not _QUOTING.search(group):
-        # A custom resource, whose group has a dot, need not keep its template under `spec`.
-        body = {key: own for key, own in value.items() if key == "spec" or ("." in group and key != "status")}
-        for where, metadata, spec in _pod_specs(body, place):
-            found.templates.append(Template(identity, workload, owner, where, metadata, spec, True))
+        yield from _pod_specs(_body(value, group), ())
+
+
+def _body(value: Json, group: str) -> Json:
+    """What an object asks for. A custom resource, whose group has a dot, need not keep that under `spec`."""
+    if "." not in group:
+        return {"spec": value.get("spec")}
+    return {key: own for key, own in value.items() if key not in ("metadata", "status", "items", "objects")}
+
+
+def _replicas(value: Json, spec_place: Place, custom: bool) -> int | None:
+    """How many pods of a template run at once, by the count that stands beside the template."""
+    holder: Any = value
+    for step in spec_place[:-2]:
+        holder = holder[step] if custom else part(holder, str(step))
+    for key in "replicas", "parallelism":
+        count = part(holder).get(key)
+        if type(count) is int:
+            return count
+    return None if custom or value["kind"] == "DaemonSet" else 1
 
 
 def _pod_specs(value: object, place: Place) -> Iterator[tuple[Place, object, Json]]:
@@ -111,10 +154,14 @@ def _pod_specs(value: object, place: Place) -> Iterator[tuple[Place, object, Jso
             if _is_pod_spec(spec):
                 yield where, value.get("metadata"), spec or {}
                 return
-    if isinstance(value, dict | list):
-        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
-            if isinstance(child, dict | list):
-                yield from _pod_specs(child, (*place, key))
+    for key, child in _children(value):
+        yield from _pod_specs(child, (*place, key))
+
+
+def _children(value: object) -> Iterable[tuple[str | int, object]]:
+    if isinstance(value, dict):
+        return value.items()
+    return enumerate(value) if isinstance(value, list) else ()
 
 
 def _last_key(place: Place) -> str:
@@ -122,65 +169,66 @@ def _last_key(place: Place) -> str:
 
 
 def _is_pod_spec(value: object) -> bool:
-    containers = value.get("containers") if isinstance(value, dict) else None
-    return isinstance(containers, list) and any(isinstance(each, dict) for each in containers)
+    return any(isinstance(each, dict) for each in sequence(value, "containers"))
 
 
 def _controller(meta: Json, namespace: str) -> Identity | None:
-    owners = meta.get("ownerReferences")
-    for owner in owners if isinstance(owners, list) else ():
+    for owner in sequence(meta, "ownerReferences"):
         if part(owner).get("controller"):
             return namespace, _text(owner, "kind"), _text(owner, "name")
     return None
 
 
-def _defaults(limits: object) -> dict[str, Json]:
-    for entry in limits if isinstance(limits, list) else ():
-        if part(entry).get("type") == "Container":
-            limit = {**part(entry, "max"), **part(entry, "default")}
-            request = {**part(entry, "min"), **limit, **part(entry, "defaultRequest")}
-            return {"limits": limit, "requests": request}
-    return {}
-
-
-def pod_of(template: Template, defaults: Mapping[str, Json]) -> Pod:
-    spec = template.spec
-    if not isinstance(spec, dict) or not spec.get("containers"):
+def checked(template: Template) -> Template:
+    """The template, with a name for each container. Raises InputError if no pod can be made of it."""
+    spec = part(template.spec)
+    if not spec.get("containers"):
         raise InputError(
             "it has no containers, so it is cut short, indented wrongly or only a patch. "
             "For a patch, lint the output of `kustomize build`."
         )
+    for key in CONTAINER_LISTS:
+        if spec.get(key) is not None and not isinstance(spec[key], list):
+            raise InputError(f"{key} must be a list, not {quoted(spec[key])}")
+        if not all(isinstance(each, dict) for each in sequence(spec, key)):
+            raise InputError(f"{key} must be a list of objects")
+    if not template.custom:  # a custom resource has a schema of its own
+        check_template(template.metadata, spec)
+    named = {
+        key: [
+            {**each, "name": each.get("name") or f"{key}[{n}]"} for n, each in enumerate(sequence(spec, key))
+        ]
+        for key in CONTAINER_LISTS
+    }
+    return replace(template, spec=spec | named)
+
+
+def defaulted(spec: object, ranges: Sequence[LimitRange]) -> Json:
+    """A checked template's spec, with each container's resources as the apiserver would fill them in."""
     filled = {
-        key: [_defaulted(each, f"{key}[{index}]", defaults) for index, each in enumerate(spec[key])]
-        for key in _LISTS
-        if isinstance(spec.get(key), list)
+        key: [
+            {**each, "resources": with_defaults(each.get("resources"), ranges)}
+            for each in sequence(spec, key)
+        ]
+        for key in CONTAINER_LISTS
     }
-    raw = {"metadata": template.metadata, "spec": spec | filled}
-    return parse_template(raw, template.namespace, template.workload)
+    return part(spec) | filled
 
 
-def _defaulted(container: object, unnamed: str, defaults: Mapping[str, Json]) -> object:
-    """The apiserver first copies limits to absent requests. Only then does a LimitRange fill the rest."""
-    if not isinstance(container, dict):
-        return container
-    named = {**container, "name": container.get("name") or unnamed}
-    given = container.get("resources") or {}
-    if not isinstance(given, dict) or not all(isinstance(given.get(key) or {}, dict) for key in _SIDES):
-        return named  # to be refused with the field's name
-    # A value that a chart leaves empty is null.
-    limits, requests = ({r: n for r, n in part(given, key).items() if n is not None} for key in _SIDES)
-    resources = {
-        "limits": {**defaults.get("limits", {}), **limits},
-        "requests": {**defaults.get("requests", {}), **limits, **requests},
+def pod_of(template: Template, spec: Json) -> Pod:
+    """The template's pod, given its spec with the defaults filled in."""
+    return parse_template(
+        {"metadata": template.metadata, "spec": spec}, template.namespace, template.workload
+    )
+
+
+def container_places(template: Template) -> dict[str, Place]:
+    """Where each container of a checked template is written, by name."""
+    return {
+        container["name"]: (*template.place, key, index)
+        for key in CONTAINER_LISTS
+        for index, container in enumerate(sequence(template.spec, key))
     }
-    return named | {"resources": resources}
-
-
-def container_places(template: Template, pod: Pod) -> dict[str, Place]:
-    """By name. A pod has its containers in the order of the manifest."""
-    spec = part(template.spec)
-    places = ((*template.place, key, n) for key in _LISTS for n in range(len(spec.get(key) or ())))
-    return {container.name: place for container, place in zip(pod.containers, places, strict=True)}
 
 
 def _text(holder: Json, key: str) -> str:
