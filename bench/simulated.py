@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -62,11 +63,13 @@ def memory(node: SimNode, mode: Mode) -> Row:
 
 
 _LISTING_IMPORTS = "-X", "importtime", "-m", "corewarden"
-_IMPORT_ONLY = """import sys
+_IMPORTS = """import sys, time
 for name in sys.argv[1:]:
     try: __import__(name)
     except ImportError: pass
-print(open("/proc/self/status").read())"""
+"""
+_IMPORT_ONLY = _IMPORTS + "print(open('/proc/self/status').read())"
+_IMPORT_TIME = _IMPORTS + "print(time.monotonic())"
 
 
 def dependencies(log: str) -> list[str]:
@@ -88,6 +91,24 @@ class Costs:
 def probe(task: str, node: SimNode, mode: Mode, stdin: str = "") -> str:
     """Without a grace period the leaks are open at once, so that a scrape has their series."""
     return python("-m", "bench.probe", task, f"--mode={mode}", "--grace=0s", *node.flags(), stdin=stdin)
+
+
+def registration(node: SimNode) -> Row:
+    """A restart, with the apiserver's list held back. It takes turns with the imports alone."""
+    with AgentProcess(node, "--mode=manage", launcher=_LISTING_IMPORTS) as agent:
+        agent.until("every pod", lambda scrape: scrape.maps.get("pods") == PODS)
+        modules = dependencies(agent.log.read_text())
+    node.api.hold_lists()
+    starts, imports = [], []
+    for _ in range(9):
+        began = time.monotonic()
+        with AgentProcess(node, "--mode=manage"):
+            node.nri.wait_for_plugin(120)
+            starts.append(time.monotonic() - began)
+        began = time.monotonic()
+        imports.append(float(python("-c", _IMPORT_TIME, *modules)) - began)
+    node.api.hold_lists(False)
+    return ratio(f"start to NRI registration, {PODS} pods", median(starts), median(imports), "ms", 1.3)
 
 
 def costs(node: SimNode, mode: Mode) -> Costs:
@@ -161,6 +182,8 @@ def rows() -> Iterator[Row]:
         with full_node(mode) as node, full_node(mode, 10) as large_node:
             yield memory(node, mode)
             yield settled_writes(node, mode)
+            if mode is Mode.MANAGE:
+                yield registration(node)
             small, large = costs(node, mode), costs(large_node, mode)
             what = f"CPU of a settled pass, {PODS} pods, {mode}"
             yield ratio(what, small.settled_pass[0], small.bare_pass, "ms", 2)

@@ -215,9 +215,12 @@ def test_birth_waits_for_a_spec_that_is_late(node, agent, web, monkeypatch):
     assert len(born_on(node.run(DB))) == 2
 
 
-def test_without_its_spec_a_container_starts_shared_is_counted_and_is_pinned_later(node, agent, web, budget):
+def test_without_its_spec_a_container_starts_shared_is_counted_and_is_pinned_later(
+    node, agent, web, budget, monkeypatch
+):
     first = node.run(DB)
     budget(0.01)
+    monkeypatch.setattr("corewarden.runtime.nrievents._run", lambda _: None)  # a request that tells nothing
     node.api.hold_watches(True)
     db, other = node.run(DB), node.run(WEB)
     assert born_on(db) == born_on(other) == ONLINE - first.cpus()
@@ -326,10 +329,12 @@ def test_rerun_waits_for_a_save_that_is_taking_its_cpus_back(node, agent, web, b
     passes_until(agent, lambda: len(warm.cpus("load")) == 4 and web.cpus() == ONLINE - warm.cpus("load"))
 
 
-def test_reply_moves_the_shared_before_a_neighbour_whose_pin_is_overdue(node, agent, budget):
+def test_reply_moves_the_shared_before_a_neighbour_whose_pin_is_overdue(node, agent, budget, monkeypatch):
     budget(0.01)
     node.api.hold_watches(True)
-    overdue, web = node.run(DB), node.run(WEB)
+    with monkeypatch.context() as patch:
+        patch.setattr("corewarden.runtime.nrievents._run", lambda _: None)
+        overdue, web = node.run(DB), node.run(WEB)
     node.api.hold_watches(False)
     budget(WAIT / 2)
     node.cgroups.take_writes()

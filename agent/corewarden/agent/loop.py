@@ -78,11 +78,15 @@ class Agent:
         self.close()
 
     def start(self) -> None:
+        seen = self._observer.read()
         if not self._read_only:
-            self._mode.check(self._observer.read())
+            self._mode.check(seen)
         # Seen before the first list, a pod that went while no agent ran is known to be gone at once.
-        self._passes.observe()
+        self._pods.observe(seen.runtime, self._observer.traces() | self._mode.open())
         self._pods.refresh()
+        if self._settings.mode is Mode.MANAGE and not self._read_only:
+            # A step that is stopped before its first write makes the ledger a plan, and registers with NRI.
+            self._mode.step(seen, should_continue=lambda: False)
         self.watcher.start()
         self._notifier.start()
         began = time.monotonic()

@@ -31,6 +31,8 @@ def _round(ledger: Ledger, records: Records, machine: Machine) -> Ledger:
     pods = {}
     for uid, entry in ledger.pods.items():
         record = records.get(uid)
+        if record and record.lapsed:
+            continue
         if kept := _trim(entry, record.spec if record else None, usable, machine):
             pods[uid] = kept
     waiting = [
@@ -58,7 +60,7 @@ def _trim(entry: Entry, spec: Pod | None, usable: CpuSet, machine: Machine) -> E
             own, hints[name] = _shrink(entry, spec, name, own, count, machine)
         if own:
             cpus[name] = own
-    if spec and spec.static:
+    if spec and len(cpus) > 1:
         cpus = _apart(cpus, spec)
     trimmed = Entry(cpus, entry.memory if machine.policy.pin_memory else {}, hints)
     if trimmed == entry:
@@ -69,7 +71,7 @@ def _trim(entry: Entry, spec: Pod | None, usable: CpuSet, machine: Machine) -> E
 
 
 def _apart(cpus: dict[str, CpuSet], spec: Pod) -> dict[str, CpuSet]:
-    """In a pod without a mirror, what was taken for an init container can turn out to run beside others."""
+    """What an inferred spec took for an init container can turn out to run beside others."""
     kept: dict[str, CpuSet] = {}
     for name in (c.name for c in reversed(spec.containers) if c.name in cpus):
         kept[name] = cpus[name] - union(own for other, own in kept.items() if spec.concurrent(name, other))
@@ -97,7 +99,7 @@ def _shrink(
 
 
 def _due(record: PodRecord, spec: Pod, entry: Entry, machine: Machine) -> list[ContainerSpec]:
-    if not spec.guaranteed or not record.live:
+    if not spec.guaranteed or not record.live or record.lapsed:
         return []
     return [
         c

@@ -103,6 +103,8 @@ class Placement:
         name, count, entry = container.name, container.exclusive_cpus, self._entry
         own = entry.cpus.get(name, EMPTY)
         beside = {c.name for c in self._spec.containers if self._spec.concurrent(name, c.name)}
+        # An inferred spec can lack a container that holds CPUs, and that one may be running.
+        beside |= {other for other in entry.cpus if self._spec.container(other) is None}
         # The pod's CPUs that are idle while this container runs are used up before any new one is taken.
         reusable = entry.held - own - union(cpus for other, cpus in entry.cpus.items() if other in beside)
         if len(own | reusable) >= count:

@@ -37,11 +37,11 @@ class NriHandler:
         # The runtime fails a container of which two plugins adjust the same field.
         plan = self.ledger_store.plan
         foreign = bool(given.cpus or (given.mems and plan and plan.ledger.sets_mems))
-        self.pods.announce(sandbox, container, run)
+        self.pods.announce(sandbox, container, run if sandbox.static else None)
         self.ledger_store.foreign.judge(container.id, foreign=foreign)
         if foreign:
             return None, {}
-        if shortfall := self._allocate(container, may_be_exclusive, inferable=run is not None):
+        if shortfall := self._allocate(sandbox, container, may_be_exclusive, run):
             self.metrics.count_nri_fallback(shortfall)
         pin, updates = self.enforcer.birth(container)
         self.metrics.count_write("nri", "ok", bool(pin) + len(updates))
@@ -60,24 +60,27 @@ class NriHandler:
     def close(self) -> None:
         self._worker.shutdown(wait=False, cancel_futures=True)
 
-    def _allocate(self, container: Container, may_be_exclusive: bool, *, inferable: bool) -> str | None:
+    def _allocate(
+        self, sandbox: Sandbox, container: Container, may_be_exclusive: bool, run: Run | None
+    ) -> str | None:
         """Why the container may have to start without what it is due."""
         deadline = time.monotonic() + BUDGET
         plan = self.ledger_store.plan
         if plan is None:
             return "not_ready" if may_be_exclusive else None
-        # A save in progress may be taking an init container's CPUs back, so it always asks the keeper.
-        # So does a container of a pod without a mirror, where each birth can change what the others are.
+        # A save in progress may be taking an init container's CPUs back, so the plan cannot answer for one.
+        # Nor can it under an inferred spec, where each new container can change what the others are.
         spec = self._spec(container.pod_uid)
         unsure = spec and (spec.inferred or any(c.name == container.name for c in spec.inits))
         if plan.exclusive(container) and not unsure:
             return None
         if may_be_exclusive and not self.watcher.problem:
-            # A mirror that is on its way tells more than the request, but may never come.
-            patience = MIRROR_WAIT if inferable else BUDGET
+            # The spec tells more than the request, so it is worth a wait. A mirror may never come.
+            patience = MIRROR_WAIT if sandbox.static else BUDGET / 2
             self.watcher.wait_until(lambda: self._spec(container.pod_uid), patience)
         spec = self._spec(container.pod_uid)
-        if inferable and (spec is None or spec.inferred):
+        if run and (spec is None or spec.inferred):
+            self.pods.describe({container.id: run})
             self.pods.refresh()
             spec = self._spec(container.pod_uid)
         if spec is None:

@@ -83,7 +83,7 @@ class Pod:
     restart_policy: str = "Always"
     guaranteed: bool = False
     static: bool = False
-    inferred: bool = False  # from its containers: a static pod that has no mirror
+    inferred: bool = False  # from its containers, since the apiserver has not shown it
     deleting: bool = False
     deletion_deadline: str = ""  # RFC 3339
     grace_seconds: int = 30  # what its containers are given to stop

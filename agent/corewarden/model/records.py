@@ -52,7 +52,17 @@ class PodRecord:
     @property
     def unconfirmed(self) -> bool:
         """Known from the node only: either the watch lags, or the pod went before the agent saw it."""
-        return self.spec is None and not self.gone and not self.static
+        return (self.spec is None or self.provisional) and not self.gone and not self.static
+
+    @property
+    def provisional(self) -> bool:
+        """True if its spec was inferred from NRI's requests, to stand until the apiserver shows the pod."""
+        return self.spec is not None and self.spec.inferred and not self.static
+
+    @property
+    def lapsed(self) -> bool:
+        """True if a provisional pod has stopped. It holds nothing, for the apiserver may never tell of it."""
+        return self.provisional and not self.active and not any(each.ready for each in self.sandboxes)
 
 
 Records = Mapping[str, PodRecord]

@@ -49,7 +49,7 @@ class PodMap:
                 }
 
     def describe(self, runs: Mapping[str, Run]) -> None:
-        """Take in the runtime's word on the containers of static pods that have no mirror."""
+        """Take in the runtime's word on the containers of pods that the apiserver has not shown."""
         with self._lock:
             if runs or self._runs:
                 present = {c.id for c in self._current().containers}

@@ -28,7 +28,7 @@ def track(
     """Bring the records up to date. `traces` are the pod UIDs that checkpoints or cgroups mention.
 
     Without `api`, the containers are followed but no pod is declared terminated. `runs` give a spec to
-    static pods that have no mirror.
+    pods that the apiserver has not shown.
     """
     sandboxes_of, containers_of = _by_pod(runtime.sandboxes), _by_pod(runtime.containers)
 
@@ -37,9 +37,10 @@ def track(
         sandboxes, containers = tuple(sandboxes_of.get(uid, ())), tuple(containers_of.get(uid, ()))
         listed = api.get(uid) if api else None
         spec = listed or old.spec
-        gone = not listed and (spec is not None or api.listed_at >= old.first_seen) if api else old.gone
+        shown_before = spec is not None and not old.provisional
+        gone = not listed and (shown_before or api.listed_at >= old.first_seen) if api else old.gone
         same = (sandboxes, containers, gone) == (old.sandboxes, old.containers, old.gone)
-        if same and spec is old.spec and old.live and spec and not old.static and not old.ending:
+        if same and spec is old.spec and old.live and shown_before and not old.static and not old.ending:
             return old
         if runs and (spec is None or spec.inferred):
             spec = infer(spec, sandboxes, containers, runs)
@@ -126,7 +127,7 @@ def _listed(record: PodRecord) -> bool:
 
 def _awaited(record: PodRecord) -> bool:
     """While the apiserver is down no pod ends, but one that came and went meanwhile must not stay."""
-    return record.live and (record.spec is not None or record.static)
+    return record.live and (record.spec is not None or record.static) and not record.lapsed
 
 
 def records_from_dump(pods: Iterable[Pod], traces: Collection[str]) -> Records:

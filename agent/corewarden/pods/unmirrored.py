@@ -1,4 +1,6 @@
-"""The spec of a Guaranteed static pod that has no mirror, inferred from its containers as they come.
+"""The spec of a Guaranteed pod that the apiserver has not shown, inferred from its containers as they come.
+
+That is a static pod without a mirror, or any pod while the agent's list or watch is behind.
 
 The runtime knows what each container asked for, but not which is an init container. That shows only
 afterwards: it is one that had succeeded before the next was created.
@@ -16,6 +18,9 @@ def infer(
     before: Pod | None, sandboxes: Sequence[Sandbox], containers: Sequence[Container], runs: Mapping[str, Run]
 ) -> Pod | None:
     """`containers` are in order of creation. `before` supplies those that kubelet has since removed."""
+    if sandboxes and not sandboxes[-1].static:
+        # Only NRI tells of these, so a container from before the agent's start has no run.
+        containers = [c for c in containers if c.id in runs]
     if not (sandboxes and containers and all(c.id in runs for c in containers)):
         return before
     members = list(before.containers if before else ())
@@ -33,7 +38,7 @@ def infer(
         tuple(members),
         phase="Running",
         guaranteed=True,
-        static=True,
+        static=pod.static,
         inferred=True,
         workload=Workload("Pod", pod.name),
     )

@@ -44,7 +44,7 @@ class Handler(Protocol):
         """The new container's pin, and new pins for its neighbours by container ID.
 
         `given` is the cpuset that kubelet, the runtime or an earlier plugin has set. `run` is there
-        only in a Guaranteed static pod, whose spec may never come.
+        only in a Guaranteed pod, and stands in for a spec that has not come.
         """
 
     def update(self, container: Container) -> Pin | None:
@@ -78,7 +78,7 @@ def job_for(handler: Handler, method: str, payload: bytes) -> Job | None:
         cpu = asked.container.linux.resources.cpu
         exclusive = may_be_exclusive(asked.pod.linux.cgroup_parent, cpu)
         sandbox, container = _sandbox(asked.pod), _container(asked, State.CREATED)
-        run, given = _run(asked) if sandbox.static else None, (cpu.cpus, cpu.mems)
+        run, given = _run(asked), (cpu.cpus, cpu.mems)
 
         def create() -> bytes:
             pin = Pin(*map(CpuSet.parse, given))
