@@ -81,6 +81,12 @@ def kubelet_flags(text: str) -> Flags:
     return flags
 
 
+def namespaced_name(text: str) -> str:
+    if text and not re.fullmatch(r"[a-z0-9-]+/[a-z0-9.-]+", text):
+        raise InputError(f"{quoted(text)} is not a namespace and a name, such as corewarden/corewarden")
+    return text
+
+
 def socket(text: str) -> Path:
     return Path(text.removeprefix("unix://"))
 
@@ -148,6 +154,15 @@ class Settings:
     repair: frozenset[Repair] = setting(SomeOf(Repair), "", "What the agent may put right.")
     shield: frozenset[Part] = setting(
         SomeOf(Part), "", "What to keep off exclusive CPUs. Manage mode always has `pause` and `quota`."
+    )
+    daemon_set: str = setting(
+        namespaced_name,
+        "",
+        "The agent's own, which the chart sets. On SIGTERM, what it will no longer keep is put back.",
+        "NAMESPACE/NAME",
+    )
+    release_command: str = setting(
+        str, "", "What `stranded_cpuset` offers to run. Unset, `corewarden release`.", "COMMAND"
     )
     dry_run: bool = setting(click.BOOL, "false", "Log each write in place of making it.")
     events: bool = setting(click.BOOL, "true", "Post an Event when a finding opens.")

@@ -144,6 +144,8 @@ spec:
               value: "audit"
             - name: COREWARDEN_NODE_CONDITION
               value: "false"
+            - name: COREWARDEN_RELEASE_COMMAND
+              value: "kubectl -n corewarden debug node/$(COREWARDEN_NODE_NAME) --profile=sysadmin --attach --image=\"$(kubectl -n corewarden get daemonset corewarden -o 'jsonpath={.spec.template.spec.containers[0].image}')\" -- corewarden release --proc-root=/host/proc --sysfs-root=/host/sys --cgroup-root=/host/sys/fs/cgroup --state-dir=/host/var/lib/corewarden --kubelet-dir=/host/var/lib/kubelet --cri-socket=/host/run/containerd/containerd.sock"
             - name: COREWARDEN_SYSFS_ROOT
               value: "/host/sys"
           resources:
@@ -173,6 +175,10 @@ spec:
               mountPropagation: HostToContainer
             - name: runtime
               mountPath: "/run/containerd"
+              readOnly: true
+              mountPropagation: HostToContainer
+            - name: state
+              mountPath: "/var/lib/corewarden"
               readOnly: true
               mountPropagation: HostToContainer
             - name: sys
@@ -212,6 +218,10 @@ spec:
           hostPath:
             path: "/run/containerd"
             type: Directory
+        - name: state
+          hostPath:
+            path: "/var/lib/corewarden"
+            type: DirectoryOrCreate
         - name: sys
           hostPath:
             path: "/sys"

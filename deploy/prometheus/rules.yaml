@@ -198,6 +198,15 @@ groups:
           runbook: docs/alerts.md#corewardenpodleftovers
           finding: docs/findings.md#{{ $labels.kind }}
 
+      - alert: CorewardenCpusetStranded
+        expr: corewarden:problem:held{kind="stranded_cpuset"}
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: *finding
+          runbook: docs/alerts.md#corewardencpusetstranded
+          finding: docs/findings.md#{{ $labels.kind }}
+
       # A pod that waits for a volume or for its network has no sandbox, and 110 is kubelet's default limit.
       # In audit mode the memory books are kubelet's, which keeps deleted pods until its next admission.
       - alert: CorewardenMapsGrowing

@@ -17,9 +17,19 @@ Json = dict[str, Any]
 
 
 def by_kind(text: str) -> dict[str, Json]:
-    objects = [each for each in yaml.safe_load_all(text) if each]
-    assert len({each["kind"] for each in objects}) == len(objects)
-    return {each["kind"]: each for each in objects}
+    """The objects, less Helm's hooks. Where a kind has several, all but `corewarden` are under `Kind/name`."""
+    objects = [each for each in yaml.safe_load_all(text) if each and not is_hook(each)]
+    kinds = [each["kind"] for each in objects]
+    found = {}
+    for each in objects:
+        kind, name = each["kind"], each["metadata"]["name"]
+        found[kind if kinds.count(kind) == 1 or name == "corewarden" else f"{kind}/{name}"] = each
+    assert len(found) == len(objects)
+    return found
+
+
+def is_hook(item: Json) -> bool:
+    return "helm.sh/hook" in item["metadata"].get("annotations", {})
 
 
 def render(*flags: str, **values: Any) -> dict[str, Json]:

@@ -27,7 +27,7 @@ from tests.deploy.tools import CHART, DEPLOY, ROOT, RULES, attempt, run
 
 SCHEMA = json.loads((CHART / "values.schema.json").read_text())["properties"]
 DISTRIBUTIONS = yaml.safe_load((CHART / "files/distributions.yaml").read_text())
-AUDITED = {"/run/containerd", "/var/lib/kubelet", "/sys", "/sys/fs/cgroup"}
+AUDITED = {"/run/containerd", "/var/lib/kubelet", "/sys", "/sys/fs/cgroup", "/var/lib/corewarden"}
 CNI, CGROUPS, STATE, NRI = "/var/lib/cni", "/sys/fs/cgroup", "/var/lib/corewarden", "/var/run/nri"
 WORKERS, SYSTEMD, IRQ = "/sys/devices/virtual/workqueue", "/run/systemd", "/proc/irq"
 
@@ -235,6 +235,8 @@ def test_agent_takes_every_variable_that_the_chart_sets(monkeypatch):
         listen=(("127.0.0.1", 9999), ("192.0.2.7", 9999)),
         node_condition=False,
         log_level="debug",
+        daemon_set="corewarden/corewarden",
+        release_command=environment(agent)["COREWARDEN_RELEASE_COMMAND"],
     )
 
 

@@ -8,6 +8,7 @@ import click
 
 from corewarden.cli import commands
 from corewarden.cli.options import SETTINGS
+from corewarden.enforce.stranded import STATE_DIR
 from corewarden.export.events import event_reason
 from corewarden.manage.manager import LEDGER, NRI
 from corewarden.model.health import Need
@@ -70,7 +71,7 @@ def rules() -> str:
 
 def sources() -> str:
     needs = {Need.READINESS: "`/readyz`, `check`", Need.CHECK: "`check`", Need.NOTHING: ""}
-    declared = {LEDGER, NRI, *(reader.source for reader in READERS.values())}
+    declared = {LEDGER, NRI, STATE_DIR, *(reader.source for reader in READERS.values())}
     rows = sorted((f"`{each.name}`", needs[each.need], each.means) for each in declared)
     return table(("source", "needed by", "what it is"), rows)
 

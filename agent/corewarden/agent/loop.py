@@ -13,6 +13,7 @@ from corewarden.agent.passes import Passes
 from corewarden.enforce.cpusets import CpusetWriter
 from corewarden.enforce.repairs import Repairs
 from corewarden.enforce.shield.shield import Shield
+from corewarden.enforce.stranded import StrandedFinder
 from corewarden.export.changes import ChangeLog
 from corewarden.export.events import Notifier
 from corewarden.export.metrics import Metrics
@@ -23,6 +24,7 @@ from corewarden.model.errors import CorewardenError
 from corewarden.model.health import Need, outages
 from corewarden.model.pods import Pod
 from corewarden.model.report import Report
+from corewarden.model.shield import Part
 from corewarden.pods.podmap import PodMap
 from corewarden.rules.grace import Grace
 from corewarden.settings import Mode, Settings
@@ -60,7 +62,8 @@ class Agent:
         )
         self._shield = None if read_only else Shield(settings, clients.cri, clock)
         grace = Grace(settings.grace, hurried=read_only)
-        self._passes = Passes(self._observer, pods, self._mode, self._shield, metrics, clock, grace)
+        stranded = StrandedFinder(settings, clients, read_only=read_only)
+        self._passes = Passes(self._observer, pods, self._mode, self._shield, stranded, metrics, clock, grace)
         self._repairs = Repairs(clients.settings, clients.cgroups, writer, metrics.count_repair)
         self._notifier = Notifier(self._api, settings, clock)
         self._changes = ChangeLog()
@@ -111,6 +114,17 @@ class Agent:
     def stop(self) -> None:
         self._stopping = True
         self.wake()
+
+    def narrow_shield(self, keep: frozenset[Part]) -> None:
+        """Puts back the other parts, and leaves them so in later passes."""
+        topology = self.report.node_state.topology if self.report else None
+        if self._shield is None or topology is None or self._mode.standby:
+            return
+        try:
+            for part, why in self._shield.narrow(keep, topology).items():
+                log.warning("shield_not_undone", part=part.value, error=why)
+        except CorewardenError as error:
+            log.warning("shield_not_undone", error=str(error))
 
     def run_forever(self) -> None:
         while not self._stopping:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from corewarden.agent.auditor import Auditor
 from corewarden.enforce.shield.shield import Shield
+from corewarden.enforce.stranded import StrandedFinder
 from corewarden.export.metrics import Metrics
 from corewarden.manage.manager import Manager
 from corewarden.model.leftovers import Teardown
@@ -27,6 +28,7 @@ class Passes:
     pods: PodMap
     mode: Auditor | Manager
     shield: Shield | None
+    stranded: StrandedFinder
     metrics: Metrics
     clock: Callable[[], float]
     grace: Grace
@@ -44,6 +46,7 @@ class Passes:
         node_state = self.mode.step(self.observe(), should_continue)
         if self.shield and not self.mode.standby:
             node_state = replace(node_state, shield=self.shield.step(node_state, should_continue))
+        node_state = self.stranded.step(node_state)
         node_state = self.observer.finish(replace(node_state, now=self.clock(), wall_time=time.time()))
         self._teardowns, finished = follow(self._teardowns, node_state)
         for phase, seconds in finished:

@@ -13,7 +13,7 @@ from corewarden.cli.options import OUTPUT, SETTINGS, Flag, host_folder, label, n
 from corewarden.export.terminal import printable
 from corewarden.model.errors import CorewardenError
 from corewarden.model.policy import CpuOption
-from corewarden.settings import OneOf, SomeOf, address, period
+from corewarden.settings import OneOf, SomeOf, address, namespaced_name, period
 
 _SAVED_FILES = (
     Flag(
@@ -77,7 +77,7 @@ def commands() -> None:
 
 @commands.command("run", params=[*SETTINGS.values()])
 def _run(**values: Any) -> int:
-    """Run the agent. SIGTERM stops it, and leaves all pins in place."""
+    """Run the agent. SIGTERM stops it, and leaves in place whatever the next agent will keep."""
     from corewarden.cli.run import run
 
     return run(settings_from(values))
@@ -138,6 +138,22 @@ def _release(skip_if_static: bool, **values: Any) -> int:
     from corewarden.cli.release import release
 
     return release(settings_from(values), skip_if_static=skip_if_static)
+
+
+@commands.command(
+    "await-uninstall",
+    params=[
+        Flag("daemon_set", namespaced_name, "corewarden/corewarden", "The deleted one.", "NAMESPACE/NAME"),
+        Flag("selector", str, "app.kubernetes.io/name=corewarden", "The labels of its pods.", "LABELS"),
+        SETTINGS["kubeconfig"],
+        Flag("timeout", period, "2m", "For all nodes together.", "DURATION"),
+    ],
+)
+def _await_uninstall(**values: Any) -> int:
+    """The chart's hook: wait for the agents to put their nodes back, and name the nodes that were missed."""
+    from corewarden.cli.uninstall import await_uninstall
+
+    return await_uninstall(**values)
 
 
 @commands.command(

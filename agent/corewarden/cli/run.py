@@ -8,6 +8,7 @@ from functools import partial
 import structlog
 
 from corewarden import __version__
+from corewarden.agent.departure import Departure
 from corewarden.agent.loop import FIRST_LIST_WAIT, Agent
 from corewarden.export import logs
 from corewarden.export.http import Server
@@ -26,22 +27,22 @@ def run(settings: Settings) -> int:
         signal.signal(number, lambda *_: agent.stop())
     probes = {"/healthz": agent.stalled, "/readyz": agent.unready}
     settled = time.monotonic() + FIRST_LIST_WAIT + 2 * (settings.grace + settings.interval)
-    report, snapshot = (
-        partial(_report, agent, settled),
-        partial(_snapshot, agent, settled, settings.node_name),
-    )
+    report = partial(_report, agent, settled)
+    snapshot = partial(_snapshot, agent, settled, settings.node_name)
     server = Server(settings.listen, agent.metrics.registry, probes, report, snapshot)
-    with closing(server), agent:
-        log.info(
-            "started",
-            version=__version__,
-            mode=settings.mode or Mode.AUDIT,
-            node=settings.node_name,
-            port=server.port,
-            dry_run=settings.dry_run,
-        )
-        agent.run_forever()
-    # Pins stay: a restart or an upgrade must move nothing. `release` undoes them.
+    with closing(Departure(settings)) as departure:
+        with closing(server), agent:
+            log.info(
+                "started",
+                version=__version__,
+                mode=settings.mode or Mode.AUDIT,
+                node=settings.node_name,
+                port=server.port,
+                dry_run=settings.dry_run,
+            )
+            agent.run_forever()
+            kept = departure.ask()
+        departure.put_back(kept)
     log.info("stopped")
     return 0
 

@@ -26,6 +26,11 @@ class LedgerFile:
         with trying(f"open the folder of the ledger {self.path}"):
             return self._lock.take()
 
+    def kept(self) -> bool:
+        """True if an agent, or a release, holds the lock."""
+        with trying(f"open the folder of the ledger {self.path}"):
+            return self._lock.held()
+
     def load(self) -> Ledger | None:
         """None if there is none. InputError if it is corrupt."""
         seen = stamp(self.path)

@@ -13,7 +13,7 @@ from corewarden.model.pods import NodeInfo, Pod
 from corewarden.model.policy import CpuOption, KubeletPolicy, Policy
 from corewarden.model.records import Records
 from corewarden.model.runtime import Pin, RuntimeView
-from corewarden.model.shield import ShieldStatus
+from corewarden.model.shield import ShieldStatus, Stranded
 from corewarden.model.state import CpuState, DeviceState, MemoryState
 from corewarden.model.topology import Topology
 
@@ -91,6 +91,7 @@ class NodeState(Reading):
     ledger: Ledger | None = None
     contested: frozenset[str] = frozenset()  # IDs of containers whose cpuset someone keeps undoing
     foreign: frozenset[str] = frozenset()  # IDs of those that another plugin or the platform has placed
+    stranded: Stranded | None = None
     rival: str | None = None  # why the agent has stopped writing altogether
     teardowns: Mapping[str, Teardown] | None = field(default=None, compare=False)
     offline: bool = False

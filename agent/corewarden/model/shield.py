@@ -31,3 +31,12 @@ class ShieldStatus:
     parts: Mapping[Part, str | None] = field(default_factory=dict)  # on, or not yet undone; and what is wrong
     contested: tuple[tuple[Part, str], ...] = ()  # what someone else keeps setting
     writes: int = field(default=0, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Stranded:
+    """What corewarden has set on the node and no agent keeps."""
+
+    containers: frozenset[str] = frozenset()  # the IDs of those that are still pinned or confined
+    parts: frozenset[Part] = frozenset()
+    command: str = ""  # releases the node; empty while a running agent would be in its way

@@ -1,6 +1,6 @@
 # audit: report on kubelet's CPU manager. manage: pin CPUs in its place,
 # which turns off KubeVirt's dedicated CPUs: they need kubelet's static policy.
-# release: undo what manage mode and the shield set on each node, then audit.
+# release: undo what an agent that could not do so itself has left on each node, then audit.
 mode: audit
 
 image:
@@ -24,7 +24,7 @@ host:
 # Audit mode only: drift, pod-cgroups. Either one mounts the node's cgroups writable.
 repair: []
 # Keeps others off exclusive CPUs: any of host, pause, irq, quota. See docs/shield.md.
-# Manage mode always has pause and quota. To take a part out, go through mode release.
+# Manage mode always has pause and quota. A part that is taken out is put back.
 shield: []
 # Log and count writes to the node, but make none.
 dryRun: false

@@ -28,6 +28,11 @@ class Record:
             return present(self.path)
         return True
 
+    def kept(self) -> bool:
+        """True if an agent, or a release, holds the lock."""
+        with trying(f"test the lock of the shield's record {self.path}"):
+            return self._lock.held()
+
     def lock(self) -> None:
         with trying(f"lock the shield's record {self.path}"):
             if not self._lock.take():

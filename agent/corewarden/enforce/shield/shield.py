@@ -1,5 +1,6 @@
 """The shield's part of a pass, and its undoing."""
 
+import os
 from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
 from functools import partial
@@ -35,7 +36,9 @@ class Shield:
         self._settings, self._node = settings, Node(settings, cri, clock)
         self._parts = settings.shield_parts
         self.record = Record(settings.state_dir)
-        self._idle = not (self._parts or self.record.exists())
+        # An agent without a shield undoes one that was left, unless it has been given the folder read-only.
+        may_undo = self.record.exists() and os.access(settings.state_dir, os.W_OK)
+        self._idle = not (self._parts or may_undo)
         self._reconciler: Reconciler | None = None
         self._by_pod = remember_last(_exclusive_by_pod)
         self._last: tuple[object, float] = None, 0.0
@@ -83,6 +86,14 @@ class Shield:
                 with suppress(SourceError):
                     setting.await_shown()
         return count, reconciler.problems
+
+    def narrow(self, keep: Set[Part], topology: Topology) -> Mapping[Part, str]:
+        """Turns every other part off for good. Returns why any of them is not put back."""
+        if self._parts <= keep:
+            return {}
+        self._parts &= keep
+        _, problems = self.undo(topology, keep)
+        return problems
 
     def close(self) -> None:
         """Everything stays: a restart or an upgrade must let nobody in."""

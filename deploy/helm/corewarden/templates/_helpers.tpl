@@ -51,14 +51,6 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- if ne .Values.mode "release" }}{{ $parts | compact | uniq | join "," }}{{ end }}
 {{- end }}
 
-{{/* "true" from the time that the shield is on until a release: the nodes may have its record. */}}
-{{- define "corewarden.shielded" -}}
-{{- if include "corewarden.shield" . }}true
-{{- else if and .Release.IsUpgrade (ne .Values.mode "release") }}
-{{- lookup "apps/v1" "DaemonSet" .Release.Namespace (include "corewarden.name" .) | dig "metadata" "annotations" "corewarden/shielded" "" }}
-{{- end }}
-{{- end }}
-
 {{/*
 The node's folders that a container sees, by volume name. Takes (list ROOT MODE).
 Folders, not files: a restarted runtime makes a new socket, and kubelet replaces its checkpoints.
@@ -97,9 +89,9 @@ run: {path: /run, at: /host/run}
 {{- else if or (has "host" $parts) (has "quota" $parts) }}
 systemd: {path: /run/systemd, at: /host/run/systemd, create: true}
 {{- end }}
-{{- if or (ne $mode "audit") (include "corewarden.shielded" $) }}
-state: {path: {{ quote $host.stateDir }}, at: /var/lib/corewarden, writable: true, create: true}
-{{- end }}
+{{- /* A plain audit reads it for what an earlier agent has left. */}}
+{{- $saves := or (ne $mode "audit") (include "corewarden.shield" $) }}
+state: {path: {{ quote $host.stateDir }}, at: /var/lib/corewarden, writable: {{ not (empty $saves) }}, create: true}
 {{- if and (eq $mode "manage") $host.nriSocket }}
 nri: {path: {{ dir $host.nriSocket | quote }}, at: /host/nri, create: true}
 {{- end }}
@@ -123,6 +115,10 @@ COREWARDEN_NODE_CONDITION: {{ quote $.Values.nodeCondition }}
 COREWARDEN_DRY_RUN: {{ quote $.Values.dryRun }}
 COREWARDEN_REPAIR: {{ join "," $.Values.repair | quote }}
 COREWARDEN_SHIELD: {{ include "corewarden.shield" $ | quote }}
+COREWARDEN_RELEASE_COMMAND: {{ include "corewarden.releaseCommand" $ | quote }}
+{{- if include "corewarden.changesNodes" $ }}
+COREWARDEN_DAEMON_SET: {{ printf "%s/%s" $.Release.Namespace (include "corewarden.name" $) | quote }}
+{{- end }}
 {{- $folders := include "corewarden.folders" . | fromYaml }}
 {{- if $folders.irq }}
 COREWARDEN_IRQ_ROOT: /host/proc/irq
@@ -165,7 +161,7 @@ Mounts, rights and probes follow the values below, so their flags alone would le
 {{/* What the agent's container and the release container have in common. Takes (list ROOT MODE). */}}
 {{- define "corewarden.container" -}}
 {{- $ := index . 0 -}}
-image: "{{ $.Values.image.repository }}:{{ $.Values.image.tag | default $.Chart.AppVersion }}"
+image: {{ include "corewarden.image" $ | quote }}
 imagePullPolicy: {{ $.Values.image.pullPolicy }}
 env:
   - name: COREWARDEN_NODE_NAME

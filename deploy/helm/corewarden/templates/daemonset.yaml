@@ -5,10 +5,10 @@
 {{- fail "with dryRun, mode release would finish and leave every pin in place: set dryRun to false" }}
 {{- end }}
 {{- if not (or (include "corewarden.daemonSet" .) (eq .Values.mode "audit")) }}
-{{- fail (printf "mode %s needs the DaemonSet: release the nodes, and set mode to audit with daemonSet false" .Values.mode) }}
+{{- fail (printf "mode %s needs the DaemonSet: set mode to audit with daemonSet false" .Values.mode) }}
 {{- end }}
 {{- if and (include "corewarden.shield" .) (not (include "corewarden.daemonSet" .)) }}
-{{- fail "the shield needs the DaemonSet: release the nodes, and set shield to [] with daemonSet false" }}
+{{- fail "the shield needs the DaemonSet: set shield to [] with daemonSet false" }}
 {{- end }}
 {{- if include "corewarden.daemonSet" . }}
 {{- $host := include "corewarden.host" . | fromYaml }}
@@ -20,10 +20,6 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "corewarden.labels" . | nindent 4 }}
-  {{- if include "corewarden.shielded" . }}
-  annotations:
-    corewarden/shielded: "true"
-  {{- end }}
 spec:
   selector:
     matchLabels:
@@ -48,6 +44,10 @@ spec:
       serviceAccountName: {{ include "corewarden.name" . }}
       # A Service named corewarden would inject COREWARDEN_* variables.
       enableServiceLinks: false
+      {{- if include "corewarden.changesNodes" . }}
+      # Time to put the node back. irqbalance alone can take 30 s to show a change.
+      terminationGracePeriodSeconds: 60
+      {{- end }}
       hostNetwork: {{ .Values.hostNetwork }}
       priorityClassName: {{ include "corewarden.priorityClass" . | quote }}
       {{- with .Values.image.pullSecrets }}
