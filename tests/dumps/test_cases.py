@@ -134,7 +134,7 @@ CASES = {
     ),
     "pod-level resources are never unpinned": (
         ("0-7", {}, [pod("p", app(), spec={"resources": {"limits": {"cpu": "2"}}})]),
-        ("", 0, []),
+        ("", 0, ["not_exclusive info"]),
     ),
     "empty shared pool": (
         ("", {"p": {"app": "0-7"}}, [pod("p", app(cpu="8"))]),
@@ -169,7 +169,8 @@ def test_case_rebuilt_from_a_bug_report(run_check, path):
 
 def test_policy_none_is_clean(run_check):
     code, out = run_check(cpu_state("", {}, "none"), pod_list(pod("p", init(), app())))
-    assert (code, out) == (0, {"leaked_cpus": "", "unaccounted_cpus": 0, "containers": [], "findings": []})
+    assert [(each["severity"], each["cause"]) for each in out.pop("findings")] == [("info", "policy_none")]
+    assert (code, out) == (0, {"leaked_cpus": "", "unaccounted_cpus": 0, "containers": []})
 
 
 def test_v1_entries_are_matched_by_container_id(run_check):

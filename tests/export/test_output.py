@@ -37,6 +37,8 @@ def test_the_map_shows_numa_nodes_cores_and_threads():
         ". shared       2  2-3",
         "E exclusive    1  1",
         "L leaked       4  4-7",
+        "Shared pods run on reserved CPUs too. That is kubelet's design and no leak; the",
+        "CPU policy option strict-cpu-reservation keeps them off.",
     ]
 
 

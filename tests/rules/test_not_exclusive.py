@@ -73,9 +73,8 @@ def test_the_cure_does_not_start_a_leak():
         burstable(app(), app={"requests": {"cpu": "1"}, "limits": {"cpu": "2"}}),
         burstable(init(), app(), app={}),
         burstable(app(state="done"), app("b", state="done"), b={}, phase="Succeeded"),
-        burstable(app(), app("b"), b={}, spec={"resources": {"limits": {"cpu": "4"}}}),
     ],
-    ids=["a fraction", "no limit", "below the limit", "only an init container", "finished", "pod-level"],
+    ids=["a fraction", "no limit", "below the limit", "only an init container", "finished"],
 )
 def test_a_pod_that_asked_for_no_pinning_is_not_reported(made):
     assert kinds(audit(live("0-7", {}, made))) == []

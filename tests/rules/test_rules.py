@@ -183,7 +183,7 @@ def test_manage_mode_says_why_a_container_is_unpinned(changes, why):
 def test_manage_mode_reports_a_container_that_could_not_grow():
     given = "0", {"p": {"app": "1-7"}}, pod("p", app(cpu="8"))
     assert "has only CPUs 1-7" in only(audit(live(*given, pinner=AGENT)), "unpinned_container").summary
-    assert audit(live(*given)).findings == ()
+    assert kinds(audit(live(*given))) == [("wrong_cpu_count", "warning")]
 
 
 def test_a_shortage_names_the_pod_that_will_not_end():

@@ -4,6 +4,8 @@ from dataclasses import replace
 import pytest
 
 from corewarden.model.records import PodRecord
+from corewarden.rules.engine import audit
+from tests.rules.fixtures import only
 from tests.sources.scratch import Scratch, put
 
 GONE = {"u": PodRecord("u", gone=True, live=False)}
@@ -93,3 +95,30 @@ def test_a_cgroup_that_vanishes_in_mid_read_is_no_error(node):
 def test_dying_cgroups_come_from_the_root(node):
     put(node.root / "cg/cgroup.stat", "nr_descendants 90\nnr_dying_descendants 41\n")
     assert read(node).dying_cgroups == 41
+
+
+@pytest.mark.parametrize(
+    ("version", "file", "state", "thaw"),
+    [
+        (1, "freezer/kubepods/podu/child/freezer.state", "FROZEN", "THAWED"),
+        (2, "kubepods/podu/child/cgroup.freeze", "1", "0"),
+    ],
+)
+def test_a_frozen_cgroup_is_named_with_the_write_that_thaws_it(tmp_path, version, file, state, thaw):
+    node = Scratch(tmp_path, version)
+    node.add_cgroup("u", "7\n")
+    put(node.root / "cg" / file, f"{thaw}\n")
+    assert "is frozen" not in only(audit(read(node)), "orphaned_pod_cgroup").summary
+    put(node.root / "cg" / file, f"{state}\n")
+    found = only(audit(read(node)), "orphaned_pod_cgroup")
+    assert "is frozen" in found.summary
+    assert f"`echo {thaw} > /sys/fs/cgroup/{file}`" in found.remedy
+
+
+@pytest.mark.parametrize(
+    ("text", "isolated"), [("2-3,6\n", "2-3,6"), ("\n", ""), ("(null)\n", ""), (None, "")]
+)
+def test_isolated_cpus(node, text, isolated):
+    if text is not None:
+        put(node.sysfs / "devices/system/cpu/isolated", text)
+    assert str(read(node).isolated) == isolated

@@ -1,6 +1,7 @@
 """What the findings' texts have in common."""
 
-from collections.abc import Hashable, Iterable
+import shlex
+from collections.abc import Hashable, Iterable, Sequence
 from datetime import UTC, datetime
 
 from corewarden.model.cpuset import EMPTY, CpuSet
@@ -74,6 +75,18 @@ def fate(pod: PodRecord, node_state: NodeState) -> str:
 
 def doubted(summary: str, node_state: NodeState) -> str:
     return f"{summary} This is in doubt: {node_state.doubt}." if node_state.doubt else summary
+
+
+def thaw(files: Sequence[str]) -> str:
+    """The remedy for frozen cgroups, from the files that thaw them."""
+    writes = (
+        f"echo {'THAWED' if file.endswith('freezer.state') else 0} > {shlex.quote(f'/sys/fs/cgroup/{file}')}"
+        for file in files
+    )
+    return (
+        f"A frozen process shows state D and waits for nothing but a thaw. Run `{'; '.join(writes)}` on the "
+        "node, and the teardown goes on. An interrupted pause, checkpoint or resource update leaves one so."
+    )
 
 
 def reset(file: str) -> str:

@@ -13,6 +13,10 @@ WIDTH = 80
 _POOLS = {"reserved": ("R", "34"), "shared": (".", "2"), "exclusive": ("E", "32"), "leaked": ("L", "1;31")}
 _SEVERITIES = {Severity.CRITICAL: "1;31", Severity.WARNING: "1;33", Severity.INFO: "36"}
 _MARGIN = 10
+_RESERVED_NOTE = (
+    "Shared pods run on reserved CPUs too. That is kubelet's design and no leak; the CPU policy option "
+    "strict-cpu-reservation keeps them off."
+)
 
 
 def printable(text: str) -> str:
@@ -42,7 +46,10 @@ def cpu_map(pools: Mapping[str, CpuSet], topology: Topology | None, *, colour: b
     lines = [line for title, each in groups.items() for line in _rows(title, each, letters, cell)]
     if any(len(core) > 1 for core in cores):
         lines += ["", "A column is a core: the number of its first CPU, then a letter for each thread."]
-    return "\n".join([*lines, "", *_legend(pools, colour)])
+    lines += ["", *_legend(pools, colour)]
+    if pools.get("reserved"):
+        lines.append(paragraph(_RESERVED_NOTE))
+    return "\n".join(lines)
 
 
 def _rows(title: str, cores: Sequence[CpuSet], letters: Mapping[int, str], cell: int) -> Iterator[str]:

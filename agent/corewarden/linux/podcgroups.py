@@ -49,6 +49,24 @@ def processes(paths: Iterable[str], proc_root: Path) -> tuple[str, ...]:
     return tuple(named)
 
 
+def frozen(cgroups: Cgroups, pod_cgroup: str) -> tuple[str, ...]:
+    """The file that thaws each frozen cgroup at or below a pod's, relative to the cgroup root.
+
+    A cgroup that is frozen only because its parent is has no entry.
+    """
+    name = "freezer.state" if cgroups.version == 1 else "cgroup.freeze"
+    top = Path(pod_cgroup)
+    if cgroups.version == 1:
+        top = Path(cgroups.root, "freezer", *top.relative_to(cgroups.root).parts[1:])
+    stopped = {
+        folder
+        for folder in _bottom_up(top)
+        if (read_optional(folder / name, control=True) or "").strip() in ("FROZEN", "FREEZING", "1")
+    }
+    highest = (folder for folder in stopped if folder.parent not in stopped)
+    return tuple(sorted(str((folder / name).relative_to(cgroups.root)) for folder in highest))
+
+
 def dying_cgroups(cgroups: Cgroups) -> int | None:
     """Cgroups that were removed but that the kernel still holds. Only v2 counts them."""
     with suppress(SourceError, ValueError, IndexError):

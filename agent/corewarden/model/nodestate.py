@@ -47,6 +47,7 @@ class Reading:
     wall_time: float | None = field(default=None, compare=False)  # to compare with the apiserver's times
     health: Health = field(default_factory=dict)
     topology: Topology | None = None
+    isolated: CpuSet | None = None  # by the kernel's `isolcpus`
     kubelet_cpu: CpuState | None = None
     kubelet_memory: MemoryState | None = None
     devices: DeviceState | None = None
@@ -66,6 +67,7 @@ class Reading:
     terminal: Mapping[str, Pod] | None = field(default_factory=dict)
     node: NodeInfo | None = None
     processes: ByPod | None = None  # in the cgroups of ending pods
+    frozen: ByPod | None = None  # the frozen cgroups of ending pods, each as the file that thaws it
     orphaned_volumes: ByPod | None = None  # in the folders of pods that are gone, mounted or not
     orphaned_veths: tuple[PodVeth, ...] | None = None
     shield: ShieldStatus = field(default_factory=ShieldStatus)

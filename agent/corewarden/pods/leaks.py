@@ -45,6 +45,19 @@ def pod_leaks(assignments: Assignments) -> Iterator[Leak]:
             counted |= cpus
 
 
+def lost_by_kubelet(node_state: NodeState, state: CpuState, unlisted: CpuSet) -> CpuSet:
+    """Those of the unlisted CPUs that kubelet once had in its checkpoint, as opposed to new ones.
+
+    kubelet offers as allocatable only the CPUs that were online at its start. While it cannot be asked,
+    pod-level sets are the sign: a restarted kubelet can give such a pod a second set and forget the first.
+    """
+    if allocatable := node_state.kubelet and node_state.kubelet.allocatable_cpus:
+        return unlisted & allocatable
+    if any(len(cpus) <= len(unlisted) for cpus in state.pod_entries.values()):
+        return unlisted
+    return EMPTY
+
+
 def unlisted_cpus(node_state: NodeState, state: CpuState) -> CpuSet | None:
     """Online, and in no entry, pool or reservation. None where that cannot be told."""
     if not state.pins:

@@ -12,7 +12,7 @@ from corewarden.model.records import PodRecord
 from corewarden.model.state import CHECKSUM_MISMATCH, CpuState, MemoryState
 from corewarden.model.topology import Topology
 from corewarden.pods.assignments import assigned_cpus, assignments
-from corewarden.pods.leaks import unlisted_cpus
+from corewarden.pods.leaks import lost_by_kubelet, unlisted_cpus
 from corewarden.pods.platforms import keeps_reserved_apart
 from corewarden.rules.declare import rule
 
@@ -91,7 +91,8 @@ def _static_cpu(node_state: NodeState, state: CpuState, pending: KubeletPolicy) 
                 "cpu", "offline", f"it lists {cpu_list(offline)}, not online now", offline, undo=undo
             )
         if reserved is not None and (unlisted := node_state.topology.online - known - reserved):
-            why, undo = f"it leaves out online {cpu_list(unlisted)}", _unlisted(unlisted)
+            why = f"it leaves out online {cpu_list(unlisted)}"
+            undo = "" if lost_by_kubelet(node_state, state, unlisted) else _unlisted(unlisted)
             yield Refusal("cpu", "unlisted", why, unlisted, undo=undo)
 
 
@@ -158,7 +159,7 @@ def _sizes(sizes: Mapping[str, int]) -> str:
 
 
 def _finding(refusal: Refusal, *, saved: bool) -> Finding:
-    undo = refusal.undo or "undo the change that caused this"
+    undo = refusal.undo or "undo the change that caused this, if there was one"
     remedy = f"Do not restart kubelet or reboot yet. Either {undo}, or {reset(refusal.file)}."
     return finding(
         f"kubelet will refuse {refusal.file} at its next start: {refusal.why}.",

@@ -55,6 +55,7 @@ def _judge(rule: Rule, node_state: NodeState, needs: list[object]) -> list[Findi
         for each in rule.run(node_state, *needs):
             severity = each.severity if each.severity in rule.severities else rule.severities[0]
             timed = (tuple(each.cpus) if rule.per_cpu else ()) or each.symptoms
-            found.append(replace(each, kind=rule.kind, severity=severity, usual=rule.usual, symptoms=timed))
+            usual = rule.usual or each.usual
+            found.append(replace(each, kind=rule.kind, severity=severity, usual=usual, symptoms=timed))
         return found
     return found or None

@@ -1,6 +1,6 @@
 """Holds back what has not yet lasted the grace period and been seen on two reads."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 from dataclasses import replace
 
 from corewarden.explain.phrases import cpu_list
@@ -18,7 +18,7 @@ class Grace:
 
     def __init__(self, seconds: float, *, hurried: bool = False) -> None:
         self._seconds = seconds
-        self._at_once = {kind for kind, rule in RULES.items() if hurried and rule.usual}
+        self._hurried = hurried
         self._since: dict[str, dict[Hashable, float]] = {}
         self._last_admission = float("-inf")
 
@@ -40,14 +40,21 @@ class Grace:
             audit, findings=by_severity(findings), leaks=leaks, unaccounted=excess, orphans=orphans
         )
 
-    def _ripe(self, group: str, seen: Iterable[Hashable], now: float) -> set[Hashable]:
+    def _ripe(
+        self, group: str, seen: Iterable[Hashable], now: float, at_once: Container[Hashable] = ()
+    ) -> set[Hashable]:
+        """The items that an earlier read showed too, and that have lasted long enough or need not last."""
         before = self._since.get(group, {})
         self._since[group] = timers = {item: before.get(item, now) for item in seen}
-        seconds = 0 if group in self._at_once else self._seconds
-        return {item for item, since in timers.items() if item in before and now - since >= seconds}
+        return {
+            item
+            for item, since in timers.items()
+            if item in before and (now - since >= self._seconds or item in at_once)
+        }
 
     def _findings(self, kind: str, found: list[Finding], now: float) -> Iterator[Finding]:
-        ripe = self._ripe(kind, ((f.key, symptom) for f in found for symptom in f.symptoms), now)
+        at_once = {(f.key, symptom) for f in found if self._hurried and f.usual for symptom in f.symptoms}
+        ripe = self._ripe(kind, ((f.key, symptom) for f in found for symptom in f.symptoms), now, at_once)
         for each in found:
             if not any((each.key, symptom) in ripe for symptom in each.symptoms):
                 continue

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from corewarden.explain.phrases import END_THE_PROCESS, FREE_THE_MOUNT, finding
+from corewarden.explain.phrases import END_THE_PROCESS, FREE_THE_MOUNT, finding, thaw
 from corewarden.model.errors import some
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.leftovers import ByPod, OrphanState
@@ -35,6 +35,10 @@ def orphaned_pod_cgroup(
     for uid, state in orphans(node_state, pods, pod_cgroups, volumes, processes).items():
         holders = [f"it still has processes: {', '.join(processes[uid])}"] if processes.get(uid) else []
         holders += [f"{some(volumes[uid])} is still mounted"] if uid in volumes else []
+        remedy = _REMEDIES[state]
+        if frozen := (node_state.frozen or {}).get(uid):
+            holders.append("it is frozen")
+            remedy = thaw(frozen)
         why = "; ".join(holders) or "it is empty"
         summary = f"The pod is gone but its cgroup {pod_cgroups[uid][0]} remains; {why}."
-        yield finding(summary, _REMEDIES[state], pods[uid])
+        yield finding(summary, remedy, pods[uid])

@@ -1,6 +1,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 
-from corewarden.explain.phrases import END_THE_PROCESS, FREE_THE_MOUNT, finding
+from corewarden.explain.phrases import END_THE_PROCESS, FREE_THE_MOUNT, finding, thaw
 from corewarden.model.errors import some
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.leftovers import ByPod, Phase, Teardown
@@ -26,6 +26,8 @@ def stuck_teardown(
         if overdue and (pod := pods.get(uid)) and not (pod.deleted and uid in pod_cgroups):
             phase, running = teardown.phase, ", ".join(processes.get(uid, ()))
             what, remedy = _holder(pod, phase, pod_cgroups.get(uid, ()), running, volumes.get(uid, ()))
+            if frozen := (node_state.frozen or {}).get(uid):
+                what, remedy = f"{what}; its cgroup is frozen", thaw(frozen)
             yield finding(f"Teardown is stuck in phase {phase}: {what}.", remedy, pod, subject=phase)
 
 

@@ -60,6 +60,16 @@ class Processes(Reader):
         }
 
 
+class FrozenCgroups(Reader):
+    source, gives, after = CGROUPS, "frozen", ("pods", "processes")
+
+    def read(self, seen: Reading) -> ByPod | None:
+        if seen.processes is None or seen.pod_cgroups is None:
+            return None
+        busy = (uid for uid, processes in seen.processes.items() if processes)
+        return {uid: podcgroups.frozen(self.clients.cgroups, seen.pod_cgroups[uid][0]) for uid in busy}
+
+
 class DyingCgroups(Reader):
     source, gives = CGROUPS, "dying_cgroups"
 

@@ -1,7 +1,10 @@
+import re
 from collections.abc import Mapping
 
+from corewarden.linux.files import read_optional
 from corewarden.linux.netlink import interface_nodes
 from corewarden.linux.sysfs import TopologyReader
+from corewarden.model.cpuset import CpuSet
 from corewarden.model.health import Need, Source
 from corewarden.model.nodestate import Reading
 from corewarden.model.topology import Topology
@@ -19,6 +22,19 @@ class Cpus(Reader):
 
     def read(self, seen: Reading) -> Topology:
         return self._reader.read()
+
+
+class IsolatedCpus(Reader):
+    source, gives = SYSFS, "isolated"
+    _cpus: CpuSet | None = None
+
+    def read(self, seen: Reading) -> CpuSet:
+        if self._cpus is None:  # the kernel's command line holds until the next boot
+            path = self.clients.settings.sysfs_root / "devices/system/cpu/isolated"
+            # Some kernels write "(null)" for none.
+            listed = re.match(r"[0-9,-]*", read_optional(path) or "")
+            self._cpus = CpuSet.parse(listed[0] if listed else "")
+        return self._cpus
 
 
 class Interfaces(Reader):

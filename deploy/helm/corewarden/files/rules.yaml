@@ -181,7 +181,7 @@ groups:
           finding: docs/findings.md#{{ $labels.kind }}
 
       - alert: CorewardenPodMisplaced
-        expr: corewarden:problem:held{kind="numa_misaligned"}
+        expr: corewarden:problem:held{kind=~"numa_misaligned|wrong_cpu_count"}
         for: 15m
         labels: {severity: warning}
         annotations:
