@@ -17,7 +17,7 @@ Json = dict[str, Any]
 
 
 def by_kind(text: str) -> dict[str, Json]:
-    """The objects, less Helm's hooks. Where a kind has several, all but `corewarden` are under `Kind/name`."""
+    """The objects, less hooks. Where a kind has several, all but `corewarden` are under `Kind/name`."""
     objects = [each for each in yaml.safe_load_all(text) if each and not is_hook(each)]
     kinds = [each["kind"] for each in objects]
     found = {}
