@@ -124,7 +124,6 @@ def scene(make_node, audit, scripted, last_words, monkeypatch):
         ({"mode": "audit", "shield": "host"}, False, {Part.HOST}),
         ({"mode": "release"}, False, set()),
     ],
-    ids=str,
 )
 def test_what_each_of_the_charts_agents_keeps(values, pins, parts):
     assert kept_by(template(**values)) == Kept(pins, frozenset(parts))
