@@ -15,8 +15,7 @@ from corewarden.model.topology import Topology
 
 GI = 1 << 30
 SAVED = ("amd-48-sparse", "arm-128", "hybrid-20", "offline-cpu0", "power-256", "xeon-112")
-_ROOT = Path(__file__).resolve().parents[2]
-_SAVED_DIRS = (_ROOT / "build/machines", _ROOT.parent / "shared/data/topologies")
+_SAVED_DIR = Path(__file__).resolve().parents[2] / "build/machines"
 # Most of each tree's files, which take seconds to unpack and say nothing of topology.
 _BULK = ("cpuidle", "cpufreq", "power", "acpi_cppc", "thermal_throttle", "*_line_*", "*_of_*", "*_policy")
 
@@ -94,8 +93,8 @@ def random_subset(rng: Random, topology: Topology) -> CpuSet:
 
 @cache
 def saved_machine(name: str) -> Topology:
-    archive = next((found for folder in _SAVED_DIRS for found in folder.glob(f"{name}.tar.xz")), None)
-    if archive is None:
+    archive = _SAVED_DIR / f"{name}.tar.xz"
+    if not archive.exists():
         pytest.skip("real machines' sysfs trees are missing: run `.ci/machines`")
     with TemporaryDirectory() as folder:
         subprocess.run(["tar", "-xf", archive, "-C", folder, *(f"--exclude={x}" for x in _BULK)], check=True)

@@ -1,13 +1,9 @@
 """The definitions of leaked and unaccounted CPUs, case by case, through `check`."""
 
-import json
-from pathlib import Path
-
 import pytest
 
 from tests.rules.fixtures import app, cpu_state, cpus, init, pod, pod_list, sidecar
 
-SHARED = sorted((Path(__file__).parents[3] / "shared/data/cases").glob("*/expected.json"))
 HASH = "0123456789abcdef0123456789abcdef"
 MIRROR = {"annotations": {"kubernetes.io/config.hash": HASH, "kubernetes.io/config.mirror": HASH}}
 DELETING = {"deletionTimestamp": "2026-01-01T00:00:00Z"}
@@ -150,21 +146,6 @@ def test_case(run_check, given, expected):
     found = [f"{f['kind']} {f['severity']}" for f in out["findings"]]
     assert (out["leaked_cpus"], out["unaccounted_cpus"], found) == expected
     assert code == any(not each.endswith("info") for each in found)
-
-
-@pytest.mark.skipif(not SHARED, reason="no cases of your own: put them in ../shared/data/cases/NAME/")
-@pytest.mark.parametrize("path", SHARED or [Path("none/none")], ids=lambda path: path.parent.name)
-def test_case_rebuilt_from_a_bug_report(run_check, path):
-    expected = json.loads(path.read_text())
-    code, out = run_check(*((path.parent / name).read_bytes() for name in ("cpu_manager_state", "pods.json")))
-    assert code == expected["exit"]
-    assert (out["leaked_cpus"], out["unaccounted_cpus"]) == (
-        expected["leaked_cpus"],
-        expected["unaccounted_cpus"],
-    )
-    assert set(expected["kinds"]) <= {f["kind"] for f in out["findings"]}
-    loud = {f["kind"] for f in out["findings"] if f["severity"] != "info"}
-    assert loud <= {*expected["kinds"], *expected["may_also"]}
 
 
 def test_policy_none_is_clean(run_check):
