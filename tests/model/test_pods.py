@@ -106,3 +106,26 @@ def test_init_is_not_over_in_a_new_sandbox_though_the_condition_says_so():
     past = tuple(Container(name, "s0", "u", name, State.EXITED) for name in ("warm", "app"))
     assert step({}, 1, spec, runtime=RuntimeView((old,), past))["u"].init_finished
     assert not step({}, 1, spec, runtime=RuntimeView((old, new), past))["u"].init_finished
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "2026-03-01T22:30:00Z",
+        "2026-03-02T04:00:00+05:30",
+        "2026-03-01T14:30:00-08:00",
+        "2026-03-01T22:30:00.000000Z",
+        "2026-03-01 22:30:00+00:00",
+        "2026-03-01T22:30:00",
+    ],
+)
+def test_a_time_is_the_same_instant_however_it_is_written(written):
+    read = pod(meta={"creationTimestamp": written, "deletionTimestamp": written})
+    assert read.created == read.deletion_deadline == "2026-03-01T22:30:00Z"
+    assert read.changed_at == 1772404200
+
+
+@pytest.mark.parametrize("written", [None, "", "0001-01-01T00:00:00Z", "yesterday", 7])
+def test_a_time_that_names_no_instant_is_unknown(written):
+    read = pod(meta={"creationTimestamp": written})
+    assert (read.created, read.changed_at) == ("", 0)

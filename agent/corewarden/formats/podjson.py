@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -77,13 +76,13 @@ def _pod(meta: Json, spec: Json, status: Json) -> Pod:
         name=_get(meta, "name", str),
         containers=_shared(containers) if never_ran else containers,
         node_name=_shared(_get(spec, "nodeName", str)),
-        created=str(meta.get("creationTimestamp") or ""),
+        created=_in_utc(meta.get("creationTimestamp")),
         phase=_shared(_get(status, "phase", str) or "Pending"),
         restart_policy=_shared(_get(spec, "restartPolicy", str) or "Always"),
         guaranteed=guaranteed,
         static=bool(mirror),
         deleting=bool(meta.get("deletionTimestamp")),
-        deletion_deadline=str(meta.get("deletionTimestamp") or ""),
+        deletion_deadline=_in_utc(meta.get("deletionTimestamp")),
         # A forced deletion sets the first to 0, and kubelet then goes by the second.
         grace_seconds=_get(meta, "deletionGracePeriodSeconds", int)
         or _get(spec, "terminationGracePeriodSeconds", int),
@@ -159,10 +158,27 @@ def _times(meta: Json, status: Json, containers: list[Json]) -> Iterator[float]:
         stamps.append(_get(state, "running", dict).get("startedAt"))
         stamps.append(_get(state, "terminated", dict).get("finishedAt"))
     for stamp in filter(None, stamps):
-        with suppress(ValueError):
-            when = datetime.fromisoformat(str(stamp))
-            if 1970 < when.year < 9999:  # Go's zero time is in the year 1
-                yield when.replace(tzinfo=when.tzinfo or UTC).timestamp()
+        if when := _time(stamp):
+            yield when.timestamp()
+
+
+def _time(stamp: object) -> datetime | None:
+    """The instant that a timestamp names, or None if it names none. A time without a zone is in UTC."""
+    try:
+        when = datetime.fromisoformat(str(stamp))
+    except ValueError:
+        return None
+    if not 1970 < when.year < 9999:  # Go's zero time is in the year 1.
+        return None
+    return when if when.tzinfo else when.replace(tzinfo=UTC)
+
+
+def _in_utc(stamp: object) -> str:
+    """A timestamp as the apiserver writes it, so that text sorts as time does. Empty if there is none."""
+    when = _time(stamp) if stamp else None
+    if when is None:
+        return ""
+    return when.astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
 def _demotion(containers: tuple[ContainerSpec, ...], gaps: tuple[QosGap, ...]) -> Demotion | None:

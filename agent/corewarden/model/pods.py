@@ -78,7 +78,7 @@ class Pod:
     containers: tuple[ContainerSpec, ...]  # in starting order: init containers and sidecars, then apps
     api_uid: str = ""  # differs from `uid` only in a mirror pod
     node_name: str = ""
-    created: str = ""  # RFC 3339, so it sorts
+    created: str = ""  # It is RFC 3339 in UTC, so it sorts.
     phase: str = "Pending"
     restart_policy: str = "Always"
     guaranteed: bool = False
