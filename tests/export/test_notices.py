@@ -188,3 +188,17 @@ def test_a_hung_apiserver_holds_up_no_pass_and_builds_no_backlog(api, monkeypatc
     release.set()
     finish(notifier)
     assert len(api.events) == 2
+
+
+def test_control_characters_stay_text_in_the_condition(api):
+    run_agent(api, (0, replace(LEAKING, leaks=(replace(LEAK, pod="a\x1b[2J\ud800"),))))
+    assert api.patches[0]["message"].endswith(r"Held by prod/a\x1b[2J\ud800.")
+
+
+def test_an_event_never_holds_half_a_command(api):
+    for length in range(960, 1030):
+        api.events.clear()
+        found = replace(FINDING, pod_uid="gone", command=f"kubectl {'x' * length} end")
+        EventWriter(api, "n1").write(report(replace(CLEAN, findings=(found,))))
+        (event,) = api.events.values()
+        assert event["message"].endswith((" end", "Resize."))

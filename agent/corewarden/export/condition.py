@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 
 from corewarden.explain.phrases import utc
+from corewarden.export.terminal import printable
 from corewarden.kube.api import Api
 from corewarden.kube.node import conditions, node_path
 from corewarden.model.errors import first_of
@@ -52,7 +53,7 @@ class Judge:
 
 def _leaking(audit: Audit) -> Verdict:
     pods = sorted({f"{leak.namespace}/{leak.pod}".lstrip("/") for leak in audit.leaks or () if leak.pod})
-    holders = f" Held by {first_of(pods, _NAMED_PODS)}." if pods else ""
+    holders = f" Held by {printable(first_of(pods, _NAMED_PODS))}." if pods else ""
     return Verdict("True", "CPUsLeaked", f"Leaked exclusive CPUs: {audit.leaked_cpus}.{holders}")
 
 

@@ -11,6 +11,7 @@ import structlog
 
 from corewarden.explain.phrases import utc
 from corewarden.export.condition import ConditionWriter, Judge, Verdict
+from corewarden.export.terminal import printable
 from corewarden.kube.api import Api, ApiError
 from corewarden.model.backoff import backoff
 from corewarden.model.findings import Finding, Severity
@@ -32,6 +33,14 @@ def _is_news(finding: Finding) -> bool:
     """Rejections that have aged to `info` get no second Event, and the next wave gets a new one."""
     aged = finding.example and finding.severity is Severity.INFO
     return not (aged or (finding.usual and not finding.pod))  # a healthy node gets no Event
+
+
+def _message(summary: str, finding: Finding) -> str:
+    """An Event's text. A command that does not fit is left out, because half of one could do harm."""
+    message = printable(f"{summary} {finding.full_remedy}")
+    if len(message.encode()) > _MAX_MESSAGE:
+        message = printable(f"{summary} {finding.remedy}")
+    return message.encode()[:_MAX_MESSAGE].decode(errors="ignore")
 
 
 class EventWriter:
@@ -66,16 +75,15 @@ class EventWriter:
 
     def _event(self, finding: Finding, report: Report) -> dict[str, Any]:
         record = (report.node_state.pods or {}).get(finding.pod_uid)
-        message = f"{finding.summary} {finding.full_remedy}"
-        if len(message.encode(errors="replace")) > _MAX_MESSAGE:
-            message = f"{finding.summary} {finding.remedy}"  # rather than half a command
+        summary = finding.summary
         if pod := finding.example or (record.spec if record and record.in_api else None):
             about = {"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.api_uid}
         else:
             # kubelet gives the Node's name as its UID, and `kubectl describe node` looks for that.
             about = {"kind": "Node", "name": self._node_name, "uid": self._node_name}
             if finding.pod:
-                message = f"Pod {f'{finding.namespace}/{finding.pod}'.lstrip('/')}: {message}"
+                name = f"{finding.namespace}/{finding.pod}".lstrip("/")
+                summary = f"Pod {name}: {summary}"
         # The same finding always gets the same name, so the apiserver refuses a second Event for it.
         identity = "\0".join((self._node_name, about["uid"], *finding.key, finding.severity))
         digest = hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:16]
@@ -90,7 +98,7 @@ class EventWriter:
             "involvedObject": {"apiVersion": "v1", **about},
             "type": "Normal" if finding.severity is Severity.INFO else "Warning",
             "reason": event_reason(finding.kind),
-            "message": message.encode(errors="replace")[:_MAX_MESSAGE].decode(errors="ignore"),
+            "message": _message(summary, finding),
             "source": {"component": "corewarden", "host": self._node_name},
             "reportingComponent": "corewarden",
             "reportingInstance": self._node_name,

@@ -18,6 +18,7 @@ from prometheus_client.registry import Collector
 from corewarden import __version__
 from corewarden.export import logs
 from corewarden.export.series import report_series
+from corewarden.export.terminal import printable
 from corewarden.model.leftovers import Phase
 from corewarden.model.report import Report
 
@@ -83,7 +84,14 @@ class Metrics(Collector):
             for name, meaning, labels, series in report_series(report, self._finished_at):
                 kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
                 family = kind(f"corewarden_{name}", meaning, labels=labels.split())
-                for values, number in sorted(series.items()):
-                    family.add_metric([str(value) for value in values], number)
+                # Escaping can make two series one, and a scrape must not repeat a series.
+                escaped = {_as_labels(values): number for values, number in series.items()}
+                for values, number in sorted(escaped.items()):
+                    family.add_metric(values, number)
                 if family.samples:
                     yield family
+
+
+def _as_labels(values: Iterable[object]) -> tuple[str, ...]:
+    """Label values that stay text in an alert or a terminal, since an owner's name can hold anything."""
+    return tuple(printable(str(value)) for value in values)

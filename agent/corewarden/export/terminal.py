@@ -21,6 +21,8 @@ _RESERVED_NOTE = (
 
 def printable(text: str) -> str:
     """Escape control, bidirectional and other invisible characters, which could rewrite the screen."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
