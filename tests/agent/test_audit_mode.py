@@ -262,7 +262,9 @@ def test_control_characters_in_a_name_stay_text_in_events_and_labels(make_node, 
     node.run(guaranteed("api", app("app", 3), deployment="a\x1b[2J\x9b\u202e\nb"))
     rig = audit(node)
     rig.outlast_grace()
-    (event,) = wait_for(lambda: [e for e in list(node.cluster.events.values()) if e["reason"] == "PodRejected"])
+    (event,) = wait_for(
+        lambda: [e for e in list(node.cluster.events.values()) if e["reason"] == "PodRejected"]
+    )
     escaped = r"a\x1b[2J\x9b\u202e\nb"
     assert event["message"].isprintable() and escaped in event["message"]
     assert rig.scrape().by("rejected_pods", "workload") == {f"Deployment/{escaped}": 1}

@@ -1,7 +1,12 @@
 from dataclasses import replace
 
+import pytest
+
+from corewarden.formats.podjson import parse_pod
 from corewarden.model.findings import Audit
 from corewarden.model.leftovers import OrphanState
+from corewarden.model.nodestate import AGENT
+from corewarden.model.pods import Rejection
 from corewarden.model.records import PodRecord
 from corewarden.model.runtime import Sandbox
 from corewarden.model.state import MemoryBlock, MemoryState
@@ -67,7 +72,7 @@ def test_reads_between_kubelets_two_writes_never_add_up():
 
 def test_deleting_a_leaking_pod_causes_no_spike():
     last = history(*[LEAKING] * 4, live("0,2-3", ENTRIES))[-1]
-    assert (last.findings, last.leaks, last.unaccounted_cpus) == ((), (), 1)
+    assert (last.findings, last.leaks, last.unaccounted_cpus) == ((), (), 0)
 
 
 def test_a_container_that_is_always_one_tick_behind_has_not_drifted():
@@ -91,7 +96,7 @@ def test_timers_are_bounded_by_what_is_there():
     for n in range(50):
         grace.confirm(audit(live("0-6", {f"gone-{n}": {"app": "7"}})), n)
         grace.confirm(audit(BLIND), n)
-        assert sum(map(len, grace._since.values())) == 3
+        assert sum(map(len, grace._since.values())) == 4
     grace.confirm(audit(CLEAN), 50)
     assert sum(map(len, grace._since.values())) == 0
 
@@ -113,5 +118,47 @@ def test_stale_memory_is_a_warning_once_it_outlives_a_later_admission():
         return replace(node_state, pods={"new": new, "gone": PodRecord("gone", gone=True, live=False)})
 
     early, waiting, later = beside_a_pod(1), beside_a_pod(40, admitted=False), beside_a_pod(40)
-    results = history(early, early, early, early, waiting, later, early)
-    assert [r.findings[0].severity for r in results[3:]] == ["info", "info", "warning", "warning"]
+    results = history(early, early, early, early, waiting, later, later, early)
+    assert [r.findings[0].severity for r in results[3:]] == ["info", "info", "info", "warning", "warning"]
+
+
+DELETED = live("0-5", {"gone": {"app": "6-7"}})
+FINISHED = live("0-5", {"job": {"app": "6-7"}}, pod("job", app(cpu="2", state="done"), phase="Succeeded"))
+
+
+def unaccounted(*snapshots):
+    return [result.unaccounted_cpus for result in history(*snapshots)]
+
+
+def with_pod_admitted(node_state, at):
+    spec, sandbox = parse_pod(pod("new", app(cpu="100m"))), Sandbox("s", "new", "prod", "new")
+    new = PodRecord("new", "prod", "new", spec, (sandbox,), first_seen=at)
+    return replace(node_state, pods={**node_state.pods, "new": new})
+
+
+@pytest.mark.parametrize("ended", [DELETED, FINISHED], ids=["deleted", "finished"])
+def test_an_ended_pods_entry_is_unaccounted_only_once_it_has_outlived_an_admission(ended):
+    assert leaked(history(*[ended] * 6))[-1] == 2
+    assert unaccounted(*[ended] * 6) == [0] * 6
+    assert unaccounted(*[ended] * 4, *[with_pod_admitted(ended, 40)] * 2, ended) == [0, 0, 0, 0, 0, 2, 2]
+
+
+def test_an_admission_that_frees_the_entry_causes_no_spike():
+    # The checkpoint was read just before the admission, and the pods just after.
+    assert not any(unaccounted(*[DELETED] * 4, with_pod_admitted(DELETED, 40), with_pod_admitted(CLEAN, 40)))
+
+
+def test_an_admission_while_the_pod_was_still_ending_proves_nothing():
+    assert not any(unaccounted(DELETED, *[with_pod_admitted(DELETED, 10)] * 6))
+
+
+def test_an_entry_that_outlives_a_rejection_is_unaccounted():
+    refused = replace(parse_pod(pod("api", app(cpu="6"))), rejection=Rejection("TopologyAffinityError", ""))
+    rejecting = replace(DELETED, terminal={"api": refused})
+    assert unaccounted(*[DELETED] * 4, rejecting, rejecting)[-1] == 2
+    assert not any(unaccounted(*[rejecting] * 6)), "it was rejected before the pod ended"
+
+
+@pytest.mark.parametrize("where", [{"offline": True}, {"pinner": AGENT}], ids=["probe", "ledger"])
+def test_a_stale_entry_counts_at_once_where_no_admission_can_be_awaited(where):
+    assert unaccounted(*[replace(DELETED, **where)] * 4)[-1] == 2

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from corewarden.model.cpuset import EMPTY, CpuSet
@@ -20,7 +21,7 @@ END_THE_PROCESS = (
 
 
 def finding(
-    summary: str,
+    summary: str | tuple[str, str],
     remedy: str,
     pod: PodRecord | None = None,
     *,
@@ -31,11 +32,15 @@ def finding(
     symptoms: Iterable[Hashable] = (),
     command: str = "",
 ) -> Finding:
-    """The engine fills in the kind and severity. `warn` chooses, where the rule declares info and warning."""
+    """A rule's finding, whose kind and severity the engine fills in.
+
+    `warn` chooses the severity where the rule declares both info and warning. A rule whose CPUs are timed one
+    by one gives its summary as the words before and after their list.
+    """
     return Finding(
         "",
         Severity.WARNING if warn else Severity.INFO,
-        summary,
+        summary if isinstance(summary, str) else cpu_list(cpus).join(summary),
         remedy,
         *(pod.identity if pod else ("", "", "")),
         container=container,
@@ -44,7 +49,15 @@ def finding(
         symptoms=tuple(symptoms) or (None,),
         workload=pod.spec.workload if pod and pod.spec else None,
         command=command,
+        around_cpus=None if isinstance(summary, str) else summary,
     )
+
+
+def with_cpus(found: Finding, cpus: CpuSet) -> Finding:
+    """The same finding about only these of its CPUs."""
+    if not cpus or cpus == found.cpus or found.around_cpus is None:
+        return found
+    return replace(found, cpus=cpus, summary=cpu_list(cpus).join(found.around_cpus))
 
 
 def pod_name(pod: PodRecord) -> str:
@@ -57,6 +70,10 @@ def cpu_list(cpus: CpuSet) -> str:
 
 def cpu_count(count: int) -> str:
     return "1 CPU" if count == 1 else f"{count} CPUs"
+
+
+def plural(noun: str, count: int) -> str:
+    return noun if count == 1 else f"{noun}s"
 
 
 def utc(seconds: float) -> str:

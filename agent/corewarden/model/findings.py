@@ -67,6 +67,8 @@ class Finding:
     cause: str = ""  # a Cause, or a code that a newer agent has reported
     resources: tuple[str, ...] = ()  # those at fault, such as "cpu" or "example.com/gpu"
     count: int = 1  # how many pods it stands for, if it names a pod or a workload
+    # The summary's words before and after its list of CPUs, where that list can be narrowed.
+    around_cpus: tuple[str, str] | None = None
 
     @property
     def full_remedy(self) -> str:
@@ -112,7 +114,9 @@ class Audit:
     rejected: tuple[Rejected, ...] | None = None
     containers: tuple[Pinned, ...] | None = None
     exposed: Mapping[HostWorkload, CpuSet] | None = None
-    last_admission: float | None = None  # when the newest pod that has been admitted was first seen
+    last_admission: float | None = None  # When the newest pod that kubelet has admitted was first seen.
+    # The UIDs of the ended pods whose CPUs kubelet should free when it next admits a pod.
+    freed_at_admission: frozenset[str] | None = None
 
     @property
     def unusual(self) -> tuple[Finding, ...]:

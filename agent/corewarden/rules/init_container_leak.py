@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from corewarden.explain.advice import ALMOST_COUNTED, leak_cure
 from corewarden.explain.edits import rollout
-from corewarden.explain.phrases import cpu_count, cpu_list, finding, pod_name
+from corewarden.explain.phrases import cpu_count, finding, plural, pod_name
 from corewarden.model.findings import Finding, Reason, Severity
 from corewarden.model.nodestate import NodeState
 from corewarden.model.records import Records
@@ -34,9 +34,9 @@ def init_container_leak(node_state: NodeState, cpu_state: CpuState, pods: Record
         if not remedy and (spec := held.pod.spec):
             remedy, command = leak_cure(spec, spec.inits)
             remedy = f"kubelet frees these CPUs only when the pod ends. {remedy}{rollout(spec)}"
+        whose = f"init {plural('container', len(names))} {', '.join(names)}"
         yield finding(
-            f"Pod {pod_name(held.pod)} keeps {cpu_list(cpus)} idle for its finished init "
-            f"container{'s' * (len(names) > 1)} {', '.join(names)}. {effect}",
+            (f"Pod {pod_name(held.pod)} keeps ", f" idle for its finished {whose}. {effect}"),
             remedy,
             held.pod,
             container=names[0],

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from corewarden.explain.phrases import cpu_list, doubted, fate, finding, pod_name, reset
+from corewarden.explain.phrases import doubted, fate, finding, pod_name, reset
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.nodestate import NodeState
 from corewarden.model.records import Records
@@ -23,19 +23,23 @@ _EARLIER_RUN = (
 @rule(Severity.WARNING, per_cpu=True)
 def stale_assignment(node_state: NodeState, cpu_state: CpuState, pods: Records) -> Iterator[Finding]:
     """A pod that is gone or finished still holds CPUs."""
-    first = _SAVE_AGAIN if node_state.offline and not node_state.read_twice else ""
     for held in assignments(cpu_state, pods).values():
-        if not (pod := held.pod).live:
-            summary = f"Pod {pod_name(pod)} {fate(pod, node_state)} but still holds {cpu_list(held.cpus)}."
-            if held.earlier_run:
-                summary = (
-                    f"Pod {pod_name(pod)} still holds {cpu_list(held.cpus)} for an earlier run of container "
-                    f"{', '.join(sorted(held.containers))}, which has restarted."
-                )
-            yield finding(
-                summary if pod.spec else doubted(summary, node_state),
-                node_state.pinner.remedy or first + (_EARLIER_RUN if held.earlier_run else _REMEDY),
-                pod,
-                container=next(iter(held.containers)) if len(held.containers) == 1 else "",
-                cpus=held.cpus,
+        pod = held.pod
+        if pod.live:
+            continue
+        if held.earlier_run:
+            before = f"Pod {pod_name(pod)} still holds "
+            after = (
+                f" for an earlier run of container {', '.join(sorted(held.containers))}, which has restarted."
             )
+        else:
+            before, after = f"Pod {pod_name(pod)} {fate(pod, node_state)} but still holds ", "."
+        if pod.spec is None:
+            after = doubted(after, node_state)
+        remedy = _EARLIER_RUN if held.earlier_run else _REMEDY
+        if node_state.offline and not node_state.read_twice:
+            remedy = _SAVE_AGAIN + remedy
+        container = next(iter(held.containers)) if len(held.containers) == 1 else ""
+        yield finding(
+            (before, after), node_state.pinner.remedy or remedy, pod, container=container, cpus=held.cpus
+        )

@@ -7,7 +7,7 @@ from corewarden.model.findings import Finding, Severity
 from corewarden.model.nodestate import NodeState
 from corewarden.model.records import Records
 from corewarden.model.state import MemoryState
-from corewarden.rules.declare import rule, total
+from corewarden.rules.declare import rule
 
 _REMEDY = (
     "Nothing, while this is only information: kubelet drops the entry when it next admits a pod. If it "
@@ -32,13 +32,6 @@ def stale_memory_assignment(
         yield finding(
             summary if pod.spec else doubted(summary, node_state), node_state.pinner.remedy or _REMEDY, pod
         )
-
-
-@total("stale_memory_assignment")
-def last_admission(_: NodeState, memory_state: MemoryState, pods: Records) -> float | None:
-    """A pod with a sandbox or a grant has been admitted, and every admission sweeps the memory state."""
-    admitted = (p for p in pods.values() if p.spec and (p.sandboxes or p.uid in memory_state.entries))
-    return max((pod.first_seen for pod in admitted), default=None)
 
 
 def outlived_admission(stale: Finding) -> Finding:

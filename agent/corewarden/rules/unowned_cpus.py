@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from corewarden.explain.edits import listed
-from corewarden.explain.phrases import cpu_list, finding, pod_name, reset
+from corewarden.explain.phrases import finding, pod_name, reset
 from corewarden.model.errors import CannotTellError
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.nodestate import NodeState
@@ -18,16 +18,16 @@ def unowned_cpus(node_state: NodeState, cpu_state: CpuState) -> Iterator[Finding
         raise CannotTellError
     if not cpus:
         return
-    summary = f"No container can use {cpu_list(cpus)}: online, but in no assignment, pool or reservation."
+    why = ": online, but in no assignment, pool or reservation."
     remedy = f"kubelet takes in new CPUs only with a new checkpoint: {reset('cpu_manager_state')}."
     if lost := lost_by_kubelet(node_state, cpu_state, cpus):
-        summary += f" {_how_lost(cpu_state, node_state.pods or {}, len(lost))}"
+        why += f" {_how_lost(cpu_state, node_state.pods or {}, len(lost))}"
         remedy = (
             f"Do not restart kubelet yet. Only a new checkpoint returns them: {reset('cpu_manager_state')}."
         )
         if cpu_state.pod_entries:
             remedy += " Drain pods with pod-level resources before any later restart of kubelet."
-    yield finding(summary, node_state.pinner.remedy or remedy, cpus=cpus)
+    yield finding(("No container can use ", why), node_state.pinner.remedy or remedy, cpus=cpus)
 
 
 def _how_lost(state: CpuState, pods: Records, count: int) -> str:
