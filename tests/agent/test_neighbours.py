@@ -269,3 +269,19 @@ def test_a_wrong_irq_root_is_not_a_node_without_interrupts(make_node, manage, tm
     rig.run(DB)
     assert "Check --irq-root" in rig.outlast_grace().node_state.health["outsiders"].reason
     assert rig.scrape().by("exposed_exclusive_cpus", "to") == {}
+
+
+def test_a_missing_interrupt_folder_makes_interrupts_unknown_and_nothing_else(make_node, audit, capsys):
+    def series():
+        rig.outlast_grace()
+        lines = rig.scrape().text.splitlines()
+        return {line for line in lines if line.startswith("corewarden_") and "_seconds" not in line}
+
+    rig = audit(make_node("static"))
+    rig.run(DB), rig.run(best_effort("web"))
+    rig.outlast_grace()
+    before = series()
+    rig.settings.irq.rmdir()
+    assert before ^ series() == {'corewarden_exposed_exclusive_cpus{to="irq"} 0.0'}
+    assert check(rig.settings, cpu_state=None, memory_state=None, pods=None, output="text") == 0
+    assert "Interrupts cannot be told" in capsys.readouterr().out

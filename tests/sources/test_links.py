@@ -7,6 +7,7 @@ import sys
 from unittest import mock
 
 import pytest
+from structlog.testing import capture_logs
 
 from corewarden.linux import netlink
 from corewarden.linux.netlink import Link, interface_nodes
@@ -233,3 +234,23 @@ def test_links_that_cannot_be_listed_are_no_absent_source(host):
     put(host.sysfs / "class/net")
     assert "cannot list" in host.read().health["netlink"].reason
     assert "cannot list" in interface_nodes(["eth0"], host.sysfs)["eth0"]
+
+
+@pytest.mark.parametrize("keep", [0, 1, 60, -1])
+def test_a_result_that_stays_cut_short_makes_veths_unknown_and_nothing_else(host, keep):
+    result = host.pod_veth()
+    whole = result.read_text()
+    result.write_text(whole[:keep])
+    before = host.read("s1").health
+    with capture_logs() as logs:
+        reads = [host.read("s1"), host.read("s1")]
+    assert [(seen.orphaned_veths, seen.health) for seen in reads] == [(None, before)] * 2
+    assert [line["file"] for line in logs] == [str(result)]
+    result.write_text(whole)
+    assert host.read("s1").orphaned_veths == ()
+
+
+def test_an_orphan_is_still_reported_beside_a_result_that_is_cut_short(host):
+    host.pod_veth()
+    host.pod_veth("veth2", "s2").write_text("{")
+    assert [host.read().orphaned_veths for _ in range(2)] == [(ORPHAN,)] * 2

@@ -7,6 +7,8 @@ links. The one record is the result that libcni keeps of each ADD, which ties th
 import json
 from pathlib import Path
 
+import structlog
+
 from corewarden.linux import netlink
 from corewarden.linux.files import entries, read_bytes, vanished
 from corewarden.linux.netlink import Listing
@@ -14,6 +16,8 @@ from corewarden.model.errors import SourceError, some
 from corewarden.model.leftovers import PodVeth
 from corewarden.model.records import Records
 from corewarden.model.runtime import RuntimeView
+
+log = structlog.get_logger()
 
 CNI_RESULTS = Path("/var/lib/cni/results")
 _MAX_RESULT_BYTES = 1 << 20
@@ -26,9 +30,15 @@ class VethReader:
         # A DEL that misses the link still drops the result, so a claim is kept for as long as its link is.
         self._claims: dict[tuple[str, int], set[PodVeth]] = {}
         self._listing: Listing = frozenset()
+        self._unparsed: set[tuple[str, int]] = set()
+        self._cut_short: set[tuple[str, int]] = set()  # Those that the read before could not parse either.
 
     def orphans(self, listing: Listing, records: Records, runtime: RuntimeView) -> tuple[PodVeth, ...] | None:
-        """None where the runtime keeps no results. Raises if they or netlink cannot be read."""
+        """The orphaned veths, or None if that cannot be told. Raises if results or netlink cannot be read.
+
+        It cannot be told where the runtime keeps no results, or where none is found while a result stays cut
+        short, since that result may be an orphan's.
+        """
         if not self._learn(listing):
             return None
         sandboxes = {sandbox.id for sandbox in runtime.sandboxes}
@@ -37,19 +47,24 @@ class VethReader:
         suspects = [v for v in owned if v.sandbox_id not in sandboxes and not _starting(v, records)]
         links = netlink.read_links(listing) if suspects else {}
         veths = {name for name, link in links.items() if link.kind == "veth" and link.peer_elsewhere}
-        return tuple(sorted((v for v in suspects if v.name in veths), key=lambda veth: veth.name))
+        found = tuple(sorted((v for v in suspects if v.name in veths), key=lambda veth: veth.name))
+        if self._cut_short and not found:
+            return None
+        return found
 
     def _learn(self, listing: Listing) -> bool:
         if not (present := entries(self._results)) and not self._results.is_dir():
             return False
-        files, unread = {}, []
+        files, unread, unparsed = {}, [], set()
         for file in ((entry.name, entry.inode()) for entry in present if not entry.is_dir()):
             try:
                 files[file] = self._files[file] if file in self._files else _claims(self._results / file[0])
             except SourceError as error:
-                unread += [] if vanished(error) else [str(error)]
+                if not vanished(error):
+                    unread.append(str(error))
             except (ValueError, RecursionError):
-                continue  # libcni writes the file in place, so it is read again
+                unparsed.add(file)
+        self._note_unparsed(unparsed)
         if (files, listing) != (self._files, self._listing):
             by_name: dict[str, set[PodVeth]] = {}
             for claims in files.values():
@@ -61,6 +76,13 @@ class VethReader:
         if unread:  # only now: what the other results claim may be gone by the next read
             raise SourceError(some(unread))
         return True
+
+    def _note_unparsed(self, unparsed: set[tuple[str, int]]) -> None:
+        """libcni writes a result in place, so one read that finds it incomplete means nothing yet."""
+        cut_short = unparsed & self._unparsed
+        for name, _ in sorted(cut_short - self._cut_short):
+            log.warning("cni_result_cut_short", file=str(self._results / name))
+        self._unparsed, self._cut_short = unparsed, cut_short
 
 
 def _starting(veth: PodVeth, records: Records) -> bool:

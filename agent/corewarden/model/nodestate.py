@@ -72,6 +72,7 @@ class Reading:
     orphaned_veths: tuple[PodVeth, ...] | None = None
     shield: ShieldStatus = field(default_factory=ShieldStatus)
     outsiders: tuple[Affinity, ...] | None = None  # read only while a container runs on exclusive CPUs
+    shows_interrupts: bool | None = None  # False without the interrupt folder: `outsiders` then has none.
     contention: Mapping[str, Contention] | None = field(
         default=None, compare=False
     )  # by exclusive container's ID

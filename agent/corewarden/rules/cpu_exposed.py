@@ -17,9 +17,11 @@ from corewarden.rules.declare import rule, total
 def exposed(
     node_state: NodeState, cpu_state: CpuState, pods: Records, outsiders: Sequence[Affinity]
 ) -> Mapping[HostWorkload, CpuSet]:
-    return {
-        kind: union(each.cpus for each in found) for kind, found in _within(node_state, outsiders).items()
-    }
+    """The exclusive CPUs that each kind of host workload may run on. A kind that is unknown has no entry."""
+    within = _within(node_state, outsiders)
+    if node_state.shows_interrupts is False:
+        del within[HostWorkload.IRQ]
+    return {kind: union(each.cpus for each in found) for kind, found in within.items()}
 
 
 @rule(Severity.INFO, usual=True)

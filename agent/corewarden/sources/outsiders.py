@@ -19,7 +19,7 @@ REREAD = 30.0  # it costs a read for every pod and interrupt, and seldom changes
 
 class Outsiders(Reader):
     source = Source("outsiders", Need.NOTHING, "Where the host, pause containers and interrupts may run")
-    gives, after = "outsiders", ("pods",)
+    gives, after = "outsiders", ("pods", "shows_interrupts")
 
     def __init__(self, clients: Clients) -> None:
         super().__init__(clients)
@@ -27,14 +27,19 @@ class Outsiders(Reader):
         self._pauses, self._reaches = remember_last(_pauses), remember_last(_reaches)
         self._last: tuple[float, tuple[Affinity, ...]] = float("-inf"), ()
         self._shield_writes = 0
+        self._showed_interrupts: bool | None = None
 
     def read(self, seen: Reading) -> tuple[Affinity, ...] | None:
         if seen.pods is None or seen.pins is None or seen.runtime is None:
             return None
-        written, self._shield_writes = seen.shield.writes != self._shield_writes, seen.shield.writes
+        changed = (seen.shield.writes, seen.shows_interrupts) != (
+            self._shield_writes,
+            self._showed_interrupts,
+        )
+        self._shield_writes, self._showed_interrupts = seen.shield.writes, seen.shows_interrupts
         if not running_pinned(seen):
             self._last = float("-inf"), ()
-        elif written or seen.now - self._last[0] >= min(REREAD, self.clients.settings.grace):
+        elif changed or seen.now - self._last[0] >= min(REREAD, self.clients.settings.grace):
             pauses = [*self._pauses(seen.runtime.sandboxes), *self._cgroups.conmons()]
             pins, errors = self._cgroups.read_all(pauses, mems=False)
             if errors:
@@ -51,6 +56,13 @@ class Outsiders(Reader):
         if settings.irq_root and not settings.irq_root.is_dir():
             raise SourceError(f"there is no {settings.irq_root}. Check --irq-root.")
         yield from interrupts(settings.irq)
+
+
+class InterruptFolder(Reader):
+    source, gives, after = Outsiders.source, "shows_interrupts", ("pods",)
+
+    def read(self, seen: Reading) -> bool:
+        return self.clients.settings.irq.is_dir()
 
 
 def _pauses(sandboxes: Iterable[Sandbox]) -> list[Container]:

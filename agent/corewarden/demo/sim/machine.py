@@ -53,6 +53,7 @@ class Machine:
             self._put(name, self.nodes)
         (proc / "sys/kernel/random").mkdir(parents=True)
         (proc / "self").mkdir()
+        (proc / "irq").mkdir()
         self.boot()
 
     def boot(self) -> None:
