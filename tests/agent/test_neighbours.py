@@ -11,8 +11,9 @@ from corewarden.demo.sim.cgroups import Layout
 from corewarden.demo.sim.machine import Shape
 from corewarden.demo.sim.manifest import app, best_effort, guaranteed
 from corewarden.model.cpuset import CpuSet
-from corewarden.model.neighbours import Counters, waited
+from corewarden.model.neighbours import Counters
 from corewarden.model.runtime import Pin
+from corewarden.sources.cpu_counters import waited
 from tests.agent.harness import ALL_CPUS, LEAKER, wait_for
 from tests.rules.fixtures import cpu_state
 from tests.sources.scratch import put

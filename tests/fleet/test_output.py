@@ -6,7 +6,7 @@ from corewarden.fleet.output import text
 from corewarden.fleet.results import ClusterSource, NodeResult, Owner, by_workload
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.findings import Finding, Severity
-from corewarden.model.workload import Workload
+from corewarden.model.pods import Workload
 from tests.fleet.objects import leaky, node
 
 

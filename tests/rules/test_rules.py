@@ -12,7 +12,7 @@ from corewarden.model.policy import CpuOption, Policy, TopologyPolicy
 from corewarden.model.records import PodRecord
 from corewarden.model.runtime import Container, Pin
 from corewarden.model.state import CpuState, MemoryBlock, MemoryState
-from corewarden.pods.pools import pools
+from corewarden.pods.pinned import pools
 from corewarden.rules.engine import RULES, audit
 from tests.rules.fixtures import GIB, app, cpus, edited, init, kinds, live, machine, only, pod
 

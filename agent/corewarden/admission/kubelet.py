@@ -38,8 +38,8 @@ from corewarden.admission.verdict import (
 )
 from corewarden.admission.versions import Change
 from corewarden.admission.worlds import World
+from corewarden.memo import remember_last
 from corewarden.model.cpuset import EMPTY, CpuSet
-from corewarden.model.memo import remember_last
 from corewarden.model.pods import ContainerSpec, Pod
 from corewarden.model.policy import CpuOption, Scope, TopologyPolicy
 from corewarden.model.state import CpuState, DeviceState, MemoryState

@@ -6,8 +6,8 @@ from functools import lru_cache
 from itertools import islice, zip_longest
 
 from corewarden.admission.versions import Behaviour, Change
+from corewarden.memo import remember_last
 from corewarden.model.cpuset import EMPTY, CpuSet, union
-from corewarden.model.memo import remember_last
 from corewarden.model.policy import CpuOption
 from corewarden.model.topology import Topology
 

@@ -14,8 +14,8 @@ from corewarden.enforce.cpusets import CpusetWriter
 from corewarden.enforce.repairs import Repairs
 from corewarden.enforce.shield.shield import Shield
 from corewarden.enforce.stranded import StrandedFinder
-from corewarden.export.changes import ChangeLog
 from corewarden.export.events import Notifier
+from corewarden.export.logs import ChangeLog
 from corewarden.export.metrics import Metrics
 from corewarden.kube.api import Api
 from corewarden.kube.podwatch import PodWatcher

@@ -9,8 +9,8 @@ from corewarden.enforce.shield.shield import Shield
 from corewarden.enforce.stranded import StrandedFinder
 from corewarden.export.metrics import Metrics
 from corewarden.manage.manager import Manager
+from corewarden.memo import remember_last
 from corewarden.model.leftovers import Teardown
-from corewarden.model.memo import remember_last
 from corewarden.model.nodestate import Reading
 from corewarden.model.report import Report
 from corewarden.pods.podmap import PodMap

@@ -13,7 +13,7 @@ from corewarden.model.findings import Audit
 from corewarden.model.health import outages
 from corewarden.model.nodestate import NodeState
 from corewarden.model.report import blind_spots
-from corewarden.pods.pools import pools
+from corewarden.pods.pinned import pools
 from corewarden.rules.engine import audit
 from corewarden.settings import Settings
 

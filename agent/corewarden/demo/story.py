@@ -16,9 +16,9 @@ from corewarden.demo.sim.pod import SimPod
 from corewarden.export import logs
 from corewarden.export.http import Server
 from corewarden.export.terminal import cpu_map, findings_text, paragraph
-from corewarden.model.quantity import parse_millis
+from corewarden.formats.quantity import parse_millis
 from corewarden.model.report import Report
-from corewarden.pods.pools import pools
+from corewarden.pods.pinned import pools
 from corewarden.settings import Mode
 
 WEB = best_effort("web")

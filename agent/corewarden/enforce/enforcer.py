@@ -9,9 +9,9 @@ from functools import partial
 import structlog
 
 from corewarden.allocate.plan import Plan
+from corewarden.backoff import backoff
 from corewarden.enforce.cpusets import CpusetWriter
 from corewarden.linux.cgroups import Cgroups
-from corewarden.model.backoff import backoff
 from corewarden.model.cpuset import EMPTY, CpuSet
 from corewarden.model.errors import SourceError
 from corewarden.model.runtime import Container, Pin, State

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Hashable
 
-from corewarden.model.backoff import backoff
+from corewarden.backoff import backoff
 
 PER_MINUTE = 60
 FIRST_WAIT = 10.0

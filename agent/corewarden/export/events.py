@@ -9,11 +9,11 @@ from typing import Any
 
 import structlog
 
+from corewarden.backoff import backoff
 from corewarden.explain.phrases import utc
 from corewarden.export.condition import ConditionWriter, Judge, Verdict
 from corewarden.export.terminal import printable
 from corewarden.kube.api import Api, ApiError
-from corewarden.model.backoff import backoff
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.report import Report
 from corewarden.settings import Settings

@@ -8,8 +8,7 @@ from corewarden.model.findings import Audit, Reason
 from corewarden.model.leftovers import OrphanState
 from corewarden.model.nodestate import NodeState
 from corewarden.model.report import Report
-from corewarden.pods.pinned import running_pinned
-from corewarden.pods.pools import pools
+from corewarden.pods.pinned import pools, running_pinned
 from corewarden.rules.engine import RULES
 
 # The name, its meaning, the labels' names, and the value for each tuple of labels. `_total` ends a counter.

@@ -5,11 +5,11 @@ import time
 from collections.abc import Mapping
 from http import HTTPStatus
 
+from corewarden.backoff import backoff
 from corewarden.fleet.agentpods import AgentPod
 from corewarden.kube.api import ApiError
 from corewarden.kube.portforward import Answer, get
 from corewarden.kube.session import Session
-from corewarden.model.backoff import backoff
 from corewarden.model.errors import SourceError
 
 TIMEOUT = 20.0

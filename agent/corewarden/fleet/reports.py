@@ -16,7 +16,7 @@ from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import SourceError
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.neighbours import Pinned
-from corewarden.model.workload import Workload
+from corewarden.model.pods import Workload
 
 MAX_BYTES = 16 << 20
 _Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 32)]

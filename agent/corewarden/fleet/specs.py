@@ -10,11 +10,11 @@ from corewarden.fleet.nodes import LOST, Node, pods_on
 from corewarden.fleet.results import ClusterSource, NodeResult, Owner
 from corewarden.fleet.work import Track
 from corewarden.formats.podjson import PIN_INIT, parse_pod
+from corewarden.formats.podmeta import HASH_LABELS
+from corewarden.formats.quantity import parse_millis
 from corewarden.kube.api import MALFORMED, Api, Json, describe
 from corewarden.kube.pages import list_all
 from corewarden.model.errors import SourceError
-from corewarden.model.quantity import parse_millis
-from corewarden.model.workload import HASH_LABELS
 
 FEW = 5  # nodes, for which a list each costs less than one of all pods
 

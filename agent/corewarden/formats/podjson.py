@@ -7,11 +7,10 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, TypeVar, cast
 
+from corewarden.formats.podmeta import api_group, conventions, workload_of
+from corewarden.formats.quantity import parse_bytes, parse_millis
 from corewarden.model.errors import InputError, quoted
-from corewarden.model.platforms import conventions
-from corewarden.model.pods import ContainerSpec, Demotion, Pod, QosGap, Rejection, Role, Status
-from corewarden.model.quantity import parse_bytes, parse_millis
-from corewarden.model.workload import Workload, api_group, workload_of
+from corewarden.model.pods import ContainerSpec, Demotion, Pod, QosGap, Rejection, Role, Status, Workload
 
 NEAR_INTERFACE = "corewarden/near-interface"
 PIN_INIT = "corewarden/pin-init"

@@ -11,9 +11,9 @@ from urllib.parse import quote
 
 import structlog
 
+from corewarden.backoff import backoff
 from corewarden.kube.api import Api, ApiError, Json, describe
 from corewarden.kube.streams import watch_events
-from corewarden.model.backoff import backoff
 
 log = structlog.get_logger()
 

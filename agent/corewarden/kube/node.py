@@ -4,9 +4,9 @@ import re
 from sys import intern
 from urllib.parse import quote
 
+from corewarden.formats.quantity import parse_bytes, parse_millis
 from corewarden.kube.api import Api, ApiError, Json
 from corewarden.model.pods import NodeInfo, Taint
-from corewarden.model.quantity import parse_bytes, parse_millis
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 

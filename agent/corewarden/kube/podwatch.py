@@ -14,12 +14,12 @@ from enum import Enum, auto
 
 import urllib3
 
+from corewarden.backoff import backoff
 from corewarden.kube.api import READ_TIMEOUT, Api, ApiError, Json, SilenceError, describe
 from corewarden.kube.node import read_node
 from corewarden.kube.podstore import Pods, PodStore, parse
 from corewarden.kube.streams import is_drained, list_items, watch_events
 from corewarden.kube.watchhealth import WatchHealth
-from corewarden.model.backoff import backoff
 from corewarden.model.pods import ApiView, NodeInfo, Pod, by_uid
 
 WATCH_SECONDS = 300, 600  # spread, so that a fleet does not renew in step

@@ -10,9 +10,9 @@ from typing import Any
 import urllib3
 from kubernetes import config
 
+from corewarden.backoff import backoff
 from corewarden.kube.api import Api, ApiError
 from corewarden.kube.kubeconfig import kubeconfig_files, read_context
-from corewarden.model.backoff import backoff
 from corewarden.model.errors import InputError
 
 CONNECTIONS = 64

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from corewarden.formats.documents import load_documents
+from corewarden.formats.quantity import parse_bytes, parse_millis
 from corewarden.kubelet.configfiles import ConfigFiles, read_config_files
 from corewarden.linux.files import modified
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import DamagedCheckpointError, InputError, SourceError, quoted
 from corewarden.model.kubelet import Flags, KubeletConfig
 from corewarden.model.policy import CpuOption, KubeletPolicy, Scope, TopologyPolicy
-from corewarden.model.quantity import parse_bytes, parse_millis
 
 T = TypeVar("T")
 E = TypeVar("E", bound=StrEnum)

@@ -6,9 +6,9 @@ from pathlib import Path
 from corewarden.kubelet.config import DEVICE_SOCKET, POD_RESOURCES_SOCKET
 from corewarden.kubelet.devices import Devices, devices_of
 from corewarden.linux.files import modified, refusal
+from corewarden.memo import remember_last
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import SourceError
-from corewarden.model.memo import remember_last
 from corewarden.runtime.rpc import Channel, RejectedError, TimedOutError
 from corewarden.runtime.stubs import podresources_pb2 as pb
 

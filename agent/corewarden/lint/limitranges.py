@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from corewarden.formats.documents import part, sequence
+from corewarden.formats.quantity import parse_millis
 from corewarden.model.errors import InputError, quoted
-from corewarden.model.quantity import parse_millis
 
 Json = Mapping[str, Any]
 Amounts = Mapping[str, int]  # in thousandths, by resource

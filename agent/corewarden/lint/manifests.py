@@ -7,12 +7,12 @@ from typing import Any
 
 from corewarden.formats.documents import Place, part, sequence
 from corewarden.formats.podjson import parse_template, pod_workload
+from corewarden.formats.podmeta import api_group
 from corewarden.lint.files import Document
 from corewarden.lint.limitranges import LimitRange, parse_limit_range, with_defaults
 from corewarden.lint.schema import check_template
 from corewarden.model.errors import InputError, quoted
-from corewarden.model.pods import Pod
-from corewarden.model.workload import Workload, api_group
+from corewarden.model.pods import Pod, Workload
 
 Json = Mapping[str, Any]
 Identity = tuple[str, str, str]  # namespace, kind, name

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from corewarden.linux.files import read_bytes, stamp
+from corewarden.memo import remember_last
 from corewarden.model.errors import SourceError
-from corewarden.model.memo import remember_last
 
 Volumes = Mapping[str, tuple[str, ...]]  # pod UID -> mount points
 

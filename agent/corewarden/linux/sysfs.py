@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from corewarden.linux.files import entries, read_optional
+from corewarden.memo import remember_last
 from corewarden.model.cpuset import EMPTY, MAX_IDS, CpuSet, union
 from corewarden.model.errors import InputError, SourceError, quoted
-from corewarden.model.memo import remember_last
 from corewarden.model.topology import Topology
 
 _LONGEST_FILE = 1 << 16

@@ -16,9 +16,9 @@ from corewarden.enforce.foreign import Foreign
 from corewarden.enforce.ledgerfile import LedgerFile
 from corewarden.linux.files import boot_id
 from corewarden.linux.netlink import interface_nodes
+from corewarden.memo import remember_last
 from corewarden.model.errors import InputError, RefusedError, SourceError
 from corewarden.model.ledger import Entry, Ledger
-from corewarden.model.memo import remember_last
 from corewarden.model.records import PodRecord, Records
 from corewarden.model.runtime import Pin
 from corewarden.pods.podmap import PodMap

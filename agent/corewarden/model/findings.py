@@ -7,9 +7,8 @@ from enum import StrEnum
 from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.leftovers import OrphanState
 from corewarden.model.neighbours import HostWorkload, Pinned
-from corewarden.model.pods import Pod
+from corewarden.model.pods import Pod, Workload
 from corewarden.model.rejections import Rejected
-from corewarden.model.workload import Workload
 
 
 class Severity(StrEnum):

@@ -77,22 +77,3 @@ class Contention:
     pod_throttled_share: float | None = None  # of the CFS periods of its pod's cgroup
     candidates: tuple[Candidate, ...] = ()
     interrupts: Mapping[str, float] = field(default_factory=dict)  # a second, on its CPUs
-
-
-def waited(before: Counters, after: Counters, seconds: float, cpus: int) -> float | None:
-    """CPU-seconds in which the container could have run and an outsider did, or somewhat fewer.
-
-    Pressure is a mean over the CPUs, weighted by how busy each is, so one stolen CPU of 32 shows as a 32nd.
-    Scaling it by the number of CPUs that the use implies can fall short of the sum but never exceed it.
-    Throttling counts as pressure too, its pod's as well as its own. So does the wait for an idle CPU to wake,
-    which is why no more is counted than the time that others spent on those CPUs.
-    """
-    if before.stalled is None or after.stalled is None:
-        return None
-    stalled, ran = after.stalled - before.stalled, after.ran - before.ran
-    busy = min(max(1.0, ran / (seconds - stalled) if stalled < seconds else 1.0), cpus)
-    held = (after.throttled or 0) - (before.throttled or 0) + after.pod_throttled - before.pod_throttled
-    lost = stalled * busy - held
-    if before.idle is not None and after.idle is not None:
-        lost = min(lost, cpus * seconds - (after.idle - before.idle) - ran)
-    return max(0.0, lost)

@@ -2,10 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
-
-from corewarden.model.platforms import Convention
-from corewarden.model.workload import Workload
+from enum import StrEnum, auto
 
 
 class Role(StrEnum):
@@ -22,6 +19,23 @@ class Status(StrEnum):
     RUNNING = "running"
     SUCCEEDED = "succeeded"
     FAILED = "failed"
+
+
+class Convention(StrEnum):
+    RUNS_ON_RESERVED = auto()  # OpenShift's workload partitioning: the runtime does it, with no entry
+    ADDS_RESERVED = auto()  # CRI-O's shared CPUs: some reserved ones beside its exclusive ones
+    ENTRY_ON_RESERVED = auto()  # StarlingX: kubelet does it, with an entry that is not exclusive
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    kind: str  # "Pod" where nothing controls the pod
+    name: str
+    group: str = ""  # the API group, since a custom resource may share a built-in kind's name
+    guessed: bool = False  # from the shape of a name
+
+    def __str__(self) -> str:
+        return f"{self.kind}/{self.name}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from corewarden.model.memo import remember_last
 from corewarden.model.pods import Pod
 from corewarden.model.runtime import Container, Sandbox
 
@@ -66,9 +65,3 @@ class PodRecord:
 
 
 Records = Mapping[str, PodRecord]
-
-
-@remember_last
-def leaving(records: Records) -> list[PodRecord]:
-    """Those that are ending or have ended: few, so that a settled pass need not look at every pod."""
-    return [r for r in records.values() if r.ending or not r.live]

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
 
-from corewarden.model.pods import Pod
-from corewarden.model.workload import Workload
+from corewarden.model.pods import Pod, Workload
 
 MAX_GROUPS = 50  # every run of a Job can be a workload of its own, and each group is a finding and a series
 # Times are in whole seconds, and a controller makes several pods in one.

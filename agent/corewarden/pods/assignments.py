@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from corewarden.memo import remember_last
 from corewarden.model.cpuset import EMPTY, CpuSet, union
-from corewarden.model.memo import remember_last
 from corewarden.model.records import PodRecord, Records
 from corewarden.model.state import CpuState
 

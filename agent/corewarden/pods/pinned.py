@@ -1,14 +1,17 @@
-"""Who has which exclusive CPUs."""
+"""Who has which exclusive CPUs, and the pool that each online CPU is in."""
 
-from corewarden.model.cpuset import CpuSet
-from corewarden.model.memo import remember_last
+from collections.abc import Mapping
+
+from corewarden.memo import remember_last
+from corewarden.model.cpuset import EMPTY, CpuSet
+from corewarden.model.findings import Audit
 from corewarden.model.neighbours import Pinned
 from corewarden.model.nodestate import NodeState, Reading
 from corewarden.model.records import Records
 from corewarden.model.runtime import Container, State
 from corewarden.model.state import CpuState
 from corewarden.model.topology import Topology
-from corewarden.pods.assignments import assignments
+from corewarden.pods.assignments import assigned_cpus, assignments
 
 
 def pinned_containers(
@@ -45,3 +48,21 @@ def _running(state: CpuState, pods: Records) -> list[tuple[Container, CpuSet]]:
         for c in held.pod.containers
         if c.state is State.RUNNING and c.name in held.containers
     ]
+
+
+def pools(node_state: NodeState, audit: Audit) -> Mapping[str, CpuSet] | None:
+    """None if a source is down. Saved files show only the CPUs that they list, and no reservation."""
+    state = node_state.cpu_state
+    if state is None or audit.leaks is None:
+        return None
+    if not node_state.offline and (
+        node_state.topology is None or (state.pins and node_state.reserved is None)
+    ):
+        return None
+    assigned = assigned_cpus(state) if state.pins else EMPTY
+    online = node_state.topology.online if node_state.topology else state.default | assigned
+    leaked = audit.leaked_cpus & online
+    exclusive = (assigned & online) - leaked
+    reserved = ((node_state.reserved or EMPTY) & online) - leaked - exclusive if state.pins else EMPTY
+    shared = online - leaked - exclusive - reserved
+    return {"reserved": reserved, "shared": shared, "exclusive": exclusive, "leaked": leaked}

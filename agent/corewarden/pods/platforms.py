@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from corewarden.model.cpuset import EMPTY, CpuSet, union
-from corewarden.model.platforms import Convention
+from corewarden.model.pods import Convention
 from corewarden.model.records import PodRecord, Records
 from corewarden.model.state import CpuState
 

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
 
-from corewarden.model.memo import remember_last
+from corewarden.memo import remember_last
 from corewarden.model.pods import ApiView
 from corewarden.model.records import Records
 from corewarden.model.runtime import Container, Run, RuntimeView, Sandbox, State

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
 
+from corewarden.memo import remember_last
 from corewarden.model.leftovers import Phase, Teardown
-from corewarden.model.memo import remember_last
 from corewarden.model.nodestate import Reading
 from corewarden.model.records import PodRecord, Records
 
@@ -90,3 +90,9 @@ def _grace_left(record: PodRecord, wall_time: float | None) -> float:
             # A forced deletion sets the deadline to its own time, yet kubelet still gives the full period.
             return min(_grace(record), left + _grace(record))
     return _grace(record)
+
+
+@remember_last
+def leaving(records: Records) -> list[PodRecord]:
+    """Those that are ending or have ended: few, so that a settled pass need not look at every pod."""
+    return [r for r in records.values() if r.ending or not r.live]

@@ -9,9 +9,8 @@ afterwards: it is one that had succeeded before the next was created.
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from corewarden.model.pods import ContainerSpec, Pod, Role
+from corewarden.model.pods import ContainerSpec, Pod, Role, Workload
 from corewarden.model.runtime import Container, Run, Sandbox
-from corewarden.model.workload import Workload
 
 
 def infer(

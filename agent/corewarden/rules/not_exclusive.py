@@ -1,10 +1,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from corewarden.explain.advice import lost_class
+from corewarden.explain.advice import left_out_by_pod_level, lost_class, pod_level_advice, policy_none_advice
 from corewarden.explain.edits import Advice, rollout
 from corewarden.explain.phrases import finding, pod_name
-from corewarden.explain.unpinned import left_out_by_pod_level, pod_level_advice, policy_none_advice
 from corewarden.model.findings import Cause, Finding, Severity
 from corewarden.model.nodestate import NodeState
 from corewarden.model.pods import ContainerSpec, Pod

@@ -4,8 +4,8 @@ from itertools import chain
 from corewarden.explain.causes import cause
 from corewarden.explain.edits import workload_name
 from corewarden.explain.phrases import utc
+from corewarden.memo import remember_last
 from corewarden.model.findings import Finding, Severity
-from corewarden.model.memo import remember_last
 from corewarden.model.nodestate import NodeState
 from corewarden.model.pods import Pod
 from corewarden.model.records import Records

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import structlog
 
-from corewarden.model.backoff import backoff
+from corewarden.backoff import backoff
 from corewarden.runtime.nrievents import Handler
 from corewarden.runtime.nrisession import Lane, Session
 from corewarden.runtime.ttrpc import Link, LinkError

@@ -1,13 +1,13 @@
 from collections.abc import Mapping
 
 from corewarden.linux import podcgroups
+from corewarden.memo import remember_last
 from corewarden.model.errors import SourceError, some
 from corewarden.model.health import Need, Source
 from corewarden.model.leftovers import ByPod
-from corewarden.model.memo import remember_last
 from corewarden.model.nodestate import Reading
-from corewarden.model.records import leaving
 from corewarden.model.runtime import Container, Pin, RuntimeView, State
+from corewarden.pods.teardown import leaving
 from corewarden.sources.reader import Partial, Reader
 
 CGROUPS = Source("cgroups", Need.READINESS, "Containers' cpusets and pods' cgroups")

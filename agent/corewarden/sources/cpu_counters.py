@@ -6,7 +6,7 @@ from functools import cache, partial
 from corewarden.linux import cpustat, interrupts
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.health import Need, Source
-from corewarden.model.neighbours import CONTENDED, Candidate, Contention, Counters, waited
+from corewarden.model.neighbours import CONTENDED, Candidate, Contention, Counters
 from corewarden.model.nodestate import Reading
 from corewarden.pods.pinned import running_pinned
 from corewarden.sources.reader import Clients, Reader
@@ -21,6 +21,25 @@ class _History:
     cpus: CpuSet
     # Kept only while it is losing: the time, the host's cgroups, and the interrupts.
     around: tuple[float, Mapping[str, tuple[float, float]], Mapping[str, int]] | None = None
+
+
+def waited(before: Counters, after: Counters, seconds: float, cpus: int) -> float | None:
+    """CPU-seconds in which the container could have run and an outsider did, or somewhat fewer.
+
+    Pressure is a mean over the CPUs, weighted by how busy each is, so one stolen CPU of 32 shows as a 32nd.
+    Scaling it by the number of CPUs that the use implies can fall short of the sum but never exceed it.
+    Throttling counts as pressure too, its pod's as well as its own. So does the wait for an idle CPU to wake,
+    which is why no more is counted than the time that others spent on those CPUs.
+    """
+    if before.stalled is None or after.stalled is None:
+        return None
+    stalled, ran = after.stalled - before.stalled, after.ran - before.ran
+    busy = min(max(1.0, ran / (seconds - stalled) if stalled < seconds else 1.0), cpus)
+    held = (after.throttled or 0) - (before.throttled or 0) + after.pod_throttled - before.pod_throttled
+    lost = stalled * busy - held
+    if before.idle is not None and after.idle is not None:
+        lost = min(lost, cpus * seconds - (after.idle - before.idle) - ran)
+    return max(0.0, lost)
 
 
 def _share(throttled: int, periods: int) -> float:

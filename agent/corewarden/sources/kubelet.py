@@ -9,11 +9,11 @@ from corewarden.kubelet.devices import DEVICE_CHECKPOINT, Allocations, device_st
 from corewarden.kubelet.podresources import SilentError
 from corewarden.kubelet.running import running_policy
 from corewarden.linux.files import stamp
+from corewarden.memo import remember_last
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import SourceError
 from corewarden.model.health import ABSENT, Absent, Need, Source
 from corewarden.model.kubelet import KubeletConfig, KubeletStatus, Liveness
-from corewarden.model.memo import remember_last
 from corewarden.model.nodestate import Reading
 from corewarden.model.pods import NodeInfo
 from corewarden.model.policy import KubeletPolicy

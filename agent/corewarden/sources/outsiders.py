@@ -4,10 +4,10 @@ from corewarden.linux.cgroups import Cgroups
 from corewarden.linux.cpustat import host_cgroups
 from corewarden.linux.files import read_optional
 from corewarden.linux.interrupts import interrupts
+from corewarden.memo import remember_last
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import SourceError, some
 from corewarden.model.health import Need, Source
-from corewarden.model.memo import remember_last
 from corewarden.model.neighbours import Affinity, HostWorkload
 from corewarden.model.nodestate import Reading
 from corewarden.model.runtime import Container, Pin, Sandbox

@@ -6,9 +6,9 @@ from typing import Any
 
 import structlog
 
+from corewarden.backoff import backoff
 from corewarden.enforce.enforcer import CALM, FIRST_BACKOFF, MAX_BACKOFF, STRIKES
 from corewarden.enforce.shield.setting import Goal, ImmovableError, Node, Setting
-from corewarden.model.backoff import backoff
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import CorewardenError
 from corewarden.model.shield import Part, SavedOriginal, Value

@@ -13,9 +13,9 @@ from corewarden.enforce.shield.record import Record
 from corewarden.enforce.shield.setting import Desired, Goal, Node
 from corewarden.linux.files import boot_id
 from corewarden.linux.sysfs import present_cpus
+from corewarden.memo import remember_last
 from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.errors import CannotTellError, CorewardenError, RefusedError, SourceError
-from corewarden.model.memo import remember_last
 from corewarden.model.nodestate import NodeState
 from corewarden.model.records import Records
 from corewarden.model.shield import Part, SavedOriginal, ShieldStatus

@@ -1,7 +1,7 @@
 import pytest
 
 from corewarden.formats.podjson import parse_pod
-from corewarden.model.workload import Workload
+from corewarden.model.pods import Workload
 
 
 def owned_by(version, kind, name, **meta):

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from corewarden.formats.quantity import parse_bytes, parse_millis
 from corewarden.model.errors import InputError
-from corewarden.model.quantity import parse_bytes, parse_millis
 
 seeded = settings(derandomize=True, database=None, deadline=None)
 

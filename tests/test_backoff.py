@@ -1,4 +1,4 @@
-from corewarden.model.backoff import backoff
+from corewarden.backoff import backoff
 
 
 def test_the_wait_doubles_up_to_the_longest():

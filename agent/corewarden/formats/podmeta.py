@@ -1,8 +1,9 @@
-"""What to edit in order to change a pod, told from the pod alone."""
+"""What a pod's metadata tells: the workload to edit, and the marks by which platforms place containers."""
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from corewarden.model.pods import Convention, Workload
 
 # A CronJob names each Job after the minute that it is due, counted from 1970. These cover 2017 to 2046.
 _SCHEDULED = re.compile(r"(.+)-(?:2[5-9]|3[0-9])[0-9]{6}")
@@ -14,15 +15,14 @@ HASH_LABELS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Workload:
-    kind: str  # "Pod" where nothing controls the pod
-    name: str
-    group: str = ""  # the API group, since a custom resource may share a built-in kind's name
-    guessed: bool = False  # from the shape of a name
-
-    def __str__(self) -> str:
-        return f"{self.kind}/{self.name}"
+# A key of the pod's metadata, the value that counts (None for any), and what it means.
+_ANNOTATIONS = (
+    ("target.workload.openshift.io/management", None, Convention.RUNS_ON_RESERVED),
+    ("cpu-shared.crio.io/{container}", "enable", Convention.ADDS_RESERVED),
+)
+_LABELS = (("app.starlingx.io/component", "platform", Convention.ENTRY_ON_RESERVED),)
+# StarlingX has more, but one platform container is enough to show which CPUs they all get.
+_NAMESPACES = {"kube-system": Convention.ENTRY_ON_RESERVED}
 
 
 def api_group(api_version: str) -> str:
@@ -41,3 +41,15 @@ def workload_of(owner: Workload, labels: Mapping[str, object]) -> Workload:
     if (owner.kind, owner.group) == ("Job", "batch") and (found := _SCHEDULED.fullmatch(owner.name)):
         return Workload("CronJob", found[1], "batch", guessed=True)
     return owner
+
+
+def conventions(
+    container: str, namespace: str, labels: Mapping[str, object], annotations: Mapping[str, object]
+) -> tuple[Convention, ...]:
+    marked = (
+        convention
+        for given, marks in ((annotations, _ANNOTATIONS), (labels, _LABELS))
+        for key, value, convention in marks
+        if (found := given.get(key.format(container=container))) is not None and value in (None, found)
+    )
+    return (*marked, *filter(None, [_NAMESPACES.get(namespace)]))

@@ -1,8 +1,11 @@
+"""Pods' folders under kubelet's root, and the volumes that are mounted or left in them."""
+
 from corewarden.kubelet import podfolders
+from corewarden.linux.mounts import mounted_volumes
 from corewarden.model.health import Need, Source
 from corewarden.model.leftovers import ByPod
 from corewarden.model.nodestate import Reading
-from corewarden.model.records import leaving
+from corewarden.pods.teardown import leaving
 from corewarden.sources.reader import Reader
 
 POD_FOLDERS = Source("pod_folders", Need.CHECK, "Pods' folders under kubelet's root")
@@ -28,3 +31,10 @@ class OrphanedVolumes(Reader):
             if uid in seen.pod_folders
         }
         return {uid: folders for uid, folders in found.items() if folders}
+
+
+class Volumes(Reader):
+    source, gives, by_pod = Source("mounts", Need.CHECK, "Pods' volumes in the mount table"), "volumes", True
+
+    def read(self, seen: Reading) -> ByPod:
+        return mounted_volumes(self.clients.kubelet_dir, self.clients.settings.proc_root)
