@@ -35,7 +35,7 @@ class MemoryPolicy(StrEnum):
 
 class OneOf(click.Choice[Any]):
     def normalize_choice(self, choice: object, ctx: click.Context | None) -> str:
-        return str(choice).lower()  # click would take an enum's names
+        return str(choice).lower()  # By itself, click would go by an enum's names and not its values.
 
 
 class SomeOf(OneOf):
@@ -48,7 +48,7 @@ class SomeOf(OneOf):
 
 
 def duration(text: str) -> float:
-    """Seconds, from Go's notation or a bare number."""
+    """The seconds of a duration, which is in Go's notation or a bare number."""
     with suppress(ValueError):
         length = durationpy.from_str(text if text.strip("0123456789.") else f"{text}s")
         if length.days >= 0:
@@ -94,7 +94,7 @@ def socket(text: str) -> Path:
 def setting(
     parse: Callable[[str], Any], default: str | None, meaning: str, metavar: str | None = None
 ) -> Any:
-    """`default` is written as on the command line."""
+    """A field of Settings with its flag's parser and help. `default` is written as on the command line."""
     flag = {"parse": parse, "default": default, "meaning": meaning, "metavar": metavar}
     return field(default=None if default is None else parse(default), metadata=flag)
 
@@ -178,7 +178,7 @@ class Settings:
 
     @property
     def run(self) -> Path:
-        """It follows the other roots, so that an agent aimed at a copy of a node never calls this one."""
+        """The node's `/run`. It follows the other roots, so an agent on a copy of a node never calls this one."""
         return self.run_root or self.proc_root.parent / "run"
 
     @property

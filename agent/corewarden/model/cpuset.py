@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from corewarden.model.errors import InputError, quoted
 
-MAX_IDS = 8192  # the largest NR_CPUS that Linux can be built with
+MAX_IDS = 8192  # Linux cannot be built with a larger NR_CPUS.
 _RANGE = re.compile(r"([0-9]{1,12})(?:-([0-9]{1,12}))?")
 
 
@@ -43,7 +43,7 @@ class CpuSet:
 
     @property
     def mask(self) -> str:
-        """The kernel refuses more than 32 bits between commas."""
+        """The kernel's hexadecimal form, with a comma after each 32 bits, since it refuses longer groups."""
         shifts = reversed(range(0, self._bits.bit_length() or 1, 32))
         return ",".join(f"{self._bits >> shift & 0xFFFFFFFF:08x}" for shift in shifts)
 
@@ -69,7 +69,7 @@ class CpuSet:
         bits = self._bits
         while bits:
             lowest = bits & -bits
-            past = (bits + lowest) & ~bits  # the carry stops just past the lowest run of ones
+            past = (bits + lowest) & ~bits  # The carry stops just past the lowest run of ones.
             first, last = lowest.bit_length() - 1, past.bit_length() - 2
             parts.append(str(first) if first == last else f"{first}-{last}")
             bits &= -past

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 
 class CorewardenError(Exception):
-    """Names the cause and, where there is one, the way out."""
+    """An error whose text names the cause and, where there is one, the way out."""
 
 
 class InputError(CorewardenError, ValueError):
@@ -16,7 +16,7 @@ class SourceError(CorewardenError):
 
     @property
     def errno(self) -> int | None:
-        """Of the OSError that it was raised from."""
+        """The number of the OSError that it was raised from, if it was."""
         return getattr(self.__cause__, "errno", None)
 
     @property
@@ -33,18 +33,25 @@ class RefusedError(CorewardenError):
 
 
 def some(names: Sequence[str]) -> str:
-    return "".join(names[:1]) + (f" (and {len(names) - 1} more)" if len(names) > 1 else "")
+    """The first name, and how many more there are."""
+    if len(names) > 1:
+        return f"{names[0]} (and {len(names) - 1} more)"
+    return names[0] if names else ""
 
 
 def first_of(names: Sequence[str], count: int) -> str:
-    return ", ".join(names[:count]) + (f" and {len(names) - count:,} more" if len(names) > count else "")
+    """The first `count` names, and how many more there are."""
+    shown = ", ".join(names[:count])
+    if len(names) > count:
+        return f"{shown} and {len(names) - count:,} more"
+    return shown
 
 
 def quoted(value: object, limit: int = 60) -> str:
-    """Outside text, made short and safe to print."""
+    """Text from outside, made short and safe to print."""
     text = repr(value)
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
 class CannotTellError(Exception):
-    """Raised by a rule that could not look everywhere. What it found first stands."""
+    """A rule raises this if it could not look everywhere. What it found until then stands."""

@@ -23,7 +23,7 @@ RANK = {Severity.CRITICAL: 0, Severity.WARNING: 1, Severity.INFO: 2}
 class Cause(StrEnum):
     """A finding's cause, as a stable code for programs."""
 
-    # Of pod_rejected, which takes the first that holds.
+    # These are the causes of pod_rejected, which takes the first that holds.
     DEVICE_PLUGIN = "device_plugin"
     READMISSION = "readmission"
     PARTIAL_CORES = "partial_cores"
@@ -32,7 +32,7 @@ class Cause(StrEnum):
     TOO_LARGE = "too_large"
     NO_ROOM = "no_room"
     UNKNOWN = "unknown"
-    # Of not_exclusive.
+    # These are the causes of not_exclusive.
     QOS = "qos"
     POLICY_NONE = "policy_none"
     POD_LEVEL_RESOURCES = "pod_level_resources"
@@ -52,20 +52,20 @@ class Finding:
     remedy: str
     pod_uid: str = ""
     namespace: str = ""
-    pod: str = ""  # its UID where the name is not known
+    pod: str = ""  # The pod's UID stands in where its name is not known.
     container: str = ""
     cpus: CpuSet = EMPTY
-    subject: str = ""  # tells apart findings of one kind on one container, or on no pod
+    subject: str = ""  # It tells apart findings of one kind about one container, or about no pod.
     # Each symptom is timed by itself, and one of them must outlast the grace period. Unrelated short lags
     # that follow one another then do not add up to a finding.
     symptoms: tuple[Hashable, ...] = (None,)
-    workload: Workload | None = None  # of the pod
-    usual: bool = False  # on a healthy node
-    command: str = ""  # carries out the remedy, in a POSIX shell
-    example: Pod | None = None  # the newest, where the finding is about all of a workload's pods
-    cause: str = ""  # a Cause, or a code that a newer agent has reported
-    resources: tuple[str, ...] = ()  # those at fault, such as "cpu" or "example.com/gpu"
-    count: int = 1  # how many pods it stands for, if it names a pod or a workload
+    workload: Workload | None = None
+    usual: bool = False  # True if it is usual on a healthy node.
+    command: str = ""  # It is one line for a POSIX shell, which carries out the remedy.
+    example: Pod | None = None  # A finding about all of a workload's pods has the newest of them here.
+    cause: str = ""  # It is a Cause, or a code that a newer agent has reported.
+    resources: tuple[str, ...] = ()  # These are at fault, such as "cpu" or "example.com/gpu".
+    count: int = 1  # It stands for this many pods, if it names a pod or a workload.
     # The summary's words before and after its list of CPUs, where that list can be narrowed.
     around_cpus: tuple[str, str] | None = None
 
@@ -75,7 +75,7 @@ class Finding:
 
     @property
     def key(self) -> tuple[str, str, str, str]:
-        """The same for as long as the finding is open."""
+        """What identifies the finding for as long as it is open."""
         return self.kind, self.pod_uid, self.container, self.subject
 
 
@@ -86,8 +86,8 @@ def by_severity(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 @dataclass(frozen=True, slots=True)
 class Leak:
     reason: Reason
-    cpus: CpuSet  # no CPU is in two leaks
-    pod_uid: str = ""  # all three empty for unowned CPUs
+    cpus: CpuSet  # No CPU is in two leaks.
+    pod_uid: str = ""  # The pod's three fields are empty for unowned CPUs.
     namespace: str = ""
     pod: str = ""
 
@@ -102,14 +102,15 @@ class Unaccounted:
 
 @dataclass(frozen=True, slots=True)
 class Audit:
-    """None means that it cannot be told, which is not the same as nothing found."""
+    """The findings and totals of one read. None means unknown, which is not the same as nothing found."""
 
-    findings: tuple[Finding, ...] = ()  # the most severe first
-    judged: frozenset[str] = frozenset()  # the kinds whose sources were all there
-    failed: Mapping[str, str] = field(default_factory=dict)  # the traceback of each rule that raised
+    findings: tuple[Finding, ...] = ()  # The most severe come first.
+    judged: frozenset[str] = frozenset()  # These kinds had all the sources that they need.
+    failed: Mapping[str, str] = field(default_factory=dict)  # Each rule that raised has its traceback here.
     leaks: tuple[Leak, ...] | None = None
     unaccounted: tuple[Unaccounted, ...] | None = None
-    orphans: Mapping[str, OrphanState] | None = None  # pod cgroups without a pod, by UID
+    # The keys are the UIDs of pods that are gone and still have a cgroup.
+    orphans: Mapping[str, OrphanState] | None = None
     rejected: tuple[Rejected, ...] | None = None
     containers: tuple[Pinned, ...] | None = None
     exposed: Mapping[HostWorkload, CpuSet] | None = None

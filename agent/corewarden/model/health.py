@@ -6,10 +6,10 @@ from enum import Enum, IntEnum, auto
 
 
 class Need(IntEnum):
-    """What cannot do without a source. Each includes the ones before it."""
+    """What cannot do without a source. Each level includes the ones before it."""
 
     NOTHING = auto()
-    CHECK = auto()  # `check` cannot call the node clean
+    CHECK = auto()  # Without the source, `check` cannot call the node clean.
     READINESS = auto()
 
 
@@ -26,7 +26,7 @@ ABSENT = Absent.ABSENT
 class Down:
     reason: str
     need: Need = Need.CHECK
-    damaged: bool = False  # a file that kubelet could not parse either
+    damaged: bool = False  # True for a file that kubelet could not parse either.
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +39,8 @@ class Source:
         return {self.name: None if problem is None else Down(problem, self.need)}
 
 
-Health = Mapping[str, Down | None]  # by source; None while it is up, and no entry if it is absent
+# Each source's name maps to None while it is up. An absent source has no entry.
+Health = Mapping[str, Down | None]
 
 
 def outages(health: Health, need: Need = Need.NOTHING) -> dict[str, str]:

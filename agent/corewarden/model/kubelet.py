@@ -7,7 +7,7 @@ from enum import StrEnum, auto
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.policy import KubeletPolicy
 
-Flags = tuple[tuple[str, str], ...]  # names without their dashes, and values
+Flags = tuple[tuple[str, str], ...]  # Each flag is its name without the dashes, and its value.
 _FLAG = re.compile(r"""--([a-z-]+)(?:=| +(?!-))\\?["']?([^\s"'\\]*)""")
 
 
@@ -17,7 +17,7 @@ def parse_flags(command_line: str) -> Flags:
 
 class Liveness(StrEnum):
     UP = auto()
-    STARTING = auto()  # it answers, but has not got past its checkpoints yet
+    STARTING = auto()  # It answers, but has not got past its checkpoints yet.
     SILENT = auto()
 
 
@@ -26,19 +26,22 @@ class KubeletStatus:
     liveness: Liveness
     root: str
     allocatable_cpus: CpuSet | None = None
-    looping: bool = False  # it has started more than once since it was last up
-    node_ready: bool = False  # asked only while it is not up. False also if the apiserver cannot tell.
-    started_at: float | None = None  # when it made its PodResources socket
+    looping: bool = False  # True if it has started more than once since it was last up.
+    # It is asked only while kubelet is not up, and is also false if the apiserver cannot tell.
+    node_ready: bool = False
+    started_at: float | None = None  # This is when it made its PodResources socket.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class KubeletConfig:
     """kubelet's configuration as it lies on disk. Flags that are out of sight may override it."""
 
-    stated: KubeletPolicy = field(default_factory=KubeletPolicy)  # the settings that it names
-    policy: KubeletPolicy = field(default_factory=KubeletPolicy)  # the same, with kubelet's defaults
-    edited: bool = True  # since kubelet last started
-    accepted: bool = False  # kubelet has got past its checkpoints with it, which a moved root does not show
+    # It has only the settings that the files name.
+    stated: KubeletPolicy = field(default_factory=KubeletPolicy)
+    policy: KubeletPolicy = field(default_factory=KubeletPolicy)  # It has kubelet's defaults for the rest.
+    edited: bool = True  # True if the files have changed since kubelet last started.
+    # True if kubelet is known to have got past its checkpoints with it. A moved root does not show that.
+    accepted: bool = False
     path: str = field(default="its configuration", compare=False)
 
     @property
@@ -51,7 +54,7 @@ class KubeletConfig:
 
     @property
     def presumed(self) -> KubeletPolicy:
-        """As if no flag overrode the files. It is a lead once kubelet is down."""
+        """The settings as they would be if no flag overrode the files. They are a lead once kubelet is down."""
         if not self.accepted:
             return self.policy
         if self._named.strict_reservation is False:
@@ -60,7 +63,7 @@ class KubeletConfig:
 
     @property
     def _named(self) -> KubeletPolicy:
-        """A file that names the CPU policy is taken to name all its options too."""
+        """The settings that the files name. One that names the CPU policy is taken to name its options too."""
         if self.stated.cpu_policy is None:
             return self.stated
         return replace(self.stated, cpu_options=self.policy.cpu_options)

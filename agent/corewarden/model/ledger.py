@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.state import CpuState, MemoryBlock, MemoryState
 
-# NUMA node id -> "memory" or "hugepages-2Mi" -> bytes
+# Sizes are in bytes, by NUMA node id and then by resource, such as "memory" or "hugepages-2Mi".
 NodeBytes = Mapping[int, Mapping[str, int]]
 
 
@@ -15,7 +15,7 @@ class Hint:
     """The NUMA nodes on which a container's CPUs and memory were to be found."""
 
     nodes: CpuSet
-    admissible: bool = True  # false where kubelet, under the same topology policy, would reject the pod
+    admissible: bool = True  # False if kubelet, under the same topology policy, would reject the pod.
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +23,7 @@ class Entry:
     """All that one pod holds, by container name."""
 
     cpus: Mapping[str, CpuSet] = field(default_factory=dict)
-    memory: Mapping[str, NodeBytes] = field(default_factory=dict)  # its NUMA nodes are the `cpuset.mems`
+    memory: Mapping[str, NodeBytes] = field(default_factory=dict)  # Its NUMA nodes are the `cpuset.mems`.
     hints: Mapping[str, Hint] = field(default_factory=dict)
 
     @property
@@ -31,7 +31,7 @@ class Entry:
         return union(self.cpus.values())
 
     def without(self, names: Set[str]) -> "Entry":
-        """Less these containers' CPUs and memory. Their hints have a life of their own."""
+        """The entry without these containers' CPUs and memory. Their hints are dropped separately."""
         if names.isdisjoint(self.cpus) and names.isdisjoint(self.memory):
             return self
         cpus = {name: own for name, own in self.cpus.items() if name not in names}
@@ -46,7 +46,7 @@ class Ledger:
     boot_id: str = ""
     reserved: CpuSet = EMPTY
     pods: Mapping[str, Entry] = field(default_factory=dict)
-    sets_mems: bool = False  # containers may have a `cpuset.mems` from the agent, which is its to undo
+    sets_mems: bool = False  # True if containers may have a `cpuset.mems` from the agent, which it must undo.
 
     @property
     def exclusive(self) -> CpuSet:

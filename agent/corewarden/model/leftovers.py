@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-ByPod = Mapping[str, Sequence[str]]  # by pod UID
+ByPod = Mapping[str, Sequence[str]]  # The keys are pod UIDs.
 
 
 class Phase(StrEnum):
-    """Teardown, in order (F5)."""
+    """The phases of a pod's teardown, in the order in which they must finish."""
 
     CONTAINERS = "containers"
     VOLUMES = "volumes"
@@ -35,7 +35,7 @@ class PodVeth:
 
 @dataclass(frozen=True, slots=True)
 class Teardown:
-    phase: Phase  # the first that is not finished
-    since: float | None = None  # None until it begins: the pod runs, or has finished and is not deleted
-    due: float = 0.0  # when the pod's termination grace period ends
-    timed: bool = True  # False if the agent missed a part of this teardown
+    phase: Phase  # It is the first phase that has not finished.
+    since: float | None = None  # It is None while the pod runs, or has finished and is not deleted.
+    due: float = 0.0  # This is when the pod's termination grace period ends.
+    timed: bool = True  # False if the agent missed a part of this teardown.

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from corewarden.model.cpuset import CpuSet
 
-CONTENDED = 0.05  # of one CPU
+CONTENDED = 0.05  # A container that loses more than this share of one CPU is contended.
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,22 +32,22 @@ class Affinity:
     """Something that is not an application's container, and the CPUs that it may run on."""
 
     kind: HostWorkload
-    name: str  # a cgroup, an interrupt, "conmon", or for a pause container its pod's UID
+    name: str  # It names a cgroup, an interrupt or "conmon". For a pause container it is the pod's UID.
     cpus: CpuSet
 
 
 @dataclass(frozen=True, slots=True)
 class Counters:
-    """A cgroup's, in seconds since it was made. None where the kernel has no such figure."""
+    """A cgroup's counters since it was made. Times are in seconds, or None if the kernel has none."""
 
     ran: float
-    stalled: float | None  # `full` pressure
+    stalled: float | None  # This is its `full` pressure.
     throttled: float | None
-    pod_throttled: float  # the cgroups above it, up to its pod's
+    pod_throttled: float  # This is the time that the cgroups above it were throttled, up to its pod's.
     periods: int
     throttled_periods: int
-    idle: float | None = None  # of its CPUs together, since boot
-    pod_periods: int = 0  # of its pod's cgroup
+    idle: float | None = None  # This is the idle time of all its CPUs since the boot.
+    pod_periods: int = 0  # This and the next are counted in its pod's cgroup.
     pod_throttled_periods: int = 0
 
 
@@ -56,13 +56,17 @@ class Candidate:
     """A host cgroup that may run on a contended container's CPUs."""
 
     name: str
-    use: float  # CPUs, on any of them
-    queued: float  # the share of the time in which some of it waited for one
-    overlap: float  # the share of its CPUs that are the container's
+    use: float  # It used this many CPUs, wherever it ran.
+    queued: float  # For this share of the time, some of it waited for a CPU.
+    overlap: float  # This share of its CPUs are the container's.
 
     @property
     def suspicion(self) -> float:
-        """Who competes for a busy CPU waits too, unless it is real-time: then assume an even spread."""
+        """An estimate of how many of the container's CPUs it took.
+
+        What competes for a busy CPU has to wait too. A real-time task does not, so its use is also taken to
+        be spread evenly over its CPUs.
+        """
         return max(min(self.use, self.queued), self.use * self.overlap)
 
 
@@ -70,10 +74,11 @@ class Candidate:
 class Contention:
     """What an exclusive container has lost: in all, and over the last seconds."""
 
-    waited: float | None  # CPU-seconds, to outsiders
+    waited: float | None  # It has lost this many CPU-seconds to host workloads and other containers.
     throttled: float | None
-    losing: float | None = None  # CPUs
-    throttled_share: float | None = None  # of its CFS periods
-    pod_throttled_share: float | None = None  # of the CFS periods of its pod's cgroup
+    losing: float | None = None  # It is losing this many CPUs now.
+    throttled_share: float | None = None  # It is throttled in this share of its CFS periods.
+    pod_throttled_share: float | None = None  # Its pod's cgroup is throttled in this share of periods.
     candidates: tuple[Candidate, ...] = ()
-    interrupts: Mapping[str, float] = field(default_factory=dict)  # a second, on its CPUs
+    # Each fires this many times a second on its CPUs.
+    interrupts: Mapping[str, float] = field(default_factory=dict)

@@ -20,11 +20,11 @@ from corewarden.model.topology import Topology
 
 @dataclass(frozen=True, slots=True)
 class Pinner:
-    """How the keeper of the assignments behaves. The defaults are kubelet's."""
+    """How whatever assigns the CPUs behaves: kubelet or the agent. The defaults are kubelet's."""
 
-    remedy: str | None = None  # replaces the advice about kubelet for a wrong assignment or cpuset
-    drops_force_deleted: bool = True  # at once, while the pod's containers still run
-    assigns_once: bool = True  # at admission, and never again
+    remedy: str | None = None  # It replaces the advice about kubelet for a wrong assignment or cpuset.
+    drops_force_deleted: bool = True  # True if it frees their CPUs while their containers still run.
+    assigns_once: bool = True  # True if it assigns CPUs at admission and never again.
     restores_mems: bool = False
 
 
@@ -44,39 +44,42 @@ class Reading:
     """
 
     now: float = field(default=0.0, compare=False)
-    wall_time: float | None = field(default=None, compare=False)  # to compare with the apiserver's times
+    # It is for comparing with the apiserver's times.
+    wall_time: float | None = field(default=None, compare=False)
     health: Health = field(default_factory=dict)
     topology: Topology | None = None
-    isolated: CpuSet | None = None  # by the kernel's `isolcpus`
+    isolated: CpuSet | None = None  # The kernel's `isolcpus` names these.
     kubelet_cpu: CpuState | None = None
     kubelet_memory: MemoryState | None = None
     devices: DeviceState | None = None
     kubelet_config: KubeletConfig | None = None
-    kubelet_policy: KubeletPolicy = field(default_factory=KubeletPolicy)  # what kubelet is running with
+    # kubelet is running with these settings.
+    kubelet_policy: KubeletPolicy = field(default_factory=KubeletPolicy)
     kubelet: KubeletStatus | None = None
     allocatable_cpus: CpuSet | None = None
     runtime: RuntimeView | None = field(default=None, compare=False)
-    pins: Mapping[str, Pin] | None = None  # effective, by container ID; only containers that have a cgroup
-    pod_cgroups: ByPod | None = None  # on v1, one for each hierarchy
-    volumes: ByPod | None = None  # mount points
-    pod_folders: frozenset[str] | None = None  # the UIDs that have one under kubelet's root
+    # These are the effective cpusets, by container ID. A container without a cgroup has none.
+    pins: Mapping[str, Pin] | None = None
+    pod_cgroups: ByPod | None = None  # Under cgroup v1, a pod has one in each hierarchy.
+    volumes: ByPod | None = None  # These are the mount points of pods' volumes.
+    pod_folders: frozenset[str] | None = None  # These pod UIDs have a folder under kubelet's root.
     dying_cgroups: int | None = field(default=None, compare=False)
-    # None unless both the apiserver and the runtime are in sync. Every assigned pod UID has a record.
+    # It is None unless both the apiserver and the runtime are in sync. Every assigned pod UID has a record.
     pods: Records | None = None
-    # The finished pods that the apiserver keeps. One has a record only while the node shows something of it.
+    # The apiserver keeps these finished pods. One has a record only while the node shows something of it.
     terminal: Mapping[str, Pod] | None = field(default_factory=dict)
     node: NodeInfo | None = None
-    processes: ByPod | None = None  # in the cgroups of ending pods
-    frozen: ByPod | None = None  # the frozen cgroups of ending pods, each as the file that thaws it
-    orphaned_volumes: ByPod | None = None  # in the folders of pods that are gone, mounted or not
+    processes: ByPod | None = None  # These are in the cgroups of ending pods.
+    frozen: ByPod | None = None  # Each frozen cgroup of an ending pod is given as the file that thaws it.
+    orphaned_volumes: ByPod | None = None  # These are in the folders of pods that are gone, mounted or not.
     orphaned_veths: tuple[PodVeth, ...] | None = None
     shield: ShieldStatus = field(default_factory=ShieldStatus)
-    outsiders: tuple[Affinity, ...] | None = None  # read only while a container runs on exclusive CPUs
+    # They are read only while a container runs on exclusive CPUs.
+    outsiders: tuple[Affinity, ...] | None = None
     shows_interrupts: bool | None = None  # False without the interrupt folder: `outsiders` then has none.
-    contention: Mapping[str, Contention] | None = field(
-        default=None, compare=False
-    )  # by exclusive container's ID
-    # For each interface that a pod names: its NUMA node, -1 if the device has none, or why it is unknown.
+    # The keys are the IDs of exclusive containers.
+    contention: Mapping[str, Contention] | None = field(default=None, compare=False)
+    # Each interface that a pod names maps to its NUMA node, to -1 if it has none, or to why that is unknown.
     interfaces: Mapping[str, int | str] | None = None
 
 
@@ -92,14 +95,14 @@ class NodeState(Reading):
     pinner: Pinner = Pinner()
     policy: Policy = field(default_factory=Policy)
     ledger: Ledger | None = None
-    contested: frozenset[str] = frozenset()  # IDs of containers whose cpuset someone keeps undoing
-    foreign: frozenset[str] = frozenset()  # IDs of those that another plugin or the platform has placed
+    contested: frozenset[str] = frozenset()  # Something keeps undoing the cpusets of these container IDs.
+    foreign: frozenset[str] = frozenset()  # Another plugin or the platform has placed these container IDs.
     stranded: Stranded | None = None
-    rival: str | None = None  # why the agent has stopped writing altogether
+    rival: str | None = None  # It says why the agent has stopped writing altogether.
     teardowns: Mapping[str, Teardown] | None = field(default=None, compare=False)
     offline: bool = False
     read_twice: bool = False  # An offline state whose findings a later read must confirm, as a probe's.
-    doubt: str | None = None  # why pods that look deleted may not be, as in a dump of one namespace
+    doubt: str | None = None  # It says why pods that look deleted may not be, as in a dump of one namespace.
 
     @property
     def cpu_multiple(self) -> int:

@@ -22,17 +22,18 @@ class Status(StrEnum):
 
 
 class Convention(StrEnum):
-    RUNS_ON_RESERVED = auto()  # OpenShift's workload partitioning: the runtime does it, with no entry
-    ADDS_RESERVED = auto()  # CRI-O's shared CPUs: some reserved ones beside its exclusive ones
-    ENTRY_ON_RESERVED = auto()  # StarlingX: kubelet does it, with an entry that is not exclusive
+    # OpenShift's workload partitioning has the runtime put the container there, without an entry.
+    RUNS_ON_RESERVED = auto()
+    ADDS_RESERVED = auto()  # CRI-O's shared CPUs add some reserved ones to the container's own.
+    ENTRY_ON_RESERVED = auto()  # StarlingX's kubelet gives the container an entry that is not exclusive.
 
 
 @dataclass(frozen=True, slots=True)
 class Workload:
-    kind: str  # "Pod" where nothing controls the pod
+    kind: str  # It is "Pod" where nothing controls the pod.
     name: str
-    group: str = ""  # the API group, since a custom resource may share a built-in kind's name
-    guessed: bool = False  # from the shape of a name
+    group: str = ""  # The API group tells a custom resource from a built-in kind of the same name.
+    guessed: bool = False  # True if it was inferred from the shape of a name.
 
     def __str__(self) -> str:
         return f"{self.kind}/{self.name}"
@@ -42,19 +43,19 @@ class Workload:
 class ContainerSpec:
     name: str
     role: Role = Role.APP
-    milli_cpu: int = 0  # the request in force: a resize counts once kubelet has accepted it
-    exclusive_cpus: int = 0  # above 0 only for an exclusive container
-    # "memory" or "hugepages-2Mi" -> bytes. Filled only in Guaranteed pods.
+    milli_cpu: int = 0  # This is the request in force: a resize counts once kubelet has accepted it.
+    exclusive_cpus: int = 0  # It is above 0 only for an exclusive container.
+    # These are bytes of memory and huge pages, by resource. Only Guaranteed pods have them.
     memory: Mapping[str, int] = field(default_factory=dict, hash=False)
     # Extended resources, such as "example.com/gpu", in any QoS class. The node tells which are devices.
     devices: Mapping[str, int] = field(default_factory=dict, hash=False)
     # Bytes of memory, huge pages and ephemeral storage, in any QoS class.
     requests: Mapping[str, int] = field(default_factory=dict, hash=False)
-    guaranteed: bool = False  # its own requests for CPU and memory are set, and equal its limits
-    fractional_memory: bool = False  # it asks for a size such as 1.1Gi, which is no whole number of bytes
+    guaranteed: bool = False  # True if its own requests for CPU and memory are set, and equal its limits.
+    fractional_memory: bool = False  # True for a size such as 1.1Gi, which is no whole number of bytes.
     status: Status = Status.UNREPORTED
-    container_id: str = ""  # without the runtime's scheme
-    previous_id: str = ""  # of its last run that ended, which in a crash loop is this one
+    container_id: str = ""  # The runtime's scheme is left out.
+    previous_id: str = ""  # It is the ID of the last run that ended, which in a crash loop is this one.
     conventions: tuple[Convention, ...] = ()
 
 
@@ -63,7 +64,7 @@ class QosGap:
     """A request and a limit that keep a pod from being Guaranteed. Each is as written, or empty if unset."""
 
     container: str
-    resource: str  # "cpu" or "memory"
+    resource: str  # It is "cpu" or "memory".
     request: str
     limit: str
 
@@ -72,7 +73,7 @@ class QosGap:
 class Demotion:
     """Why containers that ask for whole CPUs, request equal to limit, get none of their own."""
 
-    containers: tuple[str, ...]  # those containers, init containers among them
+    containers: tuple[str, ...]  # These are their names. Init containers count too.
     gaps: tuple[QosGap, ...]
 
 
@@ -86,35 +87,35 @@ class Rejection:
 
 @dataclass(frozen=True, slots=True)
 class Pod:
-    uid: str  # as kubelet and the runtime key it: for a static pod, its config hash
+    uid: str  # kubelet and the runtime key the pod by this. For a static pod it is the config hash.
     namespace: str
     name: str
-    containers: tuple[ContainerSpec, ...]  # in starting order: init containers and sidecars, then apps
-    api_uid: str = ""  # differs from `uid` only in a mirror pod
+    containers: tuple[ContainerSpec, ...]  # They are in starting order, so the apps come last.
+    api_uid: str = ""  # It differs from `uid` only in a mirror pod.
     node_name: str = ""
     created: str = ""  # It is RFC 3339 in UTC, so it sorts.
     phase: str = "Pending"
     restart_policy: str = "Always"
     guaranteed: bool = False
     static: bool = False
-    inferred: bool = False  # from its containers, since the apiserver has not shown it
+    inferred: bool = False  # True if it was inferred from its containers, before the apiserver showed it.
     deleting: bool = False
-    deletion_deadline: str = ""  # RFC 3339
-    grace_seconds: int = 30  # what its containers are given to stop
+    deletion_deadline: str = ""  # It is written as `created` is.
+    grace_seconds: int = 30  # Its containers are given this long to stop.
     finalizers: tuple[str, ...] = ()
-    initialized: bool = False  # the condition, which can stay true while init containers run again
-    pod_level: bool = False  # has `spec.resources`
-    pod_milli_cpu: int = 0  # the request in `spec.resources`
-    pod_memory: Mapping[str, int] = field(default_factory=dict, hash=False)  # the same, with huge pages
+    initialized: bool = False  # This is the condition, which can stay true while init containers run again.
+    pod_level: bool = False  # True if it has `spec.resources`.
+    pod_milli_cpu: int = 0  # This and the next are the requests in `spec.resources`.
+    pod_memory: Mapping[str, int] = field(default_factory=dict, hash=False)  # It includes huge pages.
     overhead_milli_cpu: int = 0
     overhead_memory: int = 0
     near_interface: str = ""
-    pin_init: bool = False  # its author wants its init containers pinned, whatever that leaks
+    pin_init: bool = False  # True if its author wants its init containers pinned, whatever that leaks.
     workload: Workload | None = None
     demotion: Demotion | None = None
     rejection: Rejection | None = None
     # The latest time in its status, in seconds since 1970, or 0: for a rejected pod, when that happened.
-    # Not compared, so that a flapping readiness probe is no change.
+    # It is not compared, so that a flapping readiness probe is no change.
     changed_at: float = field(default=0.0, compare=False)
 
     @property
@@ -123,7 +124,7 @@ class Pod:
 
     @property
     def terminal(self) -> bool:
-        """Finished, and kept by the apiserver until someone deletes it. One node can have thousands."""
+        """True if it has finished, and the apiserver keeps it until it is deleted. A node can have thousands."""
         return self.finished and not (self.deleting or self.static)
 
     @property
@@ -132,7 +133,7 @@ class Pod:
 
     @property
     def long_running(self) -> tuple[ContainerSpec, ...]:
-        """Sidecars and apps."""
+        """The sidecars and apps."""
         return tuple(c for c in self.containers if c.role is not Role.INIT)
 
     @property
@@ -171,7 +172,7 @@ class Pod:
         return next((c for c in self.containers if c.name == name), None)
 
     def concurrent(self, one: str, other: str) -> bool:
-        """Whether two containers can run at once. An init container ends before its successors start."""
+        """True if the two containers can run at once. An init container ends before its successors start."""
         if one == other:
             return False
         pair = [c for c in self.containers if c.name in (one, other)]
@@ -179,7 +180,7 @@ class Pod:
 
 
 def by_uid(pods: Iterable[Pod]) -> dict[str, Pod]:
-    """A mirror's key is an annotation that anyone can write, so it never displaces a pod's real UID."""
+    """The pods by UID. A mirror pod never displaces another, since anyone can write its key's annotation."""
     return {pod.uid: pod for pod in sorted(pods, key=lambda pod: not pod.static)}
 
 
@@ -199,13 +200,14 @@ class NodeInfo:
     uid: str
     capacity_milli_cpu: int
     allocatable_milli_cpu: int
-    reserved_memory: int = 0  # bytes of capacity less allocatable
+    reserved_memory: int = 0  # It is the capacity less what is allocatable, in bytes.
     # The Node's `status.allocatable`: "cpu" in thousandths, sizes in bytes, "pods" and devices as counts.
     allocatable: Mapping[str, int] = field(default_factory=dict, hash=False)
-    capacity: Mapping[str, int] = field(default_factory=dict, hash=False)  # the same, of `status.capacity`
+    # This is `status.capacity`, in the same units.
+    capacity: Mapping[str, int] = field(default_factory=dict, hash=False)
     kubelet_version: tuple[int, int] | None = None
     labels: Mapping[str, str] = field(default_factory=dict, hash=False)
-    taints: tuple[Taint, ...] = ()  # a cordon counts as one
+    taints: tuple[Taint, ...] = ()  # A cordon counts as a taint.
 
 
 @dataclass(frozen=True, slots=True)
@@ -213,8 +215,9 @@ class ApiView:
     """The apiserver's account of this node."""
 
     node: NodeInfo
-    pods: Mapping[str, Pod]  # all but the dormant
-    listed_at: float  # when the last consistent list began: what is absent was gone by then, or is newer
+    pods: Mapping[str, Pod]  # The terminal pods are kept apart.
+    # This is when the last consistent list began. A pod that is absent was gone by then, or is newer.
+    listed_at: float
     terminal: Mapping[str, Pod] = field(default_factory=dict)
 
     def get(self, uid: str) -> Pod | None:

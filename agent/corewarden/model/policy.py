@@ -51,17 +51,18 @@ class Policy:
 class KubeletPolicy:
     """The settings by which kubelet admits pods. None means unknown, and never kubelet's default."""
 
-    version: tuple[int, int] | None = None  # such as (1, 34)
-    cpu_policy: str | None = None  # "none" or "static"
+    version: tuple[int, int] | None = None  # It is the major and minor version, such as (1, 34).
+    cpu_policy: str | None = None  # It is "none" or "static".
     cpu_options: frozenset[CpuOption] | None = None
     reserved: CpuSet | None = None
-    reserved_count: int = 0  # CPUs reserved by quantity, which counts only if `reserved` is unknown
-    memory_policy: str | None = None  # "None" or "Static"
-    reserved_memory: Mapping[int, Mapping[str, int]] | None = field(default=None, hash=False)  # by NUMA node
+    reserved_count: int = 0  # So many CPUs are reserved by quantity. It counts only if `reserved` is unknown.
+    memory_policy: str | None = None  # It is "None" or "Static".
+    # These are bytes, by NUMA node and resource.
+    reserved_memory: Mapping[int, Mapping[str, int]] | None = field(default=None, hash=False)
     topology_policy: TopologyPolicy | None = None
     topology_scope: Scope | None = None
-    prefer_closest: bool | None = None  # the topology policy option `prefer-closest-numa-nodes`
-    pod_level_managers: bool | None = None  # the feature gate `PodLevelResourceManagers`
+    prefer_closest: bool | None = None  # This is the topology policy option `prefer-closest-numa-nodes`.
+    pod_level_managers: bool | None = None  # This is the feature gate `PodLevelResourceManagers`.
 
     @property
     def strict_reservation(self) -> bool | None:

@@ -10,16 +10,16 @@ from corewarden.model.runtime import Container, Sandbox
 @dataclass(frozen=True, slots=True)
 class PodRecord:
     uid: str
-    namespace: str = ""  # both empty when only an assignment tells of the pod
+    namespace: str = ""  # The namespace and name are empty if only an assignment tells of the pod.
     name: str = ""
-    spec: Pod | None = None  # the last that the apiserver showed, or else an inferred one
+    spec: Pod | None = None  # It is the last that the apiserver showed, or else an inferred one.
     sandboxes: tuple[Sandbox, ...] = ()
-    containers: tuple[Container, ...] = ()  # an ended pod keeps none
+    containers: tuple[Container, ...] = ()  # An ended pod keeps none.
     static: bool = False
     first_seen: float = 0.0
-    sandbox_lost: float = 0.0  # for a static pod that has no sandbox: since when
+    sandbox_lost: float = 0.0  # A static pod that has no sandbox has had none since this time.
     in_api: bool = False
-    gone: bool = False  # the apiserver has shown it gone since it was first seen
+    gone: bool = False  # True if the apiserver has shown it gone since it was first seen.
     live: bool = True
     init_finished: bool = False
 
@@ -34,7 +34,7 @@ class PodRecord:
 
     @property
     def ending(self) -> bool:
-        """Told to end, or finished. It stays live until its containers have stopped."""
+        """True if it was told to end, or has finished. It stays live until its containers have stopped."""
         if self.static:
             return not self.live
         return self.gone or (self.spec is not None and (self.spec.finished or self.spec.deleting))
@@ -45,12 +45,12 @@ class PodRecord:
 
     @property
     def forgotten(self) -> bool:
-        """kubelet drops a force-deleted pod from its checkpoint at once, while its containers still run."""
+        """True if it was deleted by force. kubelet then drops its entry while its containers still run."""
         return self.gone and not self.static
 
     @property
     def unconfirmed(self) -> bool:
-        """Known from the node only: either the watch lags, or the pod went before the agent saw it."""
+        """True if only the node shows it: either the watch lags, or the pod went before the agent saw it."""
         return (self.spec is None or self.provisional) and not self.gone and not self.static
 
     @property

@@ -11,8 +11,8 @@ from corewarden.model.nodestate import NodeState
 @dataclass(frozen=True, slots=True)
 class Report:
     node_state: NodeState
-    audit: Audit  # only what has outlasted the grace period
-    unconfirmed: Audit  # all that this one read showed
+    audit: Audit  # It has only what has outlasted the grace period.
+    unconfirmed: Audit  # It has all that this one read showed.
     maps: Mapping[str, int]
     ended_pods: int
 
@@ -35,6 +35,9 @@ class Report:
 
 
 def blind_spots(node_state: NodeState, audit: Audit) -> list[str]:
+    """What the audit could not see, each as a clause."""
     spots = [f"cannot read {source}: {why}" for source, why in outages(node_state.health, Need.CHECK).items()]
     spots += (f"rule {kind} failed" for kind in audit.failed)
-    return spots or ["cannot tell which CPUs are leaked"] * (audit.leaks is None)
+    if not spots and audit.leaks is None:
+        spots.append("cannot tell which CPUs are leaked")
+    return spots

@@ -9,7 +9,7 @@ from enum import StrEnum
 from corewarden.model.cpuset import EMPTY, CpuSet
 
 SHARES_PER_CPU = 1024
-_MOST_SHARES = 262_144  # kubelet gives no more, however many CPUs are requested
+_MOST_SHARES = 262_144  # kubelet gives no more, however many CPUs are requested.
 LESSER_QOS = re.compile(r"kubepods[-/](burstable|besteffort)\b")
 
 
@@ -45,7 +45,7 @@ class Container:
 
     @property
     def active(self) -> bool:
-        """Created or running. One whose state the runtime has lost may be running too."""
+        """True if it is created or running. One whose state the runtime has lost may be running too."""
         return self.state is not State.EXITED
 
 
@@ -53,19 +53,19 @@ class Container:
 class Run:
     """What kubelet asked of the runtime for one container of a Guaranteed pod, and when it ran.
 
-    Not its quota, which can be turned off or lifted. The shares tell the request as exactly.
+    The request is taken from the CPU shares. The quota would tell it too, but can be turned off or lifted.
     """
 
     shares: int
-    memory: Mapping[str, int] = field(default_factory=dict, hash=False)  # as in ContainerSpec
-    # Nanoseconds. Infinite while the runtime's status has not told of it: then it is only just past.
+    memory: Mapping[str, int] = field(default_factory=dict, hash=False)  # It has the form of ContainerSpec's.
+    # Times are in nanoseconds. One that the runtime has not told yet is only just past, and is infinite here.
     created: float = math.inf
     ended: float = math.inf
     failed: bool = False
 
     @classmethod
     def of(cls, shares: int, memory_limit: int, hugepages: Mapping[str, int]) -> "Run":
-        """The runtime's page size "2MB" is the resource `hugepages-2Mi`."""
+        """A run from the runtime's figures, whose page size "2MB" is the resource `hugepages-2Mi`."""
         sizes = {f"hugepages-{page.removesuffix('B')}i": size for page, size in hugepages.items()}
         return cls(shares, {kind: n for kind, n in {"memory": memory_limit, **sizes}.items() if n > 0})
 

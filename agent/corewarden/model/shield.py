@@ -15,7 +15,7 @@ class Part(StrEnum):
 
 
 NO_QUOTA = -1
-Value = CpuSet | int  # the CPUs that something may use, or a CFS quota in microseconds
+Value = CpuSet | int  # A value is the CPUs that something may use, or a CFS quota in microseconds.
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,13 +23,15 @@ class SavedOriginal:
     """One setting that the shield has changed, or is about to."""
 
     found: Value
-    ours: tuple[Value, ...]  # the shield's own doing: during a write, the values before and after it
+    # The shield has set these. During a write they are the values before and after it.
+    ours: tuple[Value, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class ShieldStatus:
-    parts: Mapping[Part, str | None] = field(default_factory=dict)  # on, or not yet undone; and what is wrong
-    contested: tuple[tuple[Part, str], ...] = ()  # what someone else keeps setting
+    # Each part that is on, or not yet undone, maps to what is wrong with it.
+    parts: Mapping[Part, str | None] = field(default_factory=dict)
+    contested: tuple[tuple[Part, str], ...] = ()  # Something else keeps changing these settings.
     writes: int = field(default=0, compare=False)
 
 
@@ -37,6 +39,6 @@ class ShieldStatus:
 class Stranded:
     """What corewarden has set on the node and no agent keeps."""
 
-    containers: frozenset[str] = frozenset()  # the IDs of those that are still pinned or confined
+    containers: frozenset[str] = frozenset()  # These container IDs are still pinned or confined.
     parts: frozenset[Part] = frozenset()
-    command: str = ""  # releases the node; empty while a running agent would be in its way
+    command: str = ""  # It releases the node, and is empty while a running agent would be in its way.

@@ -6,18 +6,21 @@ from dataclasses import dataclass, field
 from corewarden.model.cpuset import EMPTY, CpuSet
 
 CHECKSUM_MISMATCH = "does not match its content"
-WHOLE_POD = ""  # stands for a container's name in the memory entry of a pod with pod-level resources
+WHOLE_POD = ""  # This stands for a container's name in the memory entry of a pod with pod-level resources.
 
 
 @dataclass(frozen=True, slots=True)
 class CpuState:
-    policy: str  # kubelet's "none" or "static"; the ledger counts as "static"
-    default: CpuSet = EMPTY  # the shared pool
-    entries: Mapping[str, Mapping[str, CpuSet]] = field(default_factory=dict)  # pod UID -> container name
-    pod_entries: Mapping[str, CpuSet] = field(default_factory=dict)  # v3 and later: pod UID
-    by_container_id: Mapping[str, CpuSet] = field(default_factory=dict)  # v1 only
-    defects: tuple[str, ...] = ()  # what reading found that kubelet would refuse, such as a wrong checksum
-    platform: CpuSet = EMPTY  # reserved CPUs that platform containers share: an entry there assigns nothing
+    policy: str  # It is kubelet's "none" or "static". The ledger counts as "static".
+    default: CpuSet = EMPTY  # This is the shared pool.
+    # The keys are pod UIDs, and then container names.
+    entries: Mapping[str, Mapping[str, CpuSet]] = field(default_factory=dict)
+    # Checkpoints from v3 on have these pod-level sets, by pod UID.
+    pod_entries: Mapping[str, CpuSet] = field(default_factory=dict)
+    by_container_id: Mapping[str, CpuSet] = field(default_factory=dict)  # Only a v1 checkpoint has these.
+    defects: tuple[str, ...] = ()  # kubelet would refuse the file for these, such as a wrong checksum.
+    # Platform containers share these reserved CPUs, so an entry on them assigns nothing.
+    platform: CpuSet = EMPTY
 
     @property
     def pins(self) -> bool:
@@ -26,22 +29,25 @@ class CpuState:
 
 @dataclass(frozen=True, slots=True)
 class MemoryBlock:
-    resource: str  # "memory" or "hugepages-2Mi"
+    resource: str  # It is "memory", or huge pages such as "hugepages-2Mi".
     size: int
     nodes: CpuSet
 
 
 @dataclass(frozen=True, slots=True)
 class MemoryState:
-    policy: str  # kubelet's "None" or "Static"; the ledger counts as "Static"
+    policy: str  # It is kubelet's "None" or "Static". The ledger counts as "Static".
     entries: Mapping[str, Mapping[str, tuple[MemoryBlock, ...]]] = field(default_factory=dict)
     defects: tuple[str, ...] = ()
-    # kubelet's only: NUMA node id -> resource -> bytes at its start. "memory" includes huge pages.
+    # Only kubelet keeps the next four tables, of bytes by NUMA node id and resource. This one is what the
+    # machine had at kubelet's start, and its "memory" includes huge pages.
     machine: Mapping[int, Mapping[str, int]] = field(default_factory=dict)
-    system_reserved: Mapping[int, Mapping[str, int]] = field(default_factory=dict)  # the same shape
-    allocatable: Mapping[int, Mapping[str, int]] = field(default_factory=dict)  # what containers can get
+    system_reserved: Mapping[int, Mapping[str, int]] = field(default_factory=dict)
+    # Containers can get this much.
+    allocatable: Mapping[int, Mapping[str, int]] = field(default_factory=dict)
     free: Mapping[int, Mapping[str, int]] = field(default_factory=dict)
-    # kubelet's "cells": the NUMA nodes with which each one shares its blocks. Empty means as the blocks lie.
+    # Each NUMA node shares its blocks with these, which kubelet calls its cells. If this is empty, the blocks
+    # themselves show the groups.
     groups: Mapping[int, CpuSet] = field(default_factory=dict, kw_only=True)
 
 
@@ -50,15 +56,15 @@ class DevicePool:
     """One plugin's devices, used ones included. Each id maps to its NUMA nodes, which can be none."""
 
     healthy: Mapping[str, CpuSet] = field(default_factory=dict)
-    unhealthy: Mapping[str, CpuSet] = field(default_factory=dict)  # those that the checkpoint places
-    unlisted: int = 0  # further unhealthy devices, which only the Node's capacity tells of
+    unhealthy: Mapping[str, CpuSet] = field(default_factory=dict)  # The checkpoint tells where these lie.
+    unlisted: int = 0  # So many more are unhealthy, which only the Node's capacity tells.
 
 
 @dataclass(frozen=True, slots=True)
 class DeviceState:
     """The device manager's state. A resource that has no pool is not a device plugin's."""
 
-    # By resource. A plugin that kubelet remembers, and that has not registered again, has an empty pool.
+    # Each resource has a pool. It is empty if kubelet remembers the plugin, which has not registered again.
     pools: Mapping[str, DevicePool] = field(default_factory=dict)
-    # Pod UID -> container name -> resource -> device ids. Entries of ended pods may remain.
+    # These are device ids, by pod UID, container name and resource. Entries of ended pods may remain.
     entries: Mapping[str, Mapping[str, Mapping[str, frozenset[str]]]] = field(default_factory=dict)

@@ -5,21 +5,21 @@ from dataclasses import dataclass, field
 
 from corewarden.model.cpuset import EMPTY, CpuSet, union
 
-# What the kernel reports when the firmware gives no distances.
+# The kernel reports these distances when the firmware gives none.
 _LOCAL, _REMOTE = 10, 20
 
 
 @dataclass(frozen=True, slots=True)
 class Topology:
-    """Each grouping is a partition of `online`; tuples are ordered by their lowest CPU."""
+    """The CPUs' groupings. Each is a partition of `online`, and tuples are ordered by their lowest CPU."""
 
     online: CpuSet
     cores: tuple[CpuSet, ...]
     l3_groups: tuple[CpuSet, ...]
     sockets: tuple[CpuSet, ...]
-    # By NUMA node id. Ids can be sparse, and a node that has only memory maps to the empty set.
+    # NUMA node ids can be sparse, and a node that has only memory maps to the empty set.
     numa_nodes: Mapping[int, CpuSet]
-    # NUMA node id -> "memory" or "hugepages-2Mi" -> bytes. "memory" leaves the huge pages out.
+    # These are bytes, by NUMA node id and resource. Here "memory" leaves the huge pages out.
     memory: Mapping[int, Mapping[str, int]] = field(default_factory=dict)
     distances: Mapping[int, Mapping[int, int]] = field(default_factory=dict)
     # The kernel's ids of `sockets` and of `l3_groups`, by which kubelet breaks ties. Empty if they ascend.
@@ -38,7 +38,7 @@ class Topology:
         return union(core for core in self.cores if core <= cpus)
 
     def lowest(self, count: int) -> CpuSet:
-        """From the lowest cores, as kubelet reserves CPUs by quantity."""
+        """So many CPUs of the lowest cores, as kubelet reserves them by quantity."""
         return CpuSet([cpu for core in self.cores for cpu in core][: max(count, 0)])
 
     def distance(self, one: int, other: int) -> int:
@@ -46,7 +46,7 @@ class Topology:
 
     @property
     def threads_per_core(self) -> int:
-        """Of the widest core, where they differ."""
+        """The number of threads in a core. Where cores differ, it is that of the widest."""
         return max(map(len, self.cores), default=1)
 
     @property
