@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from corewarden.admission.bounds import most_held
 from corewarden.demo.sim import manifest as sim
 from corewarden.demo.sim.cpumanager import CpuManager
 from corewarden.demo.sim.files import Files
 from corewarden.demo.sim.machine import Shape
-from corewarden.explain.advice import most_held
 from corewarden.formats.podjson import parse_pod
 from corewarden.model.cpuset import union
 from corewarden.rules.engine import audit

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
+from corewarden.admission.bounds import most_idle
 from corewarden.dumps.dump import some_nodes
-from corewarden.explain.advice import leak_cure, most_held
+from corewarden.explain.advice import leak_cure
 from corewarden.explain.causes import shows_pinning
 from corewarden.explain.edits import listed, rollout, workload_name
 from corewarden.explain.phrases import cpu_count
@@ -32,7 +33,7 @@ def risk_of(pod: Pod) -> Risk | None:
     if not found:
         return None
     leaks = any(finding.kind == "init_container_leak" for finding in found)
-    cpus = most_held(pod) - sum(c.exclusive_cpus for c in pod.long_running) if leaks else 0
+    cpus = most_idle(pod) if leaks else 0
     return Risk(pod, tuple(_worded(finding, pod, cpus) for finding in found), cpus)
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from corewarden.admission.demand import partial_cores
 from corewarden.explain.edits import (
     Advice,
     Edit,
@@ -36,27 +37,6 @@ def leak_cure(
     runs = "they run" if len(edits) > 1 else "it runs"
     reason = f"so that {runs} in the shared pool and the pod stays Guaranteed"
     return f"{change.instruction}, {reason}.{change.notes}", change.command
-
-
-def most_held(pod: Pod) -> int:
-    """The most CPUs that kubelet can come to hold for a pod.
-
-    It may give a container the CPUs of the init containers before it, but does not prefer them. Its choice
-    depends on the count and on what is free or reusable, and only a lasting container changes that. So until
-    then, equal counts get the same CPUs.
-    """
-    total = 0
-    counts: set[int] = set()
-    for container in pod.containers:
-        counts.add(container.exclusive_cpus)
-        if container.exclusive_cpus and container.role is not Role.INIT:
-            total, counts = total + sum(counts), set()
-    return total + sum(counts)
-
-
-def partial_cores(pod: Pod, threads: int) -> list[ContainerSpec]:
-    """The containers for which `full-pcpus-only` refuses the pod."""
-    return [c for c in pod.containers if c.exclusive_cpus % threads]
 
 
 def whole_cores(pod: Pod, threads: int, objection: Objection | None = None) -> Advice:

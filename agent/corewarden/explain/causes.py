@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from corewarden.explain.advice import leak_cure, partial_cores, whole_cores
+from corewarden.admission.demand import partial_cores
+from corewarden.explain.advice import leak_cure, whole_cores
 from corewarden.explain.edits import Advice, container_name, listed, rollout, workload_name
 from corewarden.explain.phrases import cpu_count, cpu_list, pod_name, utc
 from corewarden.explain.room import (

@@ -3,14 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from corewarden.explain.advice import (
-    ALMOST_COUNTED,
-    leak_cure,
-    lost_class,
-    most_held,
-    partial_cores,
-    whole_cores,
-)
+from corewarden.admission.bounds import most_held, most_idle, most_unaccounted
+from corewarden.admission.demand import partial_cores
+from corewarden.explain.advice import ALMOST_COUNTED, leak_cure, lost_class, whole_cores
 from corewarden.explain.edits import Advice, Objection
 from corewarden.explain.phrases import cpu_count
 from corewarden.model.findings import Finding, Severity
@@ -37,13 +32,13 @@ def predict(pod: Pod, multiple: int, objection: Objection | None = None) -> Iter
 
 
 def _leaks(pod: Pod, objection: Objection | None) -> Iterator[Finding]:
-    hidden = most_held(pod) - pod.effective_request
+    hidden = most_unaccounted(pod)
     if hidden > 0:
         effect = (
             f"The pod can then hold {cpu_count(hidden)} more than the scheduler counts, so a pod that seems "
             "to fit beside it can be rejected."
         )
-    elif most_held(pod) == sum(c.exclusive_cpus for c in pod.long_running):
+    elif not most_idle(pod):
         effect = "A later container asks for as many, so it usually gets the same ones and none stay idle."
     elif most_held(pod) * 1000 > pod.effective_millis:
         effect = ALMOST_COUNTED
