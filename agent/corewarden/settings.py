@@ -178,7 +178,7 @@ class Settings:
 
     @property
     def run(self) -> Path:
-        """The node's `/run`. It follows the other roots, so an agent on a copy of a node never calls this one."""
+        """The node's `/run`. It follows the other roots, so that a copy of a node is never this one."""
         return self.run_root or self.proc_root.parent / "run"
 
     @property

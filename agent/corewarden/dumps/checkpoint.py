@@ -46,9 +46,15 @@ def find_checkpoint(text: str, flag: str) -> tuple[Holds | None, str]:
             continue
         if keys & {"policyname", "datachecksum"} or keys >= {"ledger", "version"}:
             document = text[start : window.offset]
-            memory = re.search(_SIGNS[Holds.MEMORY], document)
-            found[document] = Holds.LEDGER if "ledger" in keys else Holds.MEMORY if memory else Holds.CPU
+            if "ledger" in keys:
+                found[document] = Holds.LEDGER
+            elif re.search(_SIGNS[Holds.MEMORY], document):
+                found[document] = Holds.MEMORY
+            else:
+                found[document] = Holds.CPU
     fitting = {document: holds for document, holds in found.items() if holds.value[1] == flag}
     if len({"".join(document.split()) for document in fitting}) > 1:
         raise InputError(f"it holds {len(fitting)} different checkpoints or ledgers. Keep the one to check.")
-    return next(((holds, document) for document, holds in (fitting or found).items()), (None, text))
+    for document, holds in (fitting or found).items():
+        return holds, document
+    return None, text

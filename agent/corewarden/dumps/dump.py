@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Set
 from dataclasses import dataclass, field, replace
 
+from corewarden.explain.phrases import plural
 from corewarden.model.errors import InputError, first_of, quoted
 from corewarden.model.ledger import Ledger
 from corewarden.model.nodestate import AGENT, NodeState
@@ -17,17 +18,18 @@ from corewarden.pods.records import records_from_dump
 class _Survey:
     """What is kept of a dump."""
 
-    candidates: list[Pod] = field(default_factory=list)  # all of the chosen node's, and perhaps others
+    # They include all of the chosen node's pods, and perhaps others.
+    candidates: list[Pod] = field(default_factory=list)
     nodes: set[str] = field(default_factory=set)
     namespaces: set[str] = field(default_factory=set)
-    home: str | None = None  # where the checkpoint's own pods are
-    newest: float = 0.0  # of the times in any pod, which stands in for when the dump was saved
+    home: str | None = None  # The checkpoint's own pods are on this node.
+    newest: float = 0.0  # The latest time in any pod stands in for when the dump was saved.
 
 
 def _survey(pods: Iterable[Pod], assigned: Set[str], node: str) -> _Survey:
-    """Other nodes' pods are dropped from the moment that the node is known."""
+    """Read the pods once, dropping those of other nodes from the moment that the node is known."""
     seen = _Survey()
-    mirrors: Counter[str] = Counter()  # their keys are annotations, and prove less than a UID
+    mirrors: Counter[str] = Counter()  # Their keys are annotations, which prove less than a UID.
     for pod in pods:
         seen.nodes.add(pod.node_name)
         seen.namespaces.add(pod.namespace)
@@ -63,7 +65,9 @@ def dump_snapshot(
             f"--pods has {some_nodes(nodes)}, and the checkpoint names no pod that tells which one it is "
             "from. Add --node-name."
         )
-    node = node_name or home or (min(nodes) if len(nodes) == 1 else "")
+    node = node_name or home or ""
+    if not node and len(nodes) == 1:
+        (node,) = nodes
     own = [pod for pod in dump.candidates if pod.node_name in (node, "")]
     absent = assigned - {key for pod in own for key in _keys(pod)}
     records = records_from_dump(own, uids)
@@ -104,4 +108,4 @@ def _doubt(dump: _Survey, node: str) -> str:
 
 
 def some_nodes(nodes: set[str]) -> str:
-    return f"node{'s' * (len(nodes) > 1)} {first_of([quoted(name) for name in sorted(nodes)], 3)}"
+    return f"{plural('node', len(nodes))} {first_of([quoted(name) for name in sorted(nodes)], 3)}"

@@ -24,9 +24,12 @@ _NOT_A_DUMP = (
 
 
 def read_pods(chunks: Iterable[str], head: str) -> Iterator[Pod]:
-    """From Lists, Pods and arrays. Other kinds are skipped. `head`, the text's start, explains a lack."""
+    """The pods of the text's Lists, Pods and arrays. Other kinds are skipped.
+
+    `head` is the text's start, and is used to say what a text without pods holds instead.
+    """
     pods, listed, other = 0, False, None
-    shapeless = None  # the first item, of the list being read, that has no kind and is no whole pod
+    shapeless = None  # This is the present list's first item that has no kind and is no whole pod.
     for value in values(chunks):
         if not isinstance(value, Item) and not _is_document(value):
             continue
@@ -44,13 +47,15 @@ def read_pods(chunks: Iterable[str], head: str) -> Iterator[Pod]:
                 other = other or kind
             elif shapeless:
                 _whole_pod(shapeless)
-            shapeless, listed = None, listed or kind == "Pod" or (not kind and not other)
+            shapeless = None
+            if kind == "Pod" or not (kind or other):
+                listed = True
     if not pods and (not listed or re.search(rf"(?m)^(?:{_FAILURE})", head)):
         raise InputError(f"{_what_else(head, other)}. {_SAVE_PODS}")
 
 
 def _is_document(value: object) -> bool:
-    """As opposed to a log line that happens to begin like one."""
+    """True for a Kubernetes document, and false for a log line that happens to begin like one."""
     if not isinstance(value, dict):
         return isinstance(value, list)
     return (
@@ -61,7 +66,7 @@ def _is_document(value: object) -> bool:
 
 
 def _item_kind(document: object) -> str:
-    """Node for a NodeList, and nothing for a plain List."""
+    """The kind of a list's items: Node for a NodeList, and nothing for a plain List."""
     return str(document.get("kind") or "").removesuffix("List") if isinstance(document, dict) else ""
 
 
@@ -83,7 +88,7 @@ def _objects(value: object, kind: str = "") -> Iterator[tuple[Json, object]]:
 
 
 def _whole_pod(raw: Json) -> Pod:
-    """Half a pod still parses, as does one whose keys were renamed, and would pass for a clean one."""
+    """Parse a pod, and refuse one that is cut short or has renamed keys, since it could pass for clean."""
     for name in ("metadata", "spec", "status"):
         if key := next((key for key in part(raw, name) if "_" in key), None):
             raise InputError(

@@ -19,7 +19,7 @@ from corewarden.model.state import CpuState
 
 MAX_POD_BYTES = 512 << 20
 
-_HEAD = 4096  # characters that tell what a file is
+_HEAD = 4096  # This many characters are enough to tell what a file is.
 _SWAPPED = "Are the arguments swapped?"
 _ONE_NODE = "Save one node's pods only."
 _POD_FILES = {"pods.json", "pods.yaml", "pods.txt"}
@@ -68,7 +68,10 @@ def saved_pods(path: str) -> Iterator[Pod]:
 
 
 def _pod_files(folder: Path) -> list[str]:
-    """`cluster-info dump --output-directory` writes a folder for each namespace, and its pods last."""
+    """The pod lists in a folder from `cluster-info dump --output-directory`.
+
+    That command writes a folder for each namespace, and the pods last of all.
+    """
     files = []
     for each in (folder, *sorted(child for child in folder.iterdir() if child.is_dir())):
         names = {child.name for child in each.iterdir()}
@@ -87,7 +90,7 @@ def _pod_files(folder: Path) -> list[str]:
 
 @contextmanager
 def _reading(flag: str, path: str, holds: Holds | None = None) -> Iterator[None]:
-    """Errors name the file."""
+    """Put the flag and the file's name into each error."""
     where = f"{flag} {'(standard input)' if path == '-' else path}"
     try:
         yield

@@ -25,7 +25,7 @@ class Risk:
 
     example: Pod
     findings: tuple[Finding, ...]
-    cpus: int  # the most that it can leak
+    cpus: int  # It can leak at most this many.
 
 
 def risk_of(pod: Pod) -> Risk | None:
@@ -40,7 +40,7 @@ def risk_of(pod: Pod) -> Risk | None:
 def _worded(finding: Finding, pod: Pod, cpus: int) -> Finding:
     if finding.kind != "init_container_leak":
         return replace(finding, remedy=finding.remedy + rollout(pod))
-    remedy, command = leak_cure(pod, pod.inits)  # one change for all of its init containers
+    remedy, command = leak_cure(pod, pod.inits)  # One change covers all its init containers.
     risk = f"Not measured: on a node that pins, the pod can leak up to {cpu_count(cpus)}."
     summary = f"{risk if cpus else 'Not measured, and only on a node that pins:'} {finding.summary}"
     return replace(finding, summary=summary, remedy=remedy + rollout(pod), command=command)
@@ -48,10 +48,10 @@ def _worded(finding: Finding, pod: Pod, cpus: int) -> Finding:
 
 @dataclass(slots=True)
 class Specs:
-    """Of one node."""
+    """The rejected pods of one node, and its pods that are at risk."""
 
     rejected: list[Pod] = field(default_factory=list)
-    risks: list[tuple[str, Risk]] = field(default_factory=list)  # with the pod's name
+    risks: list[tuple[str, Risk]] = field(default_factory=list)  # Each comes with its pod's name.
 
     def add(self, pod: Pod) -> None:
         if pod.rejection:
@@ -89,7 +89,7 @@ def judge_dump(pods: Iterable[Pod], node_name: str) -> tuple[Audit, int]:
     """The findings of one node or of all, and the most CPUs that can leak there."""
     nodes: defaultdict[str, Specs] = defaultdict(Specs)
     seen, newest = set(), 0.0
-    uids: set[str] = set()  # joined dumps can hold a pod twice
+    uids: set[str] = set()  # Dumps that were joined can hold a pod twice.
     for pod in pods:
         seen.add(pod.node_name)
         newest = max(newest, pod.changed_at)

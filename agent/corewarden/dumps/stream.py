@@ -9,16 +9,17 @@ from corewarden.dumps.window import NotJsonError, Window
 from corewarden.formats.documents import Item, yaml_values
 from corewarden.model.errors import InputError
 
-_KEY = "(?:apiVersion|api_version|kind|items|metadata|spec|status)"  # what an object or a list can begin with
+# An object or a list can begin with one of these keys.
+_KEY = "(?:apiVersion|api_version|kind|items|metadata|spec|status)"
 _GAP = r"\s{0,500}"
 _FLOW = rf"(?:\[{_GAP})?\{{{_GAP}"
 _YAML_START = (
     rf"^[ ]{{0,200}}(?:-[ ]{{1,9}}){{0,9}}(?:&\S{{1,99}}\s{_GAP})?(?:{_FLOW})?'?{_KEY}'?:\s"
     rf'|^(?:-[ ])?"{_KEY}":\s'
-    r"|^[\w.-]{1,99}:[ ]&"  # an anchor, for the objects below it
+    r"|^[\w.-]{1,99}:[ ]&"  # This is an anchor for the objects below it.
     rf'|^---[ ][{{\[&!]{_GAP}[^"\s]'
     rf'|^---[ ]{_FLOW}"{_KEY}"'
-    r"|^!!(?:map|seq)\s"  # the canonical form
+    r"|^!!(?:map|seq)\s"  # This begins the canonical form.
     rf"""|^(?:-[ ])?\?[ ](?:[|>]-?\s{_GAP})?["']?{_KEY}\b"""
 )
 _JSON_START = rf'\{{{_GAP}(?:"|\Z)|\[{_GAP}[\[{{]|^\[{_GAP}(?:\][ ]*$|\Z)'
@@ -28,26 +29,27 @@ _LAID_OUT = re.compile(r"[{\[][ \t]{0,200}\n")
 _OF_KUBERNETES = re.compile(rf'{_FLOW}"{_KEY}"')
 _NEXT = re.compile(_GAP + _OF_KUBERNETES.pattern)
 _INSIDE = re.compile(rf"{_GAP}[,\]}}]")
-_NOT_FIRST = r"""["']?(?!apiVersion)\w"""  # the key that would begin the next dump
+_NOT_FIRST = r"""["']?(?!apiVersion)\w"""  # The key `apiVersion` would begin the next dump.
 _OTHER_KEY = _NOT_FIRST + r"""[\w./ -]{0,99}["']?:(?:[ ](?![^\n"'{]{0,200}:[ ])[^\n]{0,200})?\n{1,9}"""
 _YAML_LINE = (
     r"[\s#]|[-?:]\s|(?:---|\.\.\.)\s|<<:|!!(?:map|seq)\s|%(?:YAML|TAG)[ ]|\Z"
     # Any other key looks like "Warning: x", and is one only if the same document goes on below it.
     rf"""|(?:{_OTHER_KEY}){{1,5}}(?:[ ]{{1,200}}\S|-[ ]|(?=["']?[a-z]){_NOT_FIRST}[\w.-]{{0,99}}["']?:\s)"""
-    r"""|["']?[a-z][\w.-]{0,99}["']?:(?:$|[ ](?![^\n"'{]{0,200}:[ ]))"""  # a key, unlike "bash: warning: x"
+    # This is a key, unlike "bash: warning: x".
+    r"""|["']?[a-z][\w.-]{0,99}["']?:(?:$|[ ](?![^\n"'{]{0,200}:[ ]))"""
     rf"|{_FLOW}\w{{1,99}}:|[\]}}],?(?:\s|\Z)"
 )
 _YAML_END = re.compile(rf"(?m)^(?!{_YAML_LINE})")
 _YAML_GOES_ON = re.compile(r"[^\n]{0,1000}\n[ ]{1,200}(?:- )?[a-z][\w./-]{0,300}:\s")
-# At a line's start. Saying so after the literal makes the search many times faster than `^`.
+# It must begin a line. Saying so after the literal makes the search many times faster than `^`.
 _LOGS = re.compile(r"==== START (?<![^\n]==== START )(logs for container \S{1,300} of pod \S{1,400} ====)")
-_LOGS_END = re.compile("==== END ")  # anywhere: a log need not end its last line
+_LOGS_END = re.compile("==== END ")  # It can stand anywhere, since a log need not end its last line.
 
 
 def values(chunks: Iterable[str]) -> Iterator[Any]:
     """Each document. The items of a list come before it, each as an `Item`, and are left out of it."""
     window = Window(_without_logs(chunks))
-    follows = False  # directly on another document
+    follows = False  # True if a document follows directly on another.
     while found := window.seek(_START):
         if found["yaml"]:
             yield from _yaml(window)
@@ -57,7 +59,7 @@ def values(chunks: Iterable[str]) -> Iterator[Any]:
 
 
 def _without_logs(chunks: Iterable[str]) -> Iterator[str]:
-    """`cluster-info dump` prints containers' logs, and those can hold anything, even pods."""
+    """The text without the containers' logs of `cluster-info dump`, which can hold anything, even pods."""
     window = Window(chunks)
     while True:
         yield from window.until(_LOGS)
@@ -87,7 +89,7 @@ def _json(window: Window, *, alone: bool) -> Iterator[Any]:
     document: Any = []
     try:
         if not (meant and window.match(_OF_KUBERNETES)):
-            document = window.value()  # most likely part of a log line
+            document = window.value()  # It is most likely part of a log line.
             if not _holds_pods(document) and not (alone and document == []):
                 return
         elif opening == "[":

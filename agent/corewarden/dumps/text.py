@@ -12,7 +12,7 @@ from pathlib import Path
 from corewarden.linux.files import read_given
 from corewarden.model.errors import InputError, SourceError
 
-_COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04")  # how gzip and zip files begin
+_COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04")  # Files from gzip and zip begin with these.
 
 
 def read_file(path: str, limit: int, advice: str = "") -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from corewarden.formats.documents import decode_json
 
-REACH = 2048  # no pattern may look further ahead than this
+REACH = 2048  # No pattern may look further ahead than this.
 _FIRST_TRY = 1 << 15
 _NOT_BLANK = re.compile(r"\S")
 
@@ -20,8 +20,9 @@ class Window:
     def __init__(self, chunks: Iterable[str]) -> None:
         self._chunks = iter(chunks)
         self._text, self._at = "", 0
-        self._dropped = 0  # characters before `_text`
-        self._line, self._counted = 1, 0  # the number of the line at that place in `_text`
+        self._dropped = 0  # This many characters came before `_text`.
+        # The second is a place in `_text`, and the first is the number of its line.
+        self._line, self._counted = 1, 0
 
     @property
     def offset(self) -> int:
@@ -66,7 +67,7 @@ class Window:
         return self.match(pattern)
 
     def next_character(self) -> str:
-        """Move past white space. "" at the end."""
+        """Move past white space, and return the next character, or "" at the end."""
         found = self.seek(_NOT_BLANK)
         return found[0] if found else ""
 
@@ -90,7 +91,7 @@ class Window:
             size *= 4
 
     def _fill(self, size: int) -> bool:
-        """False if less than this is left."""
+        """Read ahead until `size` characters are held. Return False if fewer are left."""
         if (held := len(self._text) - self._at) >= size:
             return True
         parts = []
@@ -99,7 +100,7 @@ class Window:
             held += len(chunk)
         if parts:
             self._line = self.line
-            kept = min(self._at, 1)  # for `^` to see whether a line starts here
+            kept = min(self._at, 1)  # One character stays, so that `^` can see whether a line starts here.
             self._dropped += self._at - kept
             self._text = "".join([self._text[self._at - kept :], *parts])
             self._at = self._counted = kept

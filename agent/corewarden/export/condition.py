@@ -13,7 +13,7 @@ from corewarden.model.report import Report
 from corewarden.settings import Settings
 
 TYPE = "ExclusiveCPUsLeaked"
-BLIND_SECONDS = 120.0  # long enough for kubelet or the runtime to restart
+BLIND_SECONDS = 120.0  # This is long enough for kubelet or the runtime to restart.
 _NAMED_PODS = 5
 
 
@@ -41,11 +41,14 @@ class Judge:
     def verdict(self, report: Report) -> Verdict | None:
         now, blind = report.node_state.now, report.audit.leaks is None
         if blind != self._blind:
-            self._blind, self._since, self._warm = blind, now, False
+            self._blind = blind
+            self._since = now
+            self._warm = False
         if blind:
             return _BLIND if now - self._since >= BLIND_SECONDS else None
-        # Until then "no leak" may only mean "not confirmed yet", and a standing True would flap.
-        self._warm = self._warm or bool(report.audit.leaks) or now - self._since >= self._warm_up
+        # During the warm-up "no leak" may only mean "not confirmed yet", and a standing True would flap.
+        if report.audit.leaks or now - self._since >= self._warm_up:
+            self._warm = True
         if report.audit.leaks:
             return _leaking(report.audit)
         return _CLEAN if self._warm else None
@@ -63,11 +66,11 @@ class ConditionWriter:
         self._settled: tuple[Verdict, str] | None = None
 
     def write(self, verdict: Verdict, node_uid: str) -> bool:
-        """False if nothing was due. Raises ApiError."""
+        """Bring the condition up to date. Return False if nothing was due, or raise ApiError."""
         # A Node that was registered again has a new UID, and has lost the condition.
         if self._settled == (verdict, node_uid):
             return False
-        self._settled = None  # a patch that times out may still have landed
+        self._settled = None  # A patch that times out may still have landed.
         old = conditions(self._api.request("GET", self._path)).get(TYPE, {})
         new = {"type": TYPE, "status": verdict.status, "reason": verdict.reason, "message": verdict.message}
         # A node that has never leaked gets no condition: auditing it writes nothing.
@@ -79,7 +82,8 @@ class ConditionWriter:
                 "PATCH",
                 f"{self._path}/status",
                 body={"status": {"conditions": [new]}},
-                content_type="application/strategic-merge-patch+json",  # merges by type: kubelet's stay
+                # It merges by type, so kubelet's conditions stay.
+                content_type="application/strategic-merge-patch+json",
             )
         self._settled = verdict, node_uid
         return True

@@ -30,9 +30,12 @@ def event_reason(kind: str) -> str:
 
 
 def _is_news(finding: Finding) -> bool:
-    """Rejections that have aged to `info` get no second Event, and the next wave gets a new one."""
+    """True if the finding deserves an Event.
+
+    Rejections that have aged to `info` get no second Event, and the next wave gets a new one.
+    """
     aged = finding.example and finding.severity is Severity.INFO
-    return not (aged or (finding.usual and not finding.pod))  # a healthy node gets no Event
+    return not (aged or (finding.usual and not finding.pod))  # A healthy node gets no Event.
 
 
 def _message(summary: str, finding: Finding) -> str:
@@ -68,9 +71,10 @@ class EventWriter:
             )
         except ApiError as error:
             closing = error.status == 403 and "being terminated" in str(error)
-            if closing or error.status in (400, 404, 422):  # this Event will never do, but the next may
+            # This Event will never be taken, but the next may.
+            if closing or error.status in (400, 404, 422):
                 log.warning("event_dropped", name=event["metadata"]["name"], error=str(error))
-            elif error.status != 409:  # it is there already, from before a restart
+            elif error.status != 409:  # On a conflict the Event is there already, from before a restart.
                 raise
 
     def _event(self, finding: Finding, report: Report) -> dict[str, Any]:
@@ -173,7 +177,7 @@ class Notifier:
                 return
             try:
                 self._deliver(*job)
-            except Exception:  # the thread must outlive an answer that nobody foresaw
+            except Exception:  # The thread must outlive an answer that nobody foresaw.
                 log.exception("notification_crashed")
 
     def _deliver(self, report: Report, verdict: Verdict | None) -> None:

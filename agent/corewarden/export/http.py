@@ -52,7 +52,7 @@ class _Listener(socketserver.ThreadingTCPServer):
     def __init__(self, address: tuple[str, int], pages: Server) -> None:
         host, port = address
         self.pages = pages
-        self._open: dict[Any, None] = {}  # oldest first
+        self._open: dict[Any, None] = {}  # The oldest connection comes first.
         self._lock = threading.Lock()
         self._dual_stack = not host and socket.has_dualstack_ipv6()
         self.address_family = socket.AF_INET6 if self._dual_stack or ":" in host else socket.AF_INET
@@ -85,7 +85,7 @@ class _Listener(socketserver.ThreadingTCPServer):
         super().shutdown_request(request)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(sys.exception(), OSError):  # a client that hangs up is not news
+        if not isinstance(sys.exception(), OSError):  # A client that hangs up is not news.
             super().handle_error(request, client_address)
 
     def close(self) -> None:

@@ -16,12 +16,12 @@ from corewarden.model.report import Report
 
 log = structlog.get_logger()
 
-BACKLOG = 1 << 20  # bytes that may wait for a slow reader
-LAST_WAIT = 2.0  # for the backlog to be read, when the agent stops
+BACKLOG = 1 << 20  # This many bytes may wait for a slow reader.
+LAST_WAIT = 2.0  # An agent that stops waits this long for the backlog to be read.
 
 
 class _Logger(structlog.WriteLogger):
-    """A log that cannot be written, as on a full disk, must not stop the command."""
+    """A logger that ignores a failed write, as on a full disk, so that the command goes on."""
 
     def msg(self, message: str) -> None:
         with suppress(OSError):
@@ -36,9 +36,9 @@ class LossyLog(io.TextIOBase):
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._changed = threading.Condition()
-        self._backlog: deque[bytes] = deque()  # the first is being written
+        self._backlog: deque[bytes] = deque()  # Its first item is being written.
         self._size = 0
-        self.dropped = 0  # lines
+        self.dropped = 0  # It counts lines.
         threading.Thread(target=self._drain, name="log", daemon=True).start()
 
     def write(self, text: str) -> int:
@@ -61,7 +61,7 @@ class LossyLog(io.TextIOBase):
             with self._changed:
                 self._changed.wait_for(lambda: self._backlog)
                 left = self._backlog[0]
-            # Not through sys.stderr: Python cannot exit while a thread holds that stream's lock.
+            # This bypasses sys.stderr, because Python cannot exit while a thread holds that stream's lock.
             with suppress(OSError):
                 while left:
                     left = left[os.write(self._descriptor, left) :]
@@ -73,7 +73,7 @@ class LossyLog(io.TextIOBase):
 
 @contextmanager
 def never_blocking() -> Iterator[None]:
-    """For the agent, whose pinning must not wait on the log. Python's own warnings go the same way."""
+    """Send standard error through a LossyLog, so that the agent's pinning never waits on the log."""
     stream = LossyLog(2)
     try:
         with redirect_stderr(stream):
@@ -92,7 +92,7 @@ def configure(level: str, style: str) -> None:
     if style == "json":
         render = [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
     else:
-        # Quoted, so that a name from the cluster cannot drive the terminal.
+        # Values are quoted, so that a name from the cluster cannot drive the terminal.
         render = [structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), repr_native_str=True)]
     structlog.configure(
         processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper(fmt="iso"), *render],
@@ -132,7 +132,7 @@ class ChangeLog:
             if finding.kind in report.audit.judged:
                 log.info("finding_closed", **_fields(finding))
             else:
-                current[key] = finding  # out of sight is not closed
+                current[key] = finding  # A finding that cannot be judged now has not closed.
         self._open = current
 
 

@@ -51,11 +51,14 @@ class Metrics(Collector):
         for via in "nri", "cri", "cgroup":
             self._writes.labels(via, "ok")
         for via in "cri", "cgroup":
-            self._writes.labels(via, "failed"), self._writes.labels(via, "mismatch")
-        for reason in ("no_spec", "ledger", "not_ready") if mode == "manage" else ():
-            self._fallbacks.labels(reason)
+            self._writes.labels(via, "failed")
+            self._writes.labels(via, "mismatch")
+        if mode == "manage":
+            for reason in "no_spec", "ledger", "not_ready":
+                self._fallbacks.labels(reason)
         for repair in repairs:
-            self._repairs.labels(repair, "ok"), self._repairs.labels(repair, "failed")
+            self._repairs.labels(repair, "ok")
+            self._repairs.labels(repair, "failed")
         for phase in Phase:
             self._teardown.labels(phase)
         registry.register(self)

@@ -11,7 +11,8 @@ from corewarden.model.report import Report
 from corewarden.pods.pinned import pools, running_pinned
 from corewarden.rules.engine import RULES
 
-# The name, its meaning, the labels' names, and the value for each tuple of labels. `_total` ends a counter.
+# A family has a name, a meaning, its labels' names, and a value for each tuple of labels.
+# The name of a counter ends in `_total`.
 Family = tuple[str, str, str, Mapping[Any, float]]
 Sums = Counter[tuple[str, ...]]
 
@@ -26,7 +27,7 @@ def report_series(report: Report, ended_at: float) -> Iterator[Family]:
 
 
 def _leaks(audit: Audit) -> Iterator[Family]:
-    # Summed by pod, because a deleted pod and its successor can have one name.
+    # The series are summed by pod, because a deleted pod and its successor can have one name.
     if audit.leaks is not None:
         total, by_pod = Sums({(reason,): 0 for reason in Reason}), Sums()
         for leak in audit.leaks:

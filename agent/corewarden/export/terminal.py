@@ -27,7 +27,7 @@ def printable(text: str) -> str:
 
 
 def paragraph(text: str, first: str = "", rest: str | None = None, lines: int | None = None) -> str:
-    """Of at most so many `lines`."""
+    """The text wrapped to the terminal's width, in at most `lines` lines. `first` and `rest` are indents."""
     rest, text = " " * len(first) if rest is None else rest, text[: lines and lines * WIDTH + 1]
     wrap = TextWrapper(WIDTH, first, rest, break_on_hyphens=False, max_lines=lines, placeholder=" ...")
     return wrap.fill(printable(text))
@@ -56,7 +56,7 @@ def cpu_map(pools: Mapping[str, CpuSet], topology: Topology | None, *, colour: b
 
 def _rows(title: str, cores: Sequence[CpuSet], letters: Mapping[int, str], cell: int) -> Iterator[str]:
     fit = max(1, (WIDTH - _MARGIN) // cell)
-    step = 1 << fit.bit_length() - 1  # a power of two, so that rows begin on round numbers
+    step = 1 << fit.bit_length() - 1  # A power of two makes the rows begin on round numbers.
     for start in range(0, len(cores), step):
         row = cores[start : start + step]
         yield ("" if start else title).ljust(_MARGIN) + "".join(str(min(core)).rjust(cell) for core in row)
@@ -89,11 +89,12 @@ def findings_text(findings: Iterable[Finding], *, colour: bool) -> str:
         label = finding.severity.upper()
         where = "/".join(filter(None, (finding.namespace, finding.pod)))
         if (owner := finding.workload) and owner.kind != "Pod":
-            where = "  ".join(filter(None, (where, f"{owner}{' (a guess)' * owner.guessed}")))
+            guess = " (a guess)" if owner.guessed else ""
+            where = "  ".join(filter(None, (where, f"{owner}{guess}")))
         head = paragraph(f"{finding.kind}  {where}", f"{label}  ", "  ").removeprefix(label)
         lines = [paragraph(finding.summary, "  "), paragraph(finding.remedy, "  To do: ")]
         if finding.command:
-            lines.append(f"  Run:   {printable(finding.command)}")  # on one line, to be pasted
+            lines.append(f"  Run:   {printable(finding.command)}")  # It stays on one line, to be pasted.
         blocks.append("\n".join((_paint(label, _SEVERITIES[finding.severity], colour) + head, *lines)))
     return "\n\n".join(blocks)
 

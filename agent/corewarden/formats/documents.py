@@ -17,9 +17,9 @@ from corewarden.formats.scalars import TAG_PREFIX, json_key, json_number, plain_
 from corewarden.model.errors import InputError, quoted
 
 MAX_DEPTH = 100
-MAX_ALIASED_VALUES = 1_000_000  # what YAML aliases may add to a file, once expanded
+MAX_ALIASED_VALUES = 1_000_000  # YAML aliases may add this many values to a file.
 
-Place = tuple[str | int, ...]  # where a value lies in its document: a key or an index for each level
+Place = tuple[str | int, ...]  # A place in a document has a key or an index for each level.
 
 _NOT_BLANK = re.compile(r"\S")
 _MERGE_KEY = object()
@@ -113,7 +113,8 @@ def find_lines(text: str, places: Collection[Place], first_line: int = 1) -> dic
     """
     paths = {place: [place[:length] for length in range(len(place) + 1)] for place in places}
     recorder = _LineRecorder({step for path in paths.values() for step in path})
-    with suppress(InputError):  # JSON allows keys that are too long for YAML; the lines before one still hold
+    # JSON allows keys that are too long for YAML. The lines that were found before such a key still hold.
+    with suppress(InputError):
         next(recorder.read([text], first_line), None)
     return {
         place: first_line + max(recorder.lines.get(step, 0) for step in path) for place, path in paths.items()
@@ -137,14 +138,14 @@ class _Open:
     value: Any
     anchor: str | None
     values_before: int
-    key: object = None  # the key whose value comes next
+    key: object = None  # This key's value comes next.
     height: int = 1
     repeated_keys: set[object] = field(default_factory=set)
 
 
 class _Anchored(NamedTuple):
     value: Any
-    size: int  # how many values it holds
+    size: int  # It holds this many values.
     height: int
 
 
@@ -247,7 +248,7 @@ class YamlReader:
             parent.key = None
 
     def _refuse_joined_documents(self, document: _Open) -> None:
-        """Of two equal keys the later wins, so all but the last of some joined files would go unseen."""
+        """Refuse files that were joined without `---`, of which only the last would be seen."""
         document.repeated_keys.add(document.key)
         if "items" in document.repeated_keys or {"kind", "metadata"} <= document.repeated_keys:
             raise InputError("it holds several YAML documents with no `---` line between them")
@@ -264,7 +265,7 @@ def _merge(mapping: dict[str, Any], merged: object) -> None:
 
 def _syntax_error(error: Exception, first_line: int) -> InputError:
     why = getattr(error, "problem", None) or getattr(error, "reason", "")
-    if "nesting depth" in str(why):  # libyaml reads ahead, and can reach its own limit first
+    if "nesting depth" in str(why):  # libyaml reads ahead, and can reach its own limit first.
         return InputError(_TOO_DEEP)
     mark = getattr(error, "problem_mark", None)
     where = f"line {mark.line + first_line}: " if mark else ""

@@ -23,7 +23,7 @@ def encode(ledger: Ledger) -> str:
 
 
 def decode(text: str) -> Ledger:
-    """InputError if it is corrupt, RefusedError if it is from a later release."""
+    """The ledger in this text. Raises InputError if it is corrupt, or RefusedError if it is too new."""
     try:
         outer = json.loads(text)
         version = outer["version"]

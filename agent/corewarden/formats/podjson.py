@@ -18,7 +18,7 @@ _UNEXPECTED = "UnexpectedAdmissionError"
 _ALIGNMENT = ("SMTAlignmentError", "TopologyAffinityError")
 _ABOUT_DEVICES = re.compile(r"device|rpc error|endpoint", re.IGNORECASE)
 _MAX_MESSAGE = 400
-_NOTHING: Mapping[str, int] = {}  # shared, since a node can have thousands of pods
+_NOTHING: Mapping[str, int] = {}  # One object serves all, since a node can have thousands of pods.
 _KINDS = {dict: "an object", list: "a list", str: "text", int: "a number"}
 
 T = TypeVar("T")
@@ -149,7 +149,7 @@ def _rejection(status: Json, guaranteed: bool) -> Rejection | None:
 
 
 def _times(meta: Json, status: Json, containers: list[Json]) -> Iterator[float]:
-    """`deletionTimestamp` is left out: it lies in the future."""
+    """The times in a pod's status. `deletionTimestamp` is left out, because it lies in the future."""
     stamps = [meta.get("creationTimestamp"), status.get("startTime")]
     stamps += (condition.get("lastTransitionTime") for condition in _each(status, "conditions"))
     for each in containers:

@@ -15,7 +15,7 @@ HASH_LABELS = {
 }
 
 
-# A key of the pod's metadata, the value that counts (None for any), and what it means.
+# Each mark has a key of the pod's metadata, the value that counts (None for any), and its meaning.
 _ANNOTATIONS = (
     ("target.workload.openshift.io/management", None, Convention.RUNS_ON_RESERVED),
     ("cpu-shared.crio.io/{container}", "enable", Convention.ADDS_RESERVED),
@@ -46,10 +46,13 @@ def workload_of(owner: Workload, labels: Mapping[str, object]) -> Workload:
 def conventions(
     container: str, namespace: str, labels: Mapping[str, object], annotations: Mapping[str, object]
 ) -> tuple[Convention, ...]:
-    marked = (
-        convention
-        for given, marks in ((annotations, _ANNOTATIONS), (labels, _LABELS))
-        for key, value, convention in marks
-        if (found := given.get(key.format(container=container))) is not None and value in (None, found)
-    )
-    return (*marked, *filter(None, [_NAMESPACES.get(namespace)]))
+    """The conventions that a pod's metadata asks for, for one of its containers."""
+    found = []
+    for given, marks in (annotations, _ANNOTATIONS), (labels, _LABELS):
+        for key, wanted, convention in marks:
+            value = given.get(key.format(container=container))
+            if value is not None and wanted in (None, value):
+                found.append(convention)
+    if namespace in _NAMESPACES:
+        found.append(_NAMESPACES[namespace])
+    return tuple(found)

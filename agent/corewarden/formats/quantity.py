@@ -17,7 +17,7 @@ _SUFFIXES = {
 
 
 def parse_millis(value: object) -> int:
-    """Thousandths, rounded up as Kubernetes does."""
+    """The quantity in thousandths, rounded up as Kubernetes does."""
     return _parse(value, 1000)
 
 
@@ -32,7 +32,7 @@ def _parse(value: object, scale: int) -> int:
     return scaled
 
 
-@lru_cache(maxsize=256)  # fractions are slow, and a node's pods use few quantities
+@lru_cache(maxsize=256)  # Fractions are slow, and a node's pods use few quantities.
 def _scaled(text: str, scale: int) -> int | None:
     if not (found := _FORM.fullmatch(text)):
         return None

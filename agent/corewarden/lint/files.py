@@ -91,7 +91,7 @@ def _pieces(text: str, line: int) -> Iterator[tuple[str, int]]:
         separator_line = line + piece.count("\n")
         if separator[1].strip()[:1] not in ("", "#"):
             raise InputError(f"only a comment may follow `---` on its line (line {separator_line})")
-        if piece:  # a separator with nothing before it stays in its piece, for the parser to read
+        if piece:  # A separator with nothing before it stays in its piece, for the parser to read.
             yield piece, line
             start, line = separator.end(), separator_line + 1
     yield text[start:], line

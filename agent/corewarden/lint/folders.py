@@ -18,8 +18,8 @@ _VENDORED = ("node_modules", "vendor")
 
 @dataclass(frozen=True, slots=True)
 class Input:
-    path: str  # "-" is standard input
-    named: bool  # the user named this very file, and so expects it to be a manifest
+    path: str  # Standard input is "-".
+    named: bool  # True if the user named this very file, and so expects it to be a manifest.
     problem: str | None = None
 
 
@@ -65,7 +65,8 @@ class Patches:
 def _patches(folder: Path) -> Iterator[Path]:
     """The patch files that this folder's kustomization lists."""
     for file in (folder / name for name in _KUSTOMIZATIONS):
-        with suppress(InputError, OSError, ValueError):  # the patch is then read as a manifest
+        # If the kustomization cannot be read, its patches are read as manifests.
+        with suppress(InputError, OSError, ValueError):
             if not file.is_file():
                 continue
             for document in load_documents(read_manifest(str(file))):

@@ -18,20 +18,23 @@ from corewarden.model.findings import Finding, Severity
 class Located:
     file: str
     line: int
-    source: str  # the template that Helm rendered it from
+    source: str  # Helm rendered it from this template.
     finding: Finding
 
 
 @dataclass(frozen=True, slots=True)
 class Linted:
     found: Sequence[Located]
-    problems: Sequence[str]  # what could not be judged
+    problems: Sequence[str]  # Each says what could not be judged.
     patches: int
     templates: int
 
 
 def lint_files(paths: Iterable[str], *, multiple: int, skip_others: bool) -> Linted:
-    """`multiple` is the number of threads in a core under `full-pcpus-only`, and otherwise 1."""
+    """Judge the manifests in these files and folders.
+
+    `multiple` is the number of threads in a core under `full-pcpus-only`, and otherwise 1.
+    """
     manifests = read_manifests(paths, skip_others=skip_others)
     placed = (each for pod in manifests.pods for each in _findings(pod, multiple))
     found = [replace(located, line=line) for line, located in with_lines(placed)]

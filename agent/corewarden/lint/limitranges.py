@@ -9,7 +9,7 @@ from corewarden.formats.quantity import parse_millis
 from corewarden.model.errors import InputError, quoted
 
 Json = Mapping[str, Any]
-Amounts = Mapping[str, int]  # in thousandths, by resource
+Amounts = Mapping[str, int]  # Amounts are in thousandths, by resource.
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +67,7 @@ def with_defaults(resources: object, ranges: Sequence[LimitRange]) -> dict[str, 
 
 
 def _written(resources: object, side: str) -> dict[str, Any]:
-    """A quantity that is left empty is not absent: the apiserver reads it as 0."""
+    """The quantities as text. One that is left empty is not absent: the apiserver reads it as 0."""
     return {name: 0 if value is None else value for name, value in part(resources, side).items()}
 
 

@@ -15,7 +15,7 @@ from corewarden.model.errors import InputError, quoted
 from corewarden.model.pods import Pod, Workload
 
 Json = Mapping[str, Any]
-Identity = tuple[str, str, str]  # namespace, kind, name
+Identity = tuple[str, str, str]  # An object is identified by its namespace, kind and name.
 
 CONTAINER_LISTS = ("initContainers", "containers")
 
@@ -38,14 +38,14 @@ _HOLDS_A_POD = re.compile("template|pod", re.IGNORECASE)
 @dataclass(frozen=True, slots=True)
 class Template:
     identity: Identity
-    workload: Workload  # the object itself, or what a saved pod came from
-    owner: Identity | None  # its controller, in what was saved from a cluster
+    workload: Workload  # It is the object itself, or what a saved pod came from.
+    owner: Identity | None  # An object that was saved from a cluster names its controller.
     document: Document
-    place: Place  # of the pod's spec in the document
+    place: Place  # The pod's spec lies here in the document.
     metadata: object
     spec: object
-    custom: bool  # an operator makes the pod, and may add to it
-    replicas: int | None  # None where the manifest does not say, as for a DaemonSet
+    custom: bool  # True if an operator makes the pod, and may add to it.
+    replicas: int | None  # It is None where the manifest does not say, as for a DaemonSet.
 
     @property
     def namespace(self) -> str:
@@ -62,7 +62,7 @@ class Contents:
 
 
 def contents(documents: Iterable[Document]) -> Contents:
-    """Documents that are not Kubernetes objects, such as Helm's notes, are passed over."""
+    """What the documents hold. Those that are no Kubernetes objects, such as Helm's notes, are skipped."""
     found = Contents()
     for document in documents:
         for value, place in _objects(document.value, (), {}):
@@ -80,7 +80,8 @@ def _objects(value: object, place: Place, implied: Json) -> Iterator[tuple[Json,
     kind = _text(value, "kind") or _text(implied, "kind")
     version = _text(value, "apiVersion") or _text(implied, "apiVersion")
     meta = part(value, "metadata")
-    if not (version or meta or "items" in value or "spec" in value):  # a chart's values can have a `kind`
+    # A chart's values can have a `kind` too.
+    if not (version or meta or "items" in value or "spec" in value):
         return
     if not kind:
         if ("items" in value and version) or any(_pod_specs(value, ())) or _is_pod_spec(value.get("spec")):
@@ -91,7 +92,7 @@ def _objects(value: object, place: Place, implied: Json) -> Iterator[tuple[Json,
         # The apiserver leaves `kind` out of a list's items.
         of_items = {"kind": kind.removesuffix("List"), "apiVersion": version}
         yield from _objects(value["items"], (*place, "items"), of_items)
-    elif kind == "Template" and "objects" in value:  # OpenShift's
+    elif kind == "Template" and "objects" in value:  # This kind is OpenShift's.
         yield from _objects(value["objects"], (*place, "objects"), {})
 
 
@@ -102,13 +103,13 @@ def _collect(found: Contents, value: Json, document: Document, place: Place) -> 
     identity = (namespace, kind, name)
     found.objects.add(identity)
     group = api_group(value["apiVersion"])
-    if group in ("", "extensions"):  # the workloads' group before `apps`
+    if group in ("", "extensions"):  # Workloads were in `extensions` before `apps`.
         group = _GROUPS.get(kind, "")
     if (group, kind) == ("", "LimitRange"):
         found.limit_ranges[identity] = parse_limit_range(name, value.get("spec"))
         return
     workload, owner = Workload(kind, name, group), _controller(meta, namespace)
-    if (group, kind) == ("", "Pod") and owner and owner[1] != "Node":  # a Node owns its mirror pods
+    if (group, kind) == ("", "Pod") and owner and owner[1] != "Node":  # A Node owns its mirror pods.
         workload = pod_workload(meta, static=False)
     custom = (group, kind) not in _BUILT_IN
     for where, metadata, spec in _templates(value, group):
@@ -148,7 +149,10 @@ def _replicas(value: Json, spec_place: Place, custom: bool) -> int | None:
 
 
 def _pod_specs(value: object, place: Place) -> Iterator[tuple[Place, object, Json]]:
-    """A bare `containers` list is left out: operators merge those into a pod that only they know."""
+    """The pod specs inside a custom resource.
+
+    A bare `containers` list is left out, because operators merge those into a pod that only they know.
+    """
     if isinstance(value, dict) and place and _HOLDS_A_POD.search(_last_key(place)):
         for where, spec in ((*place, "spec"), value.get("spec")), (place, value):
             if _is_pod_spec(spec):
@@ -192,7 +196,7 @@ def checked(template: Template) -> Template:
             raise InputError(f"{key} must be a list, not {quoted(spec[key])}")
         if not all(isinstance(each, dict) for each in sequence(spec, key)):
             raise InputError(f"{key} must be a list of objects")
-    if not template.custom:  # a custom resource has a schema of its own
+    if not template.custom:  # A custom resource has a schema of its own.
         check_template(template.metadata, spec)
     named = {
         key: [

@@ -27,7 +27,7 @@ _PLACEHOLDER = re.compile(r"\{\{|\{%|\$[({A-Za-z_]")
 _YTT = re.compile(r"\b(?:cpu|memory|limits|requests|resources|[cC]ontainers|initContainers): +#@ ")
 # A file that cannot be parsed hides no pod unless it has a word of each of these.
 _ABOUT_PODS = re.compile(r"\bkind\b"), re.compile(r"\b(?:[cC]ontainers|template|LimitRange)\b")
-_MOST_ORDERS = 24  # every order of four LimitRanges that have defaults
+_MOST_ORDERS = 24  # That is every order of four LimitRanges that have defaults.
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,14 +35,14 @@ class Outcome:
     """A pod that the apiserver can make of a template."""
 
     pod: Pod
-    spec: Json  # with the defaults filled in
+    spec: Json  # It has the defaults filled in.
 
 
 @dataclass(frozen=True, slots=True)
 class ManifestPod:
     file: str
     template: Template
-    limit_ranges: Sequence[LimitRange]  # those of its namespace
+    limit_ranges: Sequence[LimitRange]  # These are its namespace's.
     # The apiserver applies LimitRanges in no fixed order, so there are several if their defaults disagree.
     outcomes: Sequence[Outcome]
 
@@ -54,12 +54,12 @@ class ManifestPod:
 @dataclass(slots=True)
 class Manifests:
     pods: list[ManifestPod] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)  # what could not be read, each with its file
-    patches: int = 0  # how many files were skipped as kustomize patches
+    problems: list[str] = field(default_factory=list)  # Each says what could not be read, and in which file.
+    patches: int = 0  # This many files were skipped as kustomize patches.
 
 
 def read_manifests(paths: Iterable[str], *, skip_others: bool = False) -> Manifests:
-    """A file or a template that cannot be read becomes a problem, and the rest are still read."""
+    """The pods of these files and folders. What cannot be read becomes a problem, and the rest is read."""
     result, patches = Manifests(), Patches()
     files: list[tuple[str, Contents]] = []
     for each in inputs(paths):
@@ -107,7 +107,7 @@ def _make_pods(result: Manifests, files: Sequence[tuple[str, Contents]]) -> None
         failures: list[tuple[Document, Place, str]] = []
         for template in held.templates:
             if template.owner in with_template:
-                continue  # what is saved from a cluster repeats a Deployment in its ReplicaSets and pods
+                continue  # What is saved from a cluster repeats a Deployment in its ReplicaSets and pods.
             ranges = list(limit_ranges[template.namespace].values())
             try:
                 template = checked(template)
@@ -121,7 +121,7 @@ def _make_pods(result: Manifests, files: Sequence[tuple[str, Contents]]) -> None
 
 
 def _outcomes(template: Template, ranges: Sequence[LimitRange]) -> list[Outcome]:
-    """Raises InputError if the apiserver would refuse the pod in whichever order it applies the ranges."""
+    """The pods that the apiserver can make of a template. Raises InputError if it would refuse them all."""
     specs: list[Json] = []
     with_defaults = [each for each in ranges if each.default_requests]
     for order in islice(_orders(with_defaults), _MOST_ORDERS):

@@ -15,11 +15,11 @@ import msgspec
 from corewarden.formats.documents import part, sequence
 from corewarden.model.errors import InputError, quoted
 
-_Text = str | None  # Go decodes null as the empty value of any type
+_Text = str | None  # Go decodes null as the empty value of any type.
 _Texts = dict[str, _Text] | None
 _Quantities = dict[str, str | int | float | None] | None
 _RESOURCE = re.compile(r"cpu|memory|ephemeral-storage|hugepages-.+|.+/.+")
-_SIMILARITY = 0.85  # no two fields of a container or a pod are as alike as this
+_SIMILARITY = 0.85  # No two fields of a container or a pod are as alike as this.
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
@@ -103,7 +103,7 @@ def _check_resources(resources: object) -> None:
 
 @lru_cache(maxsize=256)
 def _refuse_misspelling(key: str, fields: tuple[str, ...]) -> None:
-    """A misspelt field would hide a finding. Other unknown fields pass: a newer Kubernetes may have them."""
+    """Refuse a misspelt field, which would hide a finding. Other unknown fields may be new, and pass."""
     for field in fields:
         if key != field and get_close_matches(key[:40].lower(), [field.lower()], cutoff=_SIMILARITY):
             raise InputError(f"it has the unknown field {quoted(key)}. Is `{field}` meant?")

@@ -54,7 +54,7 @@ class KubeletConfig:
 
     @property
     def presumed(self) -> KubeletPolicy:
-        """The settings as they would be if no flag overrode the files. They are a lead once kubelet is down."""
+        """The settings if no flag overrides the files. They are a lead once kubelet is down."""
         if not self.accepted:
             return self.policy
         if self._named.strict_reservation is False:
@@ -63,7 +63,7 @@ class KubeletConfig:
 
     @property
     def _named(self) -> KubeletPolicy:
-        """The settings that the files name. One that names the CPU policy is taken to name its options too."""
+        """The settings that the files name. Naming the CPU policy counts as naming all its options."""
         if self.stated.cpu_policy is None:
             return self.stated
         return replace(self.stated, cpu_options=self.policy.cpu_options)

@@ -124,7 +124,7 @@ class Pod:
 
     @property
     def terminal(self) -> bool:
-        """True if it has finished, and the apiserver keeps it until it is deleted. A node can have thousands."""
+        """True if it has finished, and is kept until someone deletes it. A node can have thousands."""
         return self.finished and not (self.deleting or self.static)
 
     @property

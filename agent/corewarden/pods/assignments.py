@@ -14,17 +14,17 @@ from corewarden.model.state import CpuState
 class Assignment:
     pod: PodRecord
     containers: Mapping[str, CpuSet]
-    whole_pod: CpuSet  # a pod-level set, which its containers divide or share
-    cpus: CpuSet  # all of the above
-    earlier_run: bool = False  # v1 only: held by containers that the pod has since restarted
+    whole_pod: CpuSet  # This is a pod-level set, which the pod's containers divide or share.
+    cpus: CpuSet  # These are all the CPUs that the pod holds.
+    earlier_run: bool = False  # True if a v1 checkpoint keeps them for containers that have since restarted.
 
 
 Assignments = Mapping[str, Assignment]
 
 
-@remember_last  # most rules ask
+@remember_last  # Most rules ask for this in each pass.
 def assignments(state: CpuState, records: Records) -> Assignments:
-    """By pod UID, in order. A pod without a record counts as live: nothing shows that it has ended."""
+    """What each pod holds, in order of UID. A pod without a record counts as live."""
     if not state.pins:
         return {}
     if state.by_container_id:
@@ -40,15 +40,19 @@ def assigned_cpus(state: CpuState) -> CpuSet:
 
 
 def _exclusive(state: CpuState, uid: str) -> Mapping[str, CpuSet]:
-    held, shared = state.entries.get(uid, {}), state.platform
-    return {name: cpus for name, cpus in held.items() if not cpus <= shared} if shared else held
+    """The pod's entries, without those that only put a platform container on the CPUs that it shares."""
+    held = state.entries.get(uid, {})
+    if not state.platform:
+        return held
+    return {name: cpus for name, cpus in held.items() if not cpus <= state.platform}
 
 
 def _by_container_id(entries: Mapping[str, CpuSet], records: Records) -> Assignments:
     owners: dict[str, tuple[str, str]] = {}
     replaced: set[str] = set()
     for uid, pod in records.items():
-        for c in pod.spec.containers if pod.spec else ():
+        containers = pod.spec.containers if pod.spec else ()
+        for c in containers:
             owners |= dict.fromkeys((c.previous_id, c.container_id), (uid, c.name))
             if pod.live and c.previous_id != c.container_id:
                 replaced.add(c.previous_id)
@@ -62,7 +66,7 @@ def _by_container_id(entries: Mapping[str, CpuSet], records: Records) -> Assignm
     found = {}
     for (uid, earlier), own in sorted(held.items()):
         pod = records.get(uid) or PodRecord(uid, gone=True, live=False)
-        if earlier:  # those runs have ended as a pod does, while the pod itself goes on
+        if earlier:  # Those runs have ended as a pod does, while the pod itself goes on.
             ended = _assignment(replace(pod, live=False, containers=()), own, EMPTY)
             found[f"{uid} earlier"] = replace(ended, earlier_run=True)
         else:

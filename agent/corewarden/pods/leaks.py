@@ -25,7 +25,7 @@ def excess(held: Assignment) -> int:
 
 
 def misleads(held: Assignment) -> bool:
-    """Whether the pod holds more than the scheduler counts, if only by what `excess` rounds off."""
+    """True if the pod holds more than the scheduler counts, if only by what `excess` rounds off."""
     spec = held.pod.spec
     return bool(excess(held) or (spec and len(held.cpus) * 1000 > spec.effective_millis))
 
@@ -59,12 +59,12 @@ def lost_by_kubelet(node_state: NodeState, state: CpuState, unlisted: CpuSet) ->
 
 
 def unlisted_cpus(node_state: NodeState, state: CpuState) -> CpuSet | None:
-    """Online, and in no entry, pool or reservation. None where that cannot be told."""
+    """The online CPUs that are in no entry, pool or reservation, or None if that cannot be told."""
     if not state.pins:
         return EMPTY
     if node_state.topology is None:
         return None
     missing = node_state.topology.online - state.default - assigned_cpus(state)
     if node_state.reserved is None:
-        return None if missing else EMPTY  # a strict reservation would explain them
+        return None if missing else EMPTY  # A strict reservation would explain the missing ones.
     return missing - node_state.reserved

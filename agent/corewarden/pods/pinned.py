@@ -18,25 +18,27 @@ def pinned_containers(
     cpu_state: CpuState, pods: Records, topology: Topology | None = None
 ) -> tuple[Pinned, ...]:
     """The holders of exclusive CPUs. A finished init container is none: its CPUs are leaked."""
-    found = (
-        Pinned(*held.pod.identity, name, cpus, topology.nodes_of(cpus) if topology else None)
-        for held in assignments(cpu_state, pods).values()
-        if held.pod.live
-        for name, cpus in (held.containers or {"": held.whole_pod}).items()
-        if not (held.pod.init_finished and held.pod.spec and any(c.name == name for c in held.pod.spec.inits))
-    )
+    found = []
+    for held in assignments(cpu_state, pods).values():
+        pod = held.pod
+        if not pod.live:
+            continue
+        finished = {c.name for c in pod.spec.inits} if pod.spec and pod.init_finished else set()
+        for name, cpus in (held.containers or {"": held.whole_pod}).items():
+            if name not in finished:
+                found.append(Pinned(*pod.identity, name, cpus, topology.nodes_of(cpus) if topology else None))
     return tuple(sorted(found, key=lambda each: (each.namespace, each.pod, each.container)))
 
 
 def running_pinned(seen: Reading) -> list[tuple[Container, CpuSet]]:
-    """For a source that is read after the pods, and so is given the NodeState."""
+    """Each running exclusive container with its CPUs. There are none until the pods have been read."""
     if isinstance(seen, NodeState) and seen.cpu_state and seen.pods:
         return _running(seen.cpu_state, seen.pods)
     return []
 
 
 def in_pod_set(node_state: NodeState, container: Container) -> bool:
-    """Containers can share a pod-level set, and kubelet keeps the quotas of those that do."""
+    """True if its pod has a pod-level set. Containers can share one, and kubelet keeps their quotas."""
     return node_state.cpu_state is not None and container.pod_uid in node_state.cpu_state.pod_entries
 
 
@@ -51,7 +53,10 @@ def _running(state: CpuState, pods: Records) -> list[tuple[Container, CpuSet]]:
 
 
 def pools(node_state: NodeState, audit: Audit) -> Mapping[str, CpuSet] | None:
-    """None if a source is down. Saved files show only the CPUs that they list, and no reservation."""
+    """The CPUs of each pool, or None if a source is down.
+
+    Saved files show only the CPUs that they list, and no reservation.
+    """
     state = node_state.cpu_state
     if state is None or audit.leaks is None:
         return None

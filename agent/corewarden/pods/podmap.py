@@ -23,29 +23,32 @@ class PodMap:
         self, api_view: Callable[[], ApiView | None], clock: Callable[[], float], grace: float
     ) -> None:
         self._api_view, self._clock, self._grace = api_view, clock, grace
-        self._lock = threading.Lock()  # never held across I/O
+        self._lock = threading.Lock()  # It is never held across I/O.
         self._runtime = RuntimeView()
         self._runtime_up = False
         self._traces: Set[str] = frozenset()
-        self._newborn: dict[str, tuple[Sandbox, Container, float]] = {}
-        self._stopped: set[str] = set()  # container IDs that NRI reported before CRI did
-        self._runs: Mapping[str, Run] = {}  # by container ID; replaced whole
+        self._announced: dict[str, tuple[Sandbox, Container, float]] = {}
+        self._stopped: set[str] = set()  # NRI reported these container IDs as stopped before CRI did.
+        self._runs: Mapping[str, Run] = {}  # It is keyed by container ID, and is only ever replaced whole.
         self._active = remember_last(_active)
-        self._told: object = None  # what the records were last made from
+        self._inputs: object = None  # The records were last made from this.
         self.records: Records = {}
 
     def observe(self, runtime: RuntimeView | None, traces: Set[str]) -> None:
         """Take in a pass's reading. While the runtime is down, its last account stands."""
         with self._lock:
-            self._runtime, self._runtime_up = runtime or self._runtime, runtime is not None
+            self._runtime = runtime or self._runtime
+            self._runtime_up = runtime is not None
             self._traces = traces
             if self._stopped:
                 self._stopped &= {c.id for c in self._runtime.containers if c.active}
-            if self._newborn:
+            if self._announced:
                 listed = {c.id for c in self._runtime.containers}
                 oldest = self._clock() - CREATE_TIMEOUT
-                self._newborn = {
-                    cid: born for cid, born in self._newborn.items() if cid not in listed and born[2] > oldest
+                self._announced = {
+                    container_id: (sandbox, container, at)
+                    for container_id, (sandbox, container, at) in self._announced.items()
+                    if container_id not in listed and at > oldest
                 }
 
     def describe(self, runs: Mapping[str, Run]) -> None:
@@ -56,28 +59,29 @@ class PodMap:
                 self._runs = {cid: run for cid, run in {**self._runs, **runs}.items() if cid in present}
 
     def announce(self, sandbox: Sandbox, container: Container, run: Run | None = None) -> None:
-        """A list that was taken before this container existed must not make its pod look idle."""
+        """Take in a container that NRI has announced, so that an older list does not make its pod look idle."""
         with self._lock:
-            self._newborn[container.id] = sandbox, container, self._clock()
+            self._announced[container.id] = sandbox, container, self._clock()
             if run:
                 self._runs = {**self._runs, container.id: run}
 
     def withdraw(self, container_id: str) -> None:
-        """containerd tells NRI of an exit at once, and CRI only after its own clean-up."""
+        """Take in an exit. containerd tells NRI of it at once, and CRI only after its own clean-up."""
         with self._lock:
             self._stopped.add(container_id)
-            self._newborn.pop(container_id, None)
+            self._announced.pop(container_id, None)
 
     def refresh(self) -> tuple[Records, bool]:
         """The swept records, and whether the apiserver and the runtime are both in sync."""
         with self._lock:
             api = self._api_view()
-            told = api, runtime, traces, runs = api, self._current(), self._traces, self._runs
+            runtime, traces, runs = self._current(), self._traces, self._runs
+            inputs = api, runtime, traces, runs
             # Only a static pod without a sandbox can end by time alone.
-            if told != self._told or any(r.static and not r.sandboxes for r in self.records.values()):
+            if inputs != self._inputs or any(r.static and not r.sandboxes for r in self.records.values()):
                 tracked = track(self.records, api, runtime, traces, self._clock(), self._grace, runs)
                 self.records = sweep(tracked, traces)
-            self._told = told
+            self._inputs = inputs
             return self.records, api is not None and self._runtime_up
 
     def active_containers(self) -> Sequence[Container]:
@@ -85,16 +89,16 @@ class PodMap:
             return self._active(self._current())
 
     def unlisted(self, container_id: str) -> bool:
-        """Announced, but perhaps not yet known to CRI."""
-        return container_id in self._newborn
+        """True if NRI has announced the container, and CRI has not listed it yet."""
+        return container_id in self._announced
 
     def _current(self) -> RuntimeView:
         """The runtime's last list, with what NRI has told since."""
-        if not (self._newborn or self._stopped):
+        if not (self._announced or self._stopped):
             return self._runtime
-        sandboxes = {s.id: s for s, _, _ in self._newborn.values()}
+        sandboxes = {s.id: s for s, _, _ in self._announced.values()}
         sandboxes |= {s.id: s for s in self._runtime.sandboxes}
         listed = (
             replace(c, state=State.EXITED) if c.id in self._stopped else c for c in self._runtime.containers
         )
-        return RuntimeView(tuple(sandboxes.values()), (*listed, *(c for _, c, _ in self._newborn.values())))
+        return RuntimeView(tuple(sandboxes.values()), (*listed, *(c for _, c, _ in self._announced.values())))

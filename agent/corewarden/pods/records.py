@@ -38,9 +38,12 @@ def track(
         listed = api.get(uid) if api else None
         spec = listed or old.spec
         shown_before = spec is not None and not old.provisional
-        gone = not listed and (shown_before or api.listed_at >= old.first_seen) if api else old.gone
+        gone = old.gone
+        if api:
+            gone = not listed and (shown_before or api.listed_at >= old.first_seen)
         same = (sandboxes, containers, gone) == (old.sandboxes, old.containers, old.gone)
-        if same and spec is old.spec and old.live and shown_before and not old.static and not old.ending:
+        settled = old.live and shown_before and not old.static and not old.ending
+        if same and settled and spec is old.spec:
             return old
         if runs and (spec is None or spec.inferred):
             spec = infer(spec, sandboxes, containers, runs)
@@ -83,12 +86,15 @@ def _is_terminated(record: PodRecord, now: float, grace: float) -> bool:
     if record.spec and record.spec.finished and not any(s.ready for s in record.sandboxes):
         return True
     if record.spec and record.in_api and record.spec.phase == "Pending":
-        return False  # its first sandbox is yet to come
+        return False  # Its first sandbox is yet to come.
     return not record.sandboxes and now - record.sandbox_lost >= grace
 
 
 def init_is_finished(spec: Pod, sandboxes: tuple[Sandbox, ...], containers: tuple[Container, ...]) -> bool:
-    """Ask the runtime first: `Initialized` can stay true while a new sandbox runs its init containers."""
+    """True if the pod's init containers have finished, and none is due to run again.
+
+    The runtime is asked first, because `Initialized` can stay true while a new sandbox runs them.
+    """
     inits = spec.inits
     if not inits:
         return True
@@ -96,8 +102,11 @@ def init_is_finished(spec: Pod, sandboxes: tuple[Sandbox, ...], containers: tupl
         return False
     newest = max(sandboxes, key=lambda s: (s.ready, s.attempt), default=None)
     done = all(c.status in (Status.SUCCEEDED, Status.UNREPORTED) for c in inits)
-    # A dump has no sandboxes, and there an app that has exited may be from before a re-run.
-    begun = {c.name for c in containers if (c.sandbox_id == newest.id if newest else c.active or done)}
+    if newest:
+        begun = {c.name for c in containers if c.sandbox_id == newest.id}
+    else:
+        # A dump has no sandboxes, and there an app that has exited may be from before a re-run.
+        begun = {c.name for c in containers if c.active or done}
     if any(c.role is Role.APP and c.name in begun for c in spec.containers):
         return True
     rerun_due = newest is not None and newest.attempt > 0 and inits[-1].name not in begun
@@ -109,7 +118,7 @@ def named_interfaces(records: Records) -> set[str]:
 
 
 def sweep(records: Records, traces: Collection[str]) -> Records:
-    """Drop what belongs to no live pod (F1). A container's stop removes nothing.
+    """Drop what belongs to no live pod, so that no map grows. A container's stop removes nothing.
 
     An ended pod's name stays while the node still shows something of it, so that a finding can say whose
     leftovers they are, and while its deletion is under way.
@@ -126,7 +135,10 @@ def _listed(record: PodRecord) -> bool:
 
 
 def _awaited(record: PodRecord) -> bool:
-    """While the apiserver is down no pod ends, but one that came and went meanwhile must not stay."""
+    """True if the pod is live and may yet show itself.
+
+    While the apiserver is down no pod ends, but one that came and went meanwhile must not stay.
+    """
     return record.live and (record.spec is not None or record.static) and not record.lapsed
 
 

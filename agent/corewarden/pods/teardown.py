@@ -1,4 +1,4 @@
-"""Teardown (F5): follow each ending pod through its phases."""
+"""Follows each ending pod through the phases of its teardown."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,8 +13,9 @@ Timings = list[tuple[Phase, float]]
 
 _ORDER = tuple(Phase)
 _RUNNING = Teardown(Phase.CONTAINERS)
-_KEPT = Teardown(Phase.API_OBJECT)  # finished and cleaned up, as a Job's pod is until someone deletes it
-_DEFAULT_GRACE = 30  # Kubernetes' own, for a pod whose spec the agent never saw
+# The pod has finished and is cleaned up, as a Job's pod is until someone deletes it.
+_KEPT = Teardown(Phase.API_OBJECT)
+_DEFAULT_GRACE = 30  # Kubernetes' own default serves for a pod whose spec the agent never saw.
 
 
 def follow(before: Mapping[str, Teardown], seen: Reading) -> tuple[Mapping[str, Teardown], Timings]:
@@ -24,7 +25,7 @@ def follow(before: Mapping[str, Teardown], seen: Reading) -> tuple[Mapping[str, 
     """
     if seen.pods is None:
         return {}, []
-    running, ending = _sorted_out(seen.pods)
+    running, ending = _running_and_ending(seen.pods)
     after, timings = dict(running), []
     for record in ending:
         if current := _advance(before.get(record.uid), record, seen):
@@ -32,15 +33,22 @@ def follow(before: Mapping[str, Teardown], seen: Reading) -> tuple[Mapping[str, 
     can_tell = seen.pod_cgroups is not None and seen.volumes is not None
     for uid, old in before.items():
         new = after.get(uid)
-        if new is not old and old.timed and (new.timed if new else can_tell):
-            finished = _ORDER[_ORDER.index(old.phase) : _ORDER.index(new.phase) if new else None]
-            spent = 0.0 if old.since is None else seen.now - old.since
-            timings += [(phase, spent if phase is old.phase else 0.0) for phase in finished]
+        seen_throughout = old.timed and (new.timed if new else can_tell)
+        if new is not old and seen_throughout:
+            timings += _finished_phases(old, new, seen.now)
     return after, timings
 
 
+def _finished_phases(old: Teardown, new: Teardown | None, now: float) -> Timings:
+    """The phases between two passes. All the time since the first of them began is counted as its own."""
+    first = _ORDER.index(old.phase)
+    end = _ORDER.index(new.phase) if new else len(_ORDER)
+    spent = 0.0 if old.since is None else now - old.since
+    return [(phase, spent if phase is old.phase else 0.0) for phase in _ORDER[first:end]]
+
+
 @remember_last
-def _sorted_out(pods: Records) -> tuple[Mapping[str, Teardown], list[PodRecord]]:
+def _running_and_ending(pods: Records) -> tuple[Mapping[str, Teardown], list[PodRecord]]:
     # A static pod's end is only known long after it.
     running = {uid: _RUNNING for uid, r in pods.items() if r.spec and not r.static and not _ending(r)}
     return running, [r for r in pods.values() if _ending(r)]
@@ -81,7 +89,7 @@ def _grace(record: PodRecord) -> float:
 
 
 def _grace_left(record: PodRecord, wall_time: float | None) -> float:
-    """For a pod that was already ending when the agent first looked."""
+    """The seconds left to a pod that was already ending when the agent first looked."""
     if not record.spec or not record.spec.deleting:
         return _grace(record) if record.active else 0
     if wall_time is not None:
@@ -94,5 +102,5 @@ def _grace_left(record: PodRecord, wall_time: float | None) -> float:
 
 @remember_last
 def leaving(records: Records) -> list[PodRecord]:
-    """Those that are ending or have ended: few, so that a settled pass need not look at every pod."""
+    """The pods that are ending or have ended. They are few, so a settled pass need not look at every pod."""
     return [r for r in records.values() if r.ending or not r.live]

@@ -16,7 +16,10 @@ from corewarden.model.runtime import Container, Run, Sandbox
 def infer(
     before: Pod | None, sandboxes: Sequence[Sandbox], containers: Sequence[Container], runs: Mapping[str, Run]
 ) -> Pod | None:
-    """`containers` are in order of creation. `before` supplies those that kubelet has since removed."""
+    """The pod that these containers imply. They must be in order of creation.
+
+    `before` supplies the containers that kubelet has since removed.
+    """
     if sandboxes and not sandboxes[-1].static:
         # Only NRI tells of these, so a container from before the agent's start has no run.
         containers = [c for c in containers if c.id in runs]
@@ -48,7 +51,7 @@ def _learn(
 ) -> list[ContainerSpec]:
     """Add what the containers of one sandbox show."""
     first = {c.name: runs[c.id] for c in reversed(containers)}
-    last = {c.name: c for c in containers}  # in the order in which each first came
+    last = {c.name: c for c in containers}  # The keys keep the order in which each name first came.
     names, members = list(last), list(known)
     for name, successor in zip(names, [*names[1:], None], strict=True):
         run, later = runs[last[name].id], names[names.index(name) + 1 :]

@@ -7,6 +7,7 @@ from corewarden.model.cpuset import EMPTY
 from corewarden.model.errors import CannotTellError, some
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.nodestate import NodeState
+from corewarden.model.records import Records
 from corewarden.model.shield import Part
 from corewarden.pods.platforms import placed_by_runtime
 from corewarden.rules.declare import rule
@@ -21,6 +22,16 @@ def competing_writer(node_state: NodeState) -> Iterator[Finding]:
             "A node can have one CPU manager. Run the agent with --mode audit here, or switch the node as "
             "docs/manage.md describes.",
         )
+    yield from _contested_shield(node_state)
+    if node_state.pods is None:
+        raise CannotTellError
+    if node_state.foreign:
+        yield from _other_plugin(node_state, node_state.pods)
+    if node_state.contested:
+        yield from _contested_cpusets(node_state, node_state.pods)
+
+
+def _contested_shield(node_state: NodeState) -> Iterator[Finding]:
     for part, lost in groupby(node_state.shield.contested, key=itemgetter(0)):
         optional = node_state.ledger is None or part is not Part.PAUSE
         way_out = f", or take {part} out of --shield" if optional else ""
@@ -31,11 +42,12 @@ def competing_writer(node_state: NodeState) -> Iterator[Finding]:
             f"stop it{way_out}.",
             subject=f"shield {part}",
         )
-    if node_state.pods is None:
-        raise CannotTellError
+
+
+def _other_plugin(node_state: NodeState, pods: Records) -> Iterator[Finding]:
     if taken := sorted(
         f"{c.name} of pod {pod_name(pod)}"
-        for pod in (node_state.pods.values() if node_state.foreign else ())
+        for pod in pods.values()
         for c in pod.active
         if c.id in node_state.foreign and not placed_by_runtime(pod, c.name)
     ):
@@ -45,7 +57,10 @@ def competing_writer(node_state: NodeState) -> Iterator[Finding]:
             "recreate those pods, or run `corewarden release` and audit here.",
             subject="plugin",
         )
-    for pod in node_state.pods.values() if node_state.contested else ():
+
+
+def _contested_cpusets(node_state: NodeState, pods: Records) -> Iterator[Finding]:
+    for pod in pods.values():
         for container in pod.containers:
             if container.id in node_state.contested:
                 pin = (node_state.pins or {}).get(container.id)

@@ -15,7 +15,8 @@ from corewarden.pods.platforms import placed_by_runtime
 from corewarden.rules.declare import rule
 
 _NAMED = 3
-_BUSY_CGROUP, _BUSY_INTERRUPT = 0.01, 100  # CPUs; a second
+# A candidate is named if it uses this much of a CPU, or fires this many times a second.
+_BUSY_CGROUP, _BUSY_INTERRUPT = 0.01, 100
 
 
 @rule(Severity.WARNING)
@@ -56,7 +57,7 @@ def cpu_contended(
 def _shares_by_design(
     state: CpuState, pod: PodRecord, container: Container, cpus: CpuSet, pins: Mapping[str, Pin]
 ) -> bool:
-    """Pressure is the cgroup's, so it cannot tell a wait on exclusive CPUs from one on those it shares."""
+    """True if the container is meant to share CPUs. Its pressure then counts its waits on those too."""
     if placed_by_runtime(pod, container.name) and container.id in pins and pins[container.id].cpus != cpus:
         return True
     siblings = state.entries.get(pod.uid, {}) if pod.uid in state.pod_entries else {}

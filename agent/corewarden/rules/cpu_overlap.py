@@ -19,7 +19,7 @@ from corewarden.rules.declare import rule
 @dataclass(frozen=True, slots=True)
 class _Claim:
     held: Assignment
-    container: str  # "" for a pod-level set
+    container: str  # It is empty for a pod-level set.
     cpus: CpuSet
 
     def __str__(self) -> str:
@@ -38,7 +38,7 @@ def cpu_overlap(node_state: NodeState, cpu_state: CpuState, pods: Records) -> It
     """Two live containers can run on one exclusive CPU."""
     assigned = assignments(cpu_state, pods)
     yield from _assigned_twice(node_state, assigned)
-    yield from _intruded(node_state, cpu_state, assigned, pods, node_state.pins or {})
+    yield from _drifted_onto(node_state, cpu_state, assigned, pods, node_state.pins or {})
     if (
         cpu_state.pins
         and not node_state.offline
@@ -54,20 +54,20 @@ def _assigned_twice(node_state: NodeState, assigned: Assignments) -> Iterator[Fi
     )
     earlier: defaultdict[int, list[_Claim]] = defaultdict(list)
     for claim in (claim for held in assigned.values() for claim in _claims(held)):
-        rivals = {}
+        clashes = {}
         for cpu in claim.cpus:
-            if rival := next((other for other in earlier[cpu] if claim.clashes_with(other)), None):
-                rivals[cpu] = rival
+            if clash := next((other for other in earlier[cpu] if claim.clashes_with(other)), None):
+                clashes[cpu] = clash
             earlier[cpu].append(claim)
-        if rivals:
-            others = " and ".join(dict.fromkeys(map(str, rivals.values())))
+        if clashes:
+            others = " and ".join(dict.fromkeys(map(str, clashes.values())))
             yield finding(
-                f"The assignments give {cpu_list(CpuSet(rivals))} to {claim} and also to {others}.",
+                f"The assignments give {cpu_list(CpuSet(clashes))} to {claim} and also to {others}.",
                 node_state.pinner.remedy or remedy,
                 claim.held.pod,
                 container=claim.container,
-                cpus=CpuSet(rivals),
-                symptoms=rivals,
+                cpus=CpuSet(clashes),
+                symptoms=clashes,
             )
 
 
@@ -87,11 +87,11 @@ def _claims(held: Assignment) -> Iterator[_Claim]:
             yield _Claim(held, c.name, held.containers[c.name])
 
 
-def _intruded(
+def _drifted_onto(
     node_state: NodeState, state: CpuState, assigned: Assignments, pods: Records, pins: Mapping[str, Pin]
 ) -> Iterator[Finding]:
-    """Pinned containers whose CPUs another container has strayed onto."""
-    owners, strays = [], []
+    """Pinned containers whose CPUs another container has drifted onto."""
+    owners, drifted = [], []
     for pod, container, pin in running(pods, pins):
         held = assigned.get(pod.uid)
         due = due_cpus(node_state, state, pod, container, pin)
@@ -99,15 +99,15 @@ def _intruded(
             owners.append((pod, container, held.containers[container.name]))
         # kubelet never moves a debug container, which is not in the spec. That is drift, and pages no one.
         elif (extra := pin.cpus - due) and pod.spec and pod.spec.container(container.name):
-            strays.append((pod, container, extra))
-    trespassed = union(extra for _, _, extra in strays)
+            drifted.append((pod, container, extra))
+    reached = union(extra for _, _, extra in drifted)
     for pod, container, own in owners:
-        if not (cpus := own & trespassed):
+        if not (cpus := own & reached):
             continue
-        guests = [(other, c) for other, c, extra in strays if not extra.isdisjoint(own)]
-        who = first_of([f"container {c.name} of pod {pod_name(other)}" for other, c in guests], 1)
+        others = [(other, c) for other, c, extra in drifted if not extra.isdisjoint(own)]
+        who = first_of([f"container {c.name} of pod {pod_name(other)}" for other, c in others], 1)
         remedy = "Repair the cpuset_drift of the other containers."
-        if all(other.forgotten for other, _ in guests):
+        if all(other.forgotten for other, _ in others):
             remedy = "The other pod was deleted by force and has not stopped yet. This ends when it does."
         yield finding(
             f"Container {container.name} of pod {pod_name(pod)} should have {cpu_list(cpus)} to itself, but "

@@ -11,7 +11,7 @@ from corewarden.model.state import CpuState
 from corewarden.pods.pinned import in_pod_set, running_pinned
 from corewarden.rules.declare import rule
 
-TOLERATED = 0.01  # the share of periods
+TOLERATED = 0.01  # A container may be throttled in this share of periods.
 
 
 @rule(Severity.INFO, usual=True)

@@ -20,18 +20,18 @@ _REPAIR = ", or run the agent with --repair drift."
 
 
 def expected_cpus(state: CpuState, container: Container) -> CpuSet:
-    return (
-        state.entries.get(container.pod_uid, {}).get(container.name)
-        or state.by_container_id.get(container.id)
-        or state.pod_entries.get(container.pod_uid)
-        or state.default
-    )
+    """The container's own CPUs, or else its pod's, or else the shared pool."""
+    if by_name := state.entries.get(container.pod_uid, {}).get(container.name):
+        return by_name
+    if by_id := state.by_container_id.get(container.id):
+        return by_id
+    return state.pod_entries.get(container.pod_uid) or state.default
 
 
 def due_cpus(
     node_state: NodeState, state: CpuState, pod: PodRecord, container: Container, actual: Pin
 ) -> CpuSet:
-    """What it is on, if a platform's convention explains that."""
+    """The CPUs that the container should be on. They are its actual ones if a convention explains those."""
     cpus = expected_cpus(state, container)
     if cpus == actual.cpus:
         return cpus
@@ -42,7 +42,9 @@ def due_cpus(
 
 def running(pods: Records, pins: Mapping[str, Pin]) -> Iterator[tuple[PodRecord, Container, Pin]]:
     for pod in pods.values():
-        for container in () if pod.unconfirmed else pod.containers:
+        if pod.unconfirmed:
+            continue
+        for container in pod.containers:
             if container.state is State.RUNNING and (pin := pins.get(container.id)):
                 yield pod, container, pin
 
@@ -59,7 +61,7 @@ def cpuset_drift(
             continue
         cpus = due_cpus(node_state, cpu_state, pod, container, actual)
         if node_state.topology:
-            cpus &= node_state.topology.online  # the kernel leaves offline CPUs out of an effective set
+            cpus &= node_state.topology.online  # The kernel leaves offline CPUs out of an effective set.
         mems = _expected_mems(node_state, container)
         if cpus and cpus != actual.cpus:
             wrong = f"runs on {cpu_list(actual.cpus)} but should be on {cpu_list(cpus)}"
@@ -81,11 +83,11 @@ def cpuset_drift(
     if node_state.health.get("cgroups"):
         raise CannotTellError
     for pod in pods.values():
-        running_now = () if pod.ending else (c for c in pod.containers if c.state is State.RUNNING)
-        if hollow := [c.name for c in running_now if c.id not in pins]:
+        without_cgroup = [c.name for c in pod.containers if c.state is State.RUNNING and c.id not in pins]
+        if without_cgroup and not pod.ending:
             yield finding(
-                f"The CPUs of container {some(hollow)} of pod {pod_name(pod)} cannot be judged: it has no "
-                "process in a cgroup of its own, as under gVisor or Kata.",
+                f"The CPUs of container {some(without_cgroup)} of pod {pod_name(pod)} cannot be judged: it "
+                "has no process in a cgroup of its own, as under gVisor or Kata.",
                 "Read cpuset.cpus.effective of the sandbox's cgroup: the pod can run on all of those CPUs.",
                 pod,
                 subject="unjudged",
@@ -93,9 +95,10 @@ def cpuset_drift(
 
 
 def _symptoms(expected: CpuSet, actual: Pin) -> Iterator[Hashable]:
-    """Under churn a container is often a tick behind the shared pool, but in a new way each time.
+    """The ways in which the cpuset is wrong, each of which is timed by itself.
 
-    It is stuck if its cpuset stands still while wrong, or if one CPU stays on the wrong side of it.
+    Under churn a container is often a tick behind the shared pool, but in a new way each time. It is stuck if
+    its cpuset stands still while wrong, or if one CPU stays on the wrong side of it.
     """
     yield actual
     yield from (("extra", cpu) for cpu in actual.cpus - expected)
@@ -103,7 +106,7 @@ def _symptoms(expected: CpuSet, actual: Pin) -> Iterator[Hashable]:
 
 
 def _expected_mems(node_state: NodeState, container: Container) -> CpuSet:
-    """Only for the agent's own grants: kubelet sets `cpuset.mems` once, and no repair would put it back."""
+    """The NUMA nodes that the agent has granted. kubelet's are not judged, since nothing restores them."""
     if not (node_state.pinner.restores_mems and node_state.memory_state and node_state.topology):
         return EMPTY
     blocks = node_state.memory_state.entries.get(container.pod_uid, {}).get(container.name)

@@ -26,11 +26,11 @@ TOTALS: dict[str, Rule] = {}
 
 
 def rule(*severities: Severity, per_cpu: bool = False, usual: bool = False) -> Callable[[Test], Test]:
-    """The function's name is the kind, and its docstring the line in the docs.
+    """Declare a rule. The function's name is the kind, and its docstring is the line in the manual.
 
     Its parameters after the first name the NodeState's fields that it needs: it is skipped while one is None.
-    With `per_cpu`, each CPU is timed by itself, and is shown once it has outlasted the grace period.
-    One that is `usual` on a healthy node does not keep `check` waiting for that period.
+    With `per_cpu`, each CPU is timed by itself, and is shown once it has outlasted the grace period. One that
+    is `usual` on a healthy node does not keep `check` waiting for that period.
     """
 
     def declare(test: Test) -> Test:
@@ -41,7 +41,7 @@ def rule(*severities: Severity, per_cpu: bool = False, usual: bool = False) -> C
 
 
 def total(kind: str) -> Callable[[Sum], Sum]:
-    """Fills the Audit's field of the function's name. If it raises, that kind's rule counts as failed."""
+    """Declare the function that fills the Audit's field of its name. If it raises, `kind` has failed."""
 
     def declare(function: Sum) -> Sum:
         TOTALS[function.__name__] = Rule(kind, function, _needs(function))

@@ -32,11 +32,15 @@ def audit(node_state: NodeState, steady: Callable[[NodeState], Audit] = audit_st
 
 
 def _run(node_state: NodeState, before: Audit, *, volatile: bool) -> Audit:
+    """Add to `before` either the volatile rules and totals, or the steady ones."""
     findings, judged, failed = list(before.findings), set(before.judged), dict(before.failed)
     totals: dict[str, Any] = {}
     for name, rule in (*TOTALS.items(), *RULES.items()):
+        is_steady = _VOLATILE.keys().isdisjoint(rule.needs)
+        if is_steady == volatile:
+            continue
         needs = [getattr(node_state, need) for need in rule.needs]
-        if volatile == _VOLATILE.keys().isdisjoint(rule.needs) or any(each is None for each in needs):
+        if any(each is None for each in needs):
             continue
         try:
             if name in TOTALS:
@@ -44,17 +48,18 @@ def _run(node_state: NodeState, before: Audit, *, volatile: bool) -> Audit:
             elif (found := _judge(rule, node_state, needs)) is not None:
                 findings += found
                 judged.add(name)
-        except Exception:  # a bug in one rule must not blind the others
+        except Exception:  # A bug in one rule must not blind the others.
             failed[rule.kind] = traceback.format_exc()
     return replace(before, findings=by_severity(findings), judged=frozenset(judged), failed=failed, **totals)
 
 
 def _judge(rule: Rule, node_state: NodeState, needs: list[object]) -> list[Finding] | None:
+    """The rule's findings, or None if it found nothing and could not look everywhere."""
     found = []
     with suppress(CannotTellError):
         for each in rule.run(node_state, *needs):
             severity = each.severity if each.severity in rule.severities else rule.severities[0]
-            timed = (tuple(each.cpus) if rule.per_cpu else ()) or each.symptoms
+            timed = tuple(each.cpus) if rule.per_cpu and each.cpus else each.symptoms
             usual = rule.usual or each.usual
             found.append(replace(each, kind=rule.kind, severity=severity, usual=usual, symptoms=timed))
         return found

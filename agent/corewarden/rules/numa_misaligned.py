@@ -30,9 +30,10 @@ class _Holding:
 
     cpus: CpuSet
     blocks: Sequence[MemoryBlock]
-    devices: Mapping[str, Sequence[CpuSet]]  # by resource: the NUMA nodes of each device that has any
+    # Each resource maps to the NUMA nodes of those of its devices that have any.
+    devices: Mapping[str, Sequence[CpuSet]]
     interface: str
-    near: CpuSet  # the interface's NUMA node, if it has one
+    near: CpuSet  # This is the interface's NUMA node, if it has one.
 
 
 @rule(Severity.INFO, Severity.WARNING)
@@ -53,7 +54,8 @@ def numa_misaligned(
             continue
         near = CpuSet([node]) if isinstance(node, int) and node >= 0 else EMPTY
         held = assigned[pod.uid].containers if pod.uid in assigned else {}
-        for c in pod.spec.long_running if pod.init_finished else pod.spec.containers:
+        unfinished = pod.spec.long_running if pod.init_finished else pod.spec.containers
+        for c in unfinished:
             cpus, blocks = held.get(c.name, EMPTY), memory.get(pod.uid, {}).get(c.name, ())
             if cpus or blocks:
                 devices = _devices(node_state.devices or DeviceState(), pod.uid, c.name, topology)
@@ -66,7 +68,10 @@ def _alignment_asked(node_state: NodeState) -> bool:
 
 
 def _devices(state: DeviceState, uid: str, container: str, topology: Topology) -> dict[str, list[CpuSet]]:
-    """A device on a NUMA node without CPUs is left out, because no placement could be beside it."""
+    """The NUMA nodes of the container's devices, by resource.
+
+    A device on a NUMA node without CPUs is left out, because no placement could be beside it.
+    """
     found = {}
     for resource, ids in state.entries.get(uid, {}).get(container, {}).items():
         pool = state.pools[resource]

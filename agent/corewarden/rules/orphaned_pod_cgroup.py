@@ -33,8 +33,11 @@ def orphaned_pod_cgroup(
 ) -> Iterator[Finding]:
     """A pod is gone and its cgroup remains."""
     for uid, state in orphans(node_state, pods, pod_cgroups, volumes, processes).items():
-        holders = [f"it still has processes: {', '.join(processes[uid])}"] if processes.get(uid) else []
-        holders += [f"{some(volumes[uid])} is still mounted"] if uid in volumes else []
+        holders = []
+        if processes.get(uid):
+            holders.append(f"it still has processes: {', '.join(processes[uid])}")
+        if uid in volumes:
+            holders.append(f"{some(volumes[uid])} is still mounted")
         remedy = _REMEDIES[state]
         if frozen := (node_state.frozen or {}).get(uid):
             holders.append("it is frozen")

@@ -24,7 +24,7 @@ def orphaned_pod_folder(
     for uid, folders in orphaned_volumes.items():
         if uid not in volumes:
             left, remedy = f"{some(folders)} remains, with nothing mounted", _CLEAR
-        elif uid not in (node_state.pod_cgroups or ()):  # else orphaned_pod_cgroup names the mount
+        elif uid not in (node_state.pod_cgroups or ()):  # Otherwise orphaned_pod_cgroup names the mount.
             left, remedy = f"{some(volumes[uid])} is still mounted", FREE_THE_MOUNT
         else:
             continue

@@ -1,7 +1,8 @@
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from corewarden.explain.phrases import doubted, fate, finding, pod_name, reset
+from corewarden.explain.phrases import doubted, fate, finding, plural, pod_name, reset
 from corewarden.model.cpuset import union
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.nodestate import NodeState
@@ -9,6 +10,7 @@ from corewarden.model.records import Records
 from corewarden.model.state import MemoryState
 from corewarden.rules.declare import rule
 
+_MIB = 1 << 20
 _REMEDY = (
     "Nothing, while this is only information: kubelet drops the entry when it next admits a pod. If it "
     f"outlives that, {reset('memory_manager_state')}."
@@ -22,12 +24,13 @@ def stale_memory_assignment(
     """A pod that is gone or finished still holds NUMA memory."""
     for uid, held in memory_state.entries.items():
         pod = pods.get(uid)
-        if pod is None or pod.live or not (blocks := [block for each in held.values() for block in each]):
+        blocks = [block for each in held.values() for block in each]
+        if pod is None or pod.live or not blocks:
             continue
         nodes, size = union(block.nodes for block in blocks), sum(block.size for block in blocks)
         summary = (
-            f"Pod {pod_name(pod)} {fate(pod, node_state)} but still holds {-(-size >> 20)} MiB of memory on "
-            f"NUMA node{'s' * (len(nodes) > 1)} {nodes}."
+            f"Pod {pod_name(pod)} {fate(pod, node_state)} but still holds {math.ceil(size / _MIB)} MiB of "
+            f"memory on NUMA {plural('node', len(nodes))} {nodes}."
         )
         yield finding(
             summary if pod.spec else doubted(summary, node_state), node_state.pinner.remedy or _REMEDY, pod

@@ -1,3 +1,5 @@
+"""Containers' cpusets, and the cgroups of pods with what still runs in them."""
+
 from collections.abc import Mapping
 
 from corewarden.linux import podcgroups

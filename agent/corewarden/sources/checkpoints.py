@@ -1,3 +1,5 @@
+"""kubelet's CPU and memory checkpoints."""
+
 from collections.abc import Iterable
 
 from corewarden.kubelet.checkpoints import read_cpu_checkpoint, read_memory_checkpoint

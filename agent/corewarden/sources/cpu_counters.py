@@ -1,3 +1,5 @@
+"""What exclusive containers lose to throttling and to others, from their cgroups' counters."""
+
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -11,7 +13,7 @@ from corewarden.model.nodestate import Reading
 from corewarden.pods.pinned import running_pinned
 from corewarden.sources.reader import Clients, Reader
 
-SHORTEST, LONGEST = 1.0, 10.0  # seconds that a rate is taken over
+SHORTEST, LONGEST = 1.0, 10.0  # A rate is taken over at least and at most this many seconds.
 
 
 @dataclass(slots=True)
@@ -19,7 +21,7 @@ class _History:
     samples: deque[tuple[float, Counters]]
     contention: Contention
     cpus: CpuSet
-    # Kept only while it is losing: the time, the host's cgroups, and the interrupts.
+    # While it is losing, this holds the time and the counters of the host's cgroups and the interrupts.
     around: tuple[float, Mapping[str, tuple[float, float]], Mapping[str, int]] | None = None
 
 
@@ -43,7 +45,7 @@ def waited(before: Counters, after: Counters, seconds: float, cpus: int) -> floa
 
 
 def _share(throttled: int, periods: int) -> float:
-    """At most 1, though under crun two cgroups can each count the same period as throttled."""
+    """The share of periods that were throttled. It is capped, since under crun two cgroups count each."""
     return min(1.0, throttled / max(1, periods))
 
 
@@ -53,14 +55,14 @@ class CpuCounters(Reader):
 
     def __init__(self, clients: Clients) -> None:
         super().__init__(clients)
-        # Well within the grace period, so that one burst cannot outlast it.
+        # The window lies well within the grace period, so that one burst cannot outlast it.
         self._window = min(max(clients.settings.grace / 3, SHORTEST), LONGEST)
         self._known: dict[str, _History] = {}
 
     def read(self, seen: Reading) -> Mapping[str, Contention] | None:
         if seen.pods is None or seen.pins is None:
             return None
-        # Read at most once a pass, however many containers ask.
+        # Each of these is read at most once in a pass, however many containers ask.
         known, settings = {}, self.clients.settings
         idle_seconds = cache(partial(cpustat.idle_seconds, settings.proc_root))
         self._hosts = cache(lambda: list(cpustat.host_cgroups(self.clients.cgroups, depth=2)))
@@ -81,7 +83,7 @@ class CpuCounters(Reader):
         if history is None:
             so_far = waited(Counters(0, 0, 0, 0, 0, 0), now, 0, 1)
             return _History(deque([(at, now)]), Contention(so_far, now.throttled), cpus)
-        if cpus != history.cpus:  # a resize
+        if cpus != history.cpus:  # The container has been resized.
             return _History(deque([(at, now)]), history.contention, cpus)
         samples = history.samples
         step = waited(samples[-1][1], now, at - samples[-1][0], len(cpus))

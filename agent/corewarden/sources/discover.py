@@ -10,19 +10,19 @@ from corewarden.settings import Settings
 _STANDARD_SOCKET = "run/containerd/containerd.sock"
 # The standard path comes late: on a host that also has Docker, a containerd without CRI answers there.
 _SOCKETS = (
-    "run/k3s/containerd/containerd.sock",  # and RKE2
+    "run/k3s/containerd/containerd.sock",  # RKE2 uses it too.
     "run/k0s/containerd.sock",
     "var/snap/microk8s/common/run/containerd.sock",
     "run/crio/crio.sock",
     "run/cri-dockerd.sock",
-    _STANDARD_SOCKET,  # also Talos and Bottlerocket
-    "run/dockershim.sock",  # containerd, on older Bottlerocket
+    _STANDARD_SOCKET,  # Talos and Bottlerocket use it too.
+    "run/dockershim.sock",  # Older Bottlerocket has containerd here.
 )
 _KUBELET_DIRS = (
     "var/lib/kubelet",
     "var/lib/k0s/kubelet",
     "var/snap/microk8s/common/var/lib/kubelet",
-    "var/lib/rancher/k3s/agent/kubelet",  # early k3s
+    "var/lib/rancher/k3s/agent/kubelet",  # Early k3s used this.
 )
 
 

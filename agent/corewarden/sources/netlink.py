@@ -1,3 +1,5 @@
+"""The veths that outlive their sandboxes."""
+
 from corewarden.linux import netlink
 from corewarden.linux.veths import CNI_RESULTS, VethReader
 from corewarden.model.errors import SourceError

@@ -45,7 +45,7 @@ class Observer:
         self._mentioned: dict[str, Iterable[str]] = {}
 
     def read(self) -> Reading:
-        """What does not depend on the pods."""
+        """Read the sources that do not depend on the pods."""
         return self._read(Reading(), late=False)
 
     def finish(self, seen: R) -> R:
@@ -57,7 +57,7 @@ class Observer:
         return set().union(*self._mentioned.values())
 
     def fingerprint(self) -> tuple[object, object]:
-        """Cheap to take. The first changes with a checkpoint, the second as a container comes or goes."""
+        """Two cheap signs: the first changes with a checkpoint, the second as a container comes or goes."""
         files = "cpu_manager_state", "memory_manager_state"
         return [stamp(self.clients.kubelet_dir / name) for name in files], self.clients.cgroups.activity()
 
@@ -66,7 +66,8 @@ class Observer:
         self.clients.pod_resources.close()
 
     def _read(self, seen: R, *, late: bool) -> R:
-        values = {each.name: getattr(seen, each.name) for each in fields(seen)}  # half the cost of `replace`
+        # This costs half as much as `replace`.
+        values = {each.name: getattr(seen, each.name) for each in fields(seen)}
         for reader in self._readers:
             if ("pods" in reader.after) != late:
                 continue

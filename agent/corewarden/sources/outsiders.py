@@ -1,3 +1,5 @@
+"""Where the host's processes, pause containers and interrupts may run."""
+
 from collections.abc import Iterable, Iterator, Mapping
 
 from corewarden.linux.cgroups import Cgroups
@@ -14,7 +16,7 @@ from corewarden.model.runtime import Container, Pin, Sandbox
 from corewarden.pods.pinned import running_pinned
 from corewarden.sources.reader import Clients, Reader
 
-REREAD = 30.0  # it costs a read for every pod and interrupt, and seldom changes
+REREAD = 30.0  # It costs a read for every pod and interrupt, and seldom changes.
 
 
 class Outsiders(Reader):
@@ -23,8 +25,9 @@ class Outsiders(Reader):
 
     def __init__(self, clients: Clients) -> None:
         super().__init__(clients)
-        self._cgroups = Cgroups(clients.settings.cgroup_root)  # its own, to remember the sandboxes' folders
-        self._pauses, self._reaches = remember_last(_pauses), remember_last(_reaches)
+        # An instance of its own remembers the sandboxes' folders.
+        self._cgroups = Cgroups(clients.settings.cgroup_root)
+        self._pauses, self._affinities = remember_last(_pauses), remember_last(_affinities)
         self._last: tuple[float, tuple[Affinity, ...]] = float("-inf"), ()
         self._shield_writes = 0
         self._showed_interrupts: bool | None = None
@@ -44,7 +47,7 @@ class Outsiders(Reader):
             pins, errors = self._cgroups.read_all(pauses, mems=False)
             if errors:
                 raise SourceError(some(errors))
-            self._last = seen.now, self._reaches(list(self._host()), pauses, pins)
+            self._last = seen.now, self._affinities(list(self._host()), pauses, pins)
         return self._last[1]
 
     def _host(self) -> Iterator[Affinity]:
@@ -69,7 +72,9 @@ def _pauses(sandboxes: Iterable[Sandbox]) -> list[Container]:
     return [Container(each.id, each.id, each.pod_uid, "pause") for each in sandboxes if each.ready]
 
 
-def _reaches(host: list[Affinity], pauses: list[Container], pins: Mapping[str, Pin]) -> tuple[Affinity, ...]:
+def _affinities(
+    host: list[Affinity], pauses: list[Container], pins: Mapping[str, Pin]
+) -> tuple[Affinity, ...]:
     paused = {
         Affinity(HostWorkload.PAUSE, each.pod_uid if each.name == "pause" else each.name, pins[each.id].cpus)
         for each in pauses

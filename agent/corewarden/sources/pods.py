@@ -33,7 +33,7 @@ class TerminalPods(Reader):
 
 class Runtime(Reader):
     source, gives = Source("cri", Need.READINESS, "The runtime's sandboxes and containers"), "runtime"
-    # Listed last, so that a pod which has just begun to show elsewhere is not taken for a leftover.
+    # It is read last, so that a pod which has just begun to show elsewhere is not taken for a leftover.
     after = "kubelet_cpu", "kubelet_memory", "allocatable_cpus", "pod_cgroups", "volumes"
 
     def read(self, seen: Reading) -> RuntimeView:

@@ -38,9 +38,10 @@ class Partial:
 
 class Reader(ABC):
     source: ClassVar[Source]
-    gives: ClassVar[str]  # its field of the Reading
-    after: ClassVar[tuple[str, ...]] = ()  # fields that are read first; "pods" are swept by then
-    by_pod: ClassVar[bool] = False  # its value is keyed by pod UID
+    gives: ClassVar[str]  # It fills this field of the Reading.
+    # These fields are read first. With "pods", it runs after their sweep.
+    after: ClassVar[tuple[str, ...]] = ()
+    by_pod: ClassVar[bool] = False  # True if its value is keyed by pod UID.
 
     def __init__(self, clients: Clients) -> None:
         self.clients = clients

@@ -1,3 +1,5 @@
+"""The CPU and NUMA topology, and where interfaces lie in it."""
+
 import re
 from collections.abc import Mapping
 
@@ -29,7 +31,7 @@ class IsolatedCpus(Reader):
     _cpus: CpuSet | None = None
 
     def read(self, seen: Reading) -> CpuSet:
-        if self._cpus is None:  # the kernel's command line holds until the next boot
+        if self._cpus is None:  # The kernel's command line holds until the next boot.
             path = self.clients.settings.sysfs_root / "devices/system/cpu/isolated"
             # Some kernels write "(null)" for none.
             listed = re.match(r"[0-9,-]*", read_optional(path) or "")
