@@ -64,7 +64,8 @@ def test_a_new_pod_is_pinned_beside_the_old_and_the_list_moves_no_one(node, rig)
 
     node.cgroups.take_writes()
     list_arrives(rig)
-    assert [write for write in node.cgroups.take_writes() if write.container_id] == []
+    apps = {pod.containers["app"].id for pod in (web, old, new)}
+    assert [write for write in node.cgroups.take_writes() if write.container_id in apps] == []
     assert rig.warnings == []
 
 

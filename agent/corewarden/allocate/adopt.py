@@ -26,7 +26,7 @@ def adopt(boot_id: str, records: Records, pins: Mapping[str, Pin], machine: Mach
             return spec.exclusive_cpus if (spec := record.spec.container(name)) else 0
         # A pod that was deleted by force has no spec. The shared pool may have a single user too.
         alone = all(users[cpu] == 1 for cpu in pin.cpus)
-        return len(pin.cpus) if alone and topology.online - machine.reserved - pin.cpus else 0
+        return len(pin.cpus) if alone and machine.assignable - pin.cpus else 0
 
     # The old shared pool can be as small as an assignment.
     pools = {each[2].cpus for each in running if not due(*each)}

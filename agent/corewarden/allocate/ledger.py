@@ -25,8 +25,8 @@ def allocate(ledger: Ledger, records: Records, machine: Machine) -> Ledger:
 
 
 def _round(ledger: Ledger, records: Records, machine: Machine) -> Ledger:
-    usable = machine.topology.online - machine.reserved
-    if machine.topology.online <= ledger.exclusive & usable:  # the last shared CPU has gone offline
+    usable = machine.assignable
+    if machine.usable <= ledger.exclusive & usable:  # the last shared CPU has gone offline
         usable -= CpuSet([max(usable)])
     pods = {}
     for uid, entry in ledger.pods.items():
@@ -40,8 +40,7 @@ def _round(ledger: Ledger, records: Records, machine: Machine) -> Ledger:
         for record in records.values()
         if record.spec and (due := _due(record, record.spec, pods.get(record.uid, Entry()), machine))
     ]
-    # When CPUs are short, those who already run come first, and then the oldest.
-    for record, spec, due in sorted(waiting, key=lambda w: (not w[0].active, w[1].created, w[1].uid)):
+    for record, spec, due in sorted(waiting, key=lambda each: _precedence(each[0], each[1], machine)):
         others = {uid: entry for uid, entry in pods.items() if uid != record.uid}
         placement = Placement(spec, pods.get(record.uid, Entry()), others, records, machine)
         if entry := placement.fill(due):
@@ -50,8 +49,13 @@ def _round(ledger: Ledger, records: Records, machine: Machine) -> Ledger:
     return replace(ledger, reserved=machine.reserved, pods=pods, sets_mems=sets_mems)
 
 
+def _precedence(record: PodRecord, spec: Pod, machine: Machine) -> tuple[bool, bool, str, str]:
+    """Pods that already run choose first. Among them, those with devices do, and then the oldest."""
+    return not record.active, spec.uid not in machine.devices, spec.created, spec.uid
+
+
 def _trim(entry: Entry, spec: Pod | None, usable: CpuSet, machine: Machine) -> Entry:
-    """Let go of CPUs that are offline or reserved, and of what a resize has given up."""
+    """Lets go of the CPUs that may no longer be exclusive, and of what a resize has given up."""
     cpus, hints = {}, dict(entry.hints)
     for name, held in entry.cpus.items():
         own = held & usable
@@ -81,12 +85,10 @@ def _apart(cpus: dict[str, CpuSet], spec: Pod) -> dict[str, CpuSet]:
 def _shrink(
     entry: Entry, spec: Pod, name: str, own: CpuSet, count: int, machine: Machine
 ) -> tuple[CpuSet, Hint]:
-    """The CPUs to keep: on the fewest NUMA nodes, near the pod's interface or else its memory."""
+    """The CPUs to keep: on the fewest NUMA nodes, near its interface, its devices or else its memory."""
     topology, policy = machine.topology, machine.policy
     mems = CpuSet(entry.memory.get(name, ()))
-    near = machine.near(spec)
-    if near is None:
-        near = next(iter(mems), None)
+    near = next(iter(machine.near(spec, spec.container(name)) or mems), None)
     hint = best_hint(topology, policy, cpus=count, memory={}, free_cpus=own, free_memory={}, near=near)
     # Whole cores if the new size allows it; a running container is not sent to the shared pool.
     kept = select_cpus(topology, own, count, policy.options, prefer_nodes=hint.nodes)
@@ -100,6 +102,9 @@ def _shrink(
 
 def _due(record: PodRecord, spec: Pod, entry: Entry, machine: Machine) -> list[ContainerSpec]:
     if not spec.guaranteed or not record.live or record.lapsed:
+        return []
+    # kubelet chooses a pod's devices as it admits the pod, which is before it makes the sandbox.
+    if not (record.sandboxes or record.containers) and any(c.devices for c in spec.containers):
         return []
     return [
         c

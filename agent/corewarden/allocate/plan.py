@@ -12,22 +12,24 @@ from corewarden.model.topology import Topology
 @dataclass(frozen=True, slots=True)
 class Plan:
     ledger: Ledger
-    online: CpuSet
+    usable: CpuSet  # the online CPUs that `kubepods` has
     shared: Pin  # for each container that has nothing of its own
     # By pod UID and container name. Every pass asks for the same ones until the ledger changes.
     _targets: dict[tuple[str, str], Pin] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
-    def of(cls, ledger: Ledger, topology: Topology, policy: Policy) -> "Plan":
-        unowned = topology.online - ledger.exclusive
+    def of(cls, ledger: Ledger, topology: Topology, policy: Policy, outside: CpuSet = EMPTY) -> "Plan":
+        """`outside` are the online CPUs that the `kubepods` cgroup lacks."""
+        usable = topology.online - outside
+        unowned = usable - ledger.exclusive
         pool = unowned - ledger.reserved if CpuOption.STRICT_RESERVATION in policy.options else unowned
         # The fallbacks matter only when CPUs have gone offline: a container must have somewhere to run.
-        shared = Pin(pool or unowned or topology.online, topology.memory_nodes if ledger.sets_mems else EMPTY)
-        return cls(ledger, topology.online, shared)
+        shared = Pin(pool or unowned or usable, topology.memory_nodes if ledger.sets_mems else EMPTY)
+        return cls(ledger, usable, shared)
 
     def exclusive(self, container: Container) -> CpuSet:
         entry = self.ledger.pods.get(container.pod_uid)
-        return entry.cpus.get(container.name, EMPTY) & self.online if entry else EMPTY
+        return entry.cpus.get(container.name, EMPTY) & self.usable if entry else EMPTY
 
     def target(self, container: Container) -> Pin:
         entry = self.ledger.pods.get(container.pod_uid)

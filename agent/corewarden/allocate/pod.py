@@ -1,9 +1,8 @@
 """Placing one pod's containers, so that together they never hold more than the pod's need."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from corewarden.allocate.cpus import select_cpus
 from corewarden.allocate.hints import best_hint
@@ -15,18 +14,50 @@ from corewarden.model.policy import CpuOption, Policy, Scope, TopologyPolicy
 from corewarden.model.records import Records
 from corewarden.model.topology import Topology
 
+Locations = Mapping[str, Mapping[str, Sequence[int]]]  # pod UID -> container name -> NUMA nodes
+
 
 @dataclass(frozen=True, slots=True)
 class Machine:
+    """All that placement needs to know of the node."""
+
     topology: Topology
     policy: Policy
     reserved: CpuSet
     reserved_memory: int = 0
     interfaces: Mapping[str, int | str] = field(default_factory=dict)  # as in NodeState
+    outside: CpuSet = EMPTY  # the online CPUs that the `kubepods` cgroup lacks
+    devices: Locations = field(default_factory=dict)  # a NUMA node is listed once for each device on it
+    resident: Locations = field(default_factory=dict)  # where a running container's memory mostly lies
 
-    def near(self, spec: Pod) -> int | None:
-        node = self.interfaces.get(spec.near_interface)
-        return node if isinstance(node, int) and node in self.topology.numa_nodes else None
+    @property
+    def usable(self) -> CpuSet:
+        """The CPUs on which pods can run."""
+        return self.topology.online - self.outside
+
+    @property
+    def assignable(self) -> CpuSet:
+        """The CPUs that may be exclusive."""
+        return self.usable - self.reserved
+
+    def near(self, spec: Pod, container: ContainerSpec | None = None) -> list[int]:
+        """The NUMA nodes that a container, or else the whole pod, should be on. The best comes first."""
+        interface = self.interfaces.get(spec.near_interface)
+        if isinstance(interface, int) and interface in self.topology.numa_nodes:
+            return [interface]
+        for locations in self.devices, self.resident:
+            by_name = locations.get(spec.uid, {})
+            nodes = list(by_name.get(container.name, ())) if container else []
+            # The CPUs of an init container pass to the others. In an inferred spec, any may be one.
+            if not nodes and (container is None or container.role is Role.INIT or spec.inferred):
+                nodes = [node for own in by_name.values() for node in own]
+            counts = Counter(node for node in sorted(nodes) if node in self.topology.numa_nodes)
+            if counts:
+                return [node for node, _ in counts.most_common()]
+        return []
+
+    def has_devices(self, spec: Pod, container: ContainerSpec) -> bool:
+        return bool(self.devices.get(spec.uid, {}).get(container.name))
 
 
 def wanted_memory(container: ContainerSpec, policy: Policy) -> dict[str, int]:
@@ -51,25 +82,18 @@ class Placement:
         self._spec, self._entry, self._machine = spec, entry, machine
         self._topology, self._policy = machine.topology, machine.policy
         # What this pod could have if it held nothing yet.
-        self._open = machine.topology.online - machine.reserved - union(e.held for e in others.values())
+        self._open = machine.assignable - union(e.held for e in others.values())
         self._others_memory = [
             pod_memory(records[uid].spec if uid in records else None, e.memory)
             for uid, e in others.items()
             if e.memory
         ]
-        near, withheld = machine.near(spec), machine.reserved_memory
-        self._hint = partial(best_hint, self._topology, self._policy, near=near, reserved_memory=withheld)
 
     def fill(self, due: list[ContainerSpec]) -> Entry:
         counts = {c.name: c.exclusive_cpus for c in self._spec.containers}
         need = self._spec.peak(counts)
-        long_running_first = sorted(due, key=lambda c: c.role is Role.INIT)
-        # Whoever is placed first decides where the pod lies, so it should be whoever is hardest to fit.
-        borrows = need > sum(c.exclusive_cpus for c in self._spec.long_running)
         pod_hint = self._pod_hint(due) if self._policy.scope is Scope.POD else None
-        for container in (
-            sorted(long_running_first, key=lambda c: -c.exclusive_cpus) if borrows else long_running_first
-        ):
+        for container in self._in_order(due, need):
             self._place(container, pod_hint)
         first, inits = self._entry, [c for c in self._spec.inits if c in due or c.name in self._entry.cpus]
         if inits and (len(first.held) > need or self._short(due)):
@@ -84,6 +108,42 @@ class Placement:
                 self._entry = first  # nothing gained, so nobody moves
         return self._entry
 
+    def _in_order(self, due: list[ContainerSpec], need: int) -> list[ContainerSpec]:
+        """The container that is placed first decides where the pod lies, so the hardest to fit goes first."""
+        others = sorted(due, key=lambda c: c.role is Role.INIT)
+        with_devices = [c for c in others if self._machine.has_devices(self._spec, c)]
+        others = [c for c in others if c not in with_devices]
+        if need > sum(c.exclusive_cpus for c in self._spec.long_running):
+            others.sort(key=lambda c: -c.exclusive_cpus)
+        return with_devices + others
+
+    def _hint(
+        self,
+        near: list[int],
+        *,
+        cpus: int,
+        memory: Mapping[str, int],
+        free_cpus: CpuSet,
+        free_memory: NodeBytes,
+        required: CpuSet,
+    ) -> Hint:
+        if len(near) > 1:
+            # A hint can aim at one node only, so the search is kept to these if they have the CPUs.
+            beside = free_cpus & self._topology.cpus_of(CpuSet(near) | required)
+            if select_cpus(self._topology, beside, cpus, self._policy.options):
+                free_cpus = beside
+        return best_hint(
+            self._topology,
+            self._policy,
+            cpus=cpus,
+            memory=memory,
+            free_cpus=free_cpus,
+            free_memory=free_memory,
+            required=required,
+            near=near[0] if near else None,
+            reserved_memory=self._machine.reserved_memory,
+        )
+
     def _short(self, containers: list[ContainerSpec]) -> list[ContainerSpec]:
         return [c for c in containers if len(self._entry.cpus.get(c.name, EMPTY)) < c.exclusive_cpus]
 
@@ -92,6 +152,7 @@ class Placement:
         wants = {c.name: wanted_memory(c, self._policy) for c in members}
         kinds = {kind for want in wants.values() for kind in want}
         return self._hint(
+            self._machine.near(self._spec),
             cpus=self._spec.peak({c.name: c.exclusive_cpus for c in members}),
             memory={kind: self._spec.peak({n: w.get(kind, 0) for n, w in wants.items()}) for kind in kinds},
             free_cpus=self._open,
@@ -118,6 +179,7 @@ class Placement:
             entry.hints[name].nodes if own and name in entry.hints else EMPTY
         )
         hint = pod_hint or self._hint(
+            self._machine.near(self._spec, container),
             cpus=count,
             memory=want,
             free_cpus=keep | available,
@@ -144,7 +206,7 @@ class Placement:
             self._topology, available, count, self._policy.options, keep=keep, prefer_nodes=hint.nodes
         )
         strict = CpuOption.STRICT_RESERVATION in self._policy.options
-        pool_needs_one = strict or self._machine.reserved.isdisjoint(self._topology.online)
+        pool_needs_one = strict or self._machine.reserved.isdisjoint(self._machine.usable)
         if chosen and pool_needs_one and not self._open - self._entry.held - chosen:
             return None
         return chosen

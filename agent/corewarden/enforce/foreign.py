@@ -44,7 +44,7 @@ class Foreign:
         rival = any(c.id in self.ids and not placed_by_runtime(pod, c.name) for pod, c in active)
         for pod, c in active:
             if c.id not in self._judged and pod.spec and (pin := (seen.pins or {}).get(c.id)):
-                confined = pin.cpus not in (plan.online, plan.target(c).cpus)
+                confined = pin.cpus not in (plan.usable, plan.target(c).cpus)
                 meant = rival or explained(pod, c.name, plan.exclusive(c), pin.cpus, plan.ledger.reserved)
                 self.judge(c.id, foreign=confined and meant)
 

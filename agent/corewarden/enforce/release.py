@@ -105,7 +105,7 @@ def _unpin(clients: Clients, seen: Reading, ledger_file: LedgerFile, say: Say) -
     down = outages(seen.health, Need.READINESS)
     if down or seen.topology is None or seen.runtime is None or seen.pins is None:
         raise SourceError(f"no container was unpinned: {' '.join(down.values())}")
-    usable = seen.topology.online
+    usable = seen.pod_cpus or seen.topology.online
     active = [container for container in seen.runtime.containers if container.active]
     foreign = Foreign(settings.state_dir).load()
     try:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from corewarden.linux.files import read_text, subfolders, vanished, write_value
-from corewarden.model.cpuset import CpuSet
+from corewarden.linux.files import read_optional, read_text, subfolders, vanished, write_value
+from corewarden.model.cpuset import CpuSet, union
 from corewarden.model.errors import CorewardenError, SourceError
 from corewarden.model.runtime import Container, Pin
 
@@ -39,6 +39,16 @@ class Cgroups:
                     seen[entry.path] = found[2] or found[1].replace("_", "-")
         self._pods[controller] = seen
         return {uid: folder for folder, uid in seen.items()}
+
+    def pod_cpus(self) -> CpuSet:
+        """The CPUs that `kubepods` has. Empty if the cpuset controller is not enabled for it.
+
+        A container that becomes a cpuset partition, as CRI-O can make one, takes its CPUs out of the
+        effective set. They are still the pods', and the exclusive set shows them.
+        """
+        names = _EFFECTIVE[self.version][0], "cpuset.cpus.exclusive.effective"
+        texts = (read_optional(top / name, control=True) for top in self._tops("cpuset") for name in names)
+        return union(CpuSet.parse(text) for text in texts if text)
 
     def conmons(self) -> list[Container]:
         """CRI-O's monitors that lie in a pod's cgroup, each as a container whose ID is its cgroup's name."""

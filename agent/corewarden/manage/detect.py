@@ -21,7 +21,8 @@ def with_mode(settings: Settings) -> Settings:
         if ledger is None or ledger.boot_id != boot_id(settings.proc_root):
             return settings
         if seen.topology and seen.pins:  # the ledger does not tell whether the reservation is strict
-            pool, found = seen.topology.online - ledger.exclusive, [pin.cpus for pin in seen.pins.values()]
+            pool = (seen.pod_cpus or seen.topology.online) - ledger.exclusive
+            found = [pin.cpus for pin in seen.pins.values()]
             if found.count(pool - ledger.reserved) > found.count(pool):
                 options |= {CpuOption.STRICT_RESERVATION}
     return replace(settings, mode=Mode.MANAGE, cpu_policy_options=options)

@@ -16,6 +16,7 @@ from corewarden.enforce.foreign import Foreign
 from corewarden.enforce.ledgerfile import LedgerFile
 from corewarden.linux.files import boot_id
 from corewarden.linux.netlink import interface_nodes
+from corewarden.manage.machine import MachineReader
 from corewarden.memo import remember_last
 from corewarden.model.errors import InputError, RefusedError, SourceError
 from corewarden.model.ledger import Entry, Ledger
@@ -35,13 +36,13 @@ class Access(Enum):
 
 
 class LedgerStore:
-    def __init__(self, settings: Settings, pods: PodMap) -> None:
-        self._settings, self._pods = settings, pods
+    def __init__(self, settings: Settings, pods: PodMap, machines: MachineReader) -> None:
+        self._settings, self._pods, self._machines = settings, pods, machines
         self._file = LedgerFile(settings.state_dir)
         self.foreign = Foreign(settings.state_dir)
         self._lock = threading.Lock()  # held across the disk, never across a call to the runtime
         self._machine: Machine | None = None
-        self._next_ledger = remember_last(_next_ledger)
+        self._next_ledger = remember_last(self._advance)
         self._plan_of = remember_last(Plan.of)
         self._boot_id = ""
         self.access = Access.NONE
@@ -95,7 +96,7 @@ class LedgerStore:
                 ledger = adopt(self._boot_id, records, pins, machine)
             self._commit(self._next_ledger(ledger, records, machine, synced), records)
             if self.ledger is not None:
-                self.plan = self._plan_of(self.ledger, machine.topology, machine.policy)
+                self.plan = self._plan_of(self.ledger, machine.topology, machine.policy, machine.outside)
             return records, synced
 
     def close(self) -> None:
@@ -110,6 +111,12 @@ class LedgerStore:
             return None  # it is rebuilt from the cgroups, and the next save keeps the bad file
         return ledger if ledger and ledger.boot_id == self._boot_id else None
 
+    def _advance(self, ledger: Ledger, records: Records, machine: Machine, synced: bool) -> Ledger:
+        """The next ledger. Devices and memory matter only when a pod has changed, so they are read here."""
+        if synced:
+            ledger = sweep_ledger(ledger, records)
+        return allocate(ledger, records, self._machines.locate(machine, ledger, records))
+
     def _commit(self, ledger: Ledger, records: Records) -> None:
         if not self._settings.dry_run and (ledger != self.ledger or not self._file.intact()):
             try:
@@ -121,10 +128,6 @@ class LedgerStore:
             _log_changes(self.ledger or Ledger(), ledger, records)
             self.ledger = ledger
         self.problem = None
-
-
-def _next_ledger(ledger: Ledger, records: Records, machine: Machine, synced: bool) -> Ledger:
-    return allocate(sweep_ledger(ledger, records) if synced else ledger, records, machine)
 
 
 def _log_changes(old: Ledger, new: Ledger, records: Records) -> None:

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Set
 from dataclasses import replace
 
-import structlog
-
 from corewarden.allocate.memory import allocatable_memory
 from corewarden.allocate.plan import Plan
 from corewarden.allocate.pod import Machine
@@ -13,21 +11,16 @@ from corewarden.enforce.enforcer import Enforcer
 from corewarden.enforce.rival import possible_rival, rival
 from corewarden.export.metrics import Metrics
 from corewarden.manage.ledgerstore import Access, LedgerStore
+from corewarden.manage.machine import MachineReader
 from corewarden.manage.nrihandler import NriHandler
 from corewarden.manage.unmirrored import Unmirrored
-from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import InputError, RefusedError
 from corewarden.model.health import Need, Source
 from corewarden.model.ledger import Ledger
 from corewarden.model.nodestate import AGENT, NodeState, Reading
-from corewarden.model.pods import NodeInfo
-from corewarden.model.topology import Topology
 from corewarden.pods.podmap import PodMap
 from corewarden.runtime.nri import NriPlugin
 from corewarden.sources.reader import Clients
-
-log = structlog.get_logger()
-
 
 LEDGER = Source("ledger", Need.READINESS, "Manage mode's assignments, and its right to write them")
 NRI = Source("nri", Need.NOTHING, "The runtime's NRI socket, in manage mode, where there is one")
@@ -48,13 +41,13 @@ class Manager:
         assert clients.watcher
         self._settings = settings = clients.settings
         self._pods, self._watcher, self._read_only = pods, clients.watcher, read_only
-        self._ledger_store = ledger_store = LedgerStore(settings, pods)
+        self._machines = MachineReader(clients)
+        self._ledger_store = ledger_store = LedgerStore(settings, pods, self._machines)
         plan, foreign = lambda: ledger_store.plan, lambda: ledger_store.foreign.ids
         self._enforcer = Enforcer(plan, foreign, pods, clients.cgroups, writer, clock)
         self._nri_handler = NriHandler(ledger_store, self._enforcer, pods, self._watcher, metrics, wake)
         self._unmirrored = Unmirrored(clients.cri)
         self._nri: NriPlugin | None = None
-        self._reserved: tuple[NodeInfo | None, CpuSet] | None = None
 
     @property
     def standby(self) -> bool:
@@ -84,15 +77,16 @@ class Manager:
         ledger_store, settings = self._ledger_store, self._settings
         other, doubt = rival(seen, memory=self._sets_mems()), possible_rival(seen, memory=self._sets_mems())
         self._pods.describe(self._unmirrored.runs(seen, self._watcher.view()))
+        outside = self._machines.outside(seen)
         if other or doubt or self._read_only:
             ledger_store.pause()
             records, synced = self._pods.refresh()
         else:
             whole = None if seen.health.get("cgroups") else seen.pins
             before, known = ledger_store.ledger, ledger_store.foreign.known()
-            records, synced = ledger_store.settle(self._machine(seen.topology), whole)
+            records, synced = ledger_store.settle(self._machine(seen), whole)
             if ledger_store.plan and seen.topology and seen.runtime and not settings.dry_run:
-                then = Plan.of(before or ledger_store.plan.ledger, seen.topology, settings.policy)
+                then = Plan.of(before or ledger_store.plan.ledger, seen.topology, settings.policy, outside)
                 ledger_store.foreign.sweep(known, {c.id for c in self._pods.active_containers()})
                 ledger_store.foreign.review(seen, records, then)
         if ledger_store.plan and self._nri is None and settings.nri_socket and not settings.dry_run:
@@ -116,14 +110,14 @@ class Manager:
             return replace(node_state, ledger=ledger)
         if synced:  # a birth may have been assigned CPUs since the records were taken
             ledger = replace(ledger, pods={uid: e for uid, e in ledger.pods.items() if uid in records})
-        node = self._reserved and self._reserved[0]
+        node = self._machines.node
         allocatable = allocatable_memory(seen.topology, node.reserved_memory if node else 0)
         return replace(
             node_state,
             ledger=ledger,
-            cpu_state=ledger.cpu_state(Plan.of(ledger, seen.topology, settings.policy).shared.cpus),
+            cpu_state=ledger.cpu_state(Plan.of(ledger, seen.topology, settings.policy, outside).shared.cpus),
             memory_state=replace(ledger.memory_state(), allocatable=allocatable),
-            reserved=ledger.reserved & seen.topology.online,
+            reserved=(ledger.reserved & seen.topology.online) | outside,
         )
 
     def maps(self, node_state: NodeState) -> tuple[int, int, int]:
@@ -140,37 +134,6 @@ class Manager:
     def _sets_mems(self) -> bool:
         return self._settings.policy.pin_memory or (self._ledger_store.ledger or Ledger()).sets_mems
 
-    def _machine(self, topology: Topology | None) -> Machine | None:
+    def _machine(self, seen: Reading) -> Machine | None:
         view = self._watcher.view()
-        if topology is None:
-            return None
-        if self._reserved is None or (view and view.node != self._reserved[0]):
-            node = view.node if view else None
-            reserved = self._choose_reserved(topology, node)
-            if reserved is None:
-                return None
-            self._reserved = node, reserved
-        node, reserved = self._reserved
-        return Machine(topology, self._settings.policy, reserved, node.reserved_memory if node else 0)
-
-    def _choose_reserved(self, topology: Topology, node: NodeInfo | None) -> CpuSet | None:
-        reserved = self._settings.reserved_cpus
-        before = self._ledger_store.ledger.reserved if self._ledger_store.ledger else None
-        if node is None:
-            return reserved or before
-        if reserved is None:
-            withheld = -(-(node.capacity_milli_cpu - node.allocatable_milli_cpu) // 1000)
-            count = min(max(1, withheld), len(topology.online))
-            # The lowest cores change when a CPU goes offline, and that must move no one but its owner.
-            kept = before if before and len(before) == count else None
-            reserved = kept or topology.lowest(count)
-        unreserved = len(topology.online - reserved)
-        if node.allocatable_milli_cpu // 1000 > unreserved:
-            log.warning(
-                "allocatable_exceeds_unreserved_cpus",
-                allocatable=node.allocatable_milli_cpu / 1000,
-                unreserved=unreserved,
-                reserved=str(reserved),
-                advice="a scheduled pod may find no CPUs: reserve as many in kubelet's configuration",
-            )
-        return reserved
+        return self._machines.read(seen, view.node if view else None, self._ledger_store.ledger)

@@ -60,6 +60,7 @@ class Reading:
     runtime: RuntimeView | None = field(default=None, compare=False)
     # These are the effective cpusets, by container ID. A container without a cgroup has none.
     pins: Mapping[str, Pin] | None = None
+    pod_cpus: CpuSet | None = None  # The `kubepods` cgroup has these.
     pod_cgroups: ByPod | None = None  # Under cgroup v1, a pod has one in each hierarchy.
     volumes: ByPod | None = None  # These are the mount points of pods' volumes.
     pod_folders: frozenset[str] | None = None  # These pod UIDs have a folder under kubelet's root.

@@ -59,7 +59,7 @@ class PodMap:
                 self._runs = {cid: run for cid, run in {**self._runs, **runs}.items() if cid in present}
 
     def announce(self, sandbox: Sandbox, container: Container, run: Run | None = None) -> None:
-        """Take in a container that NRI has announced, so that an older list does not make its pod look idle."""
+        """Take in a container that NRI announced, so that an older list does not make its pod look idle."""
         with self._lock:
             self._announced[container.id] = sandbox, container, self._clock()
             if run:
