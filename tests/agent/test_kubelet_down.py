@@ -173,7 +173,7 @@ def test_check_waits_for_a_restart(make_node, monkeypatch):
         ),
         ({"cpuManagerPolicy": None}, "probably refuses cpu_manager_state", "back to static"),
         (
-            {"memoryManagerPolicy": "Static"},
+            {"memoryManagerPolicy": "Static", "reservedMemory": [{"limits": {"memory": "100Mi"}}]},
             "refuses memory_manager_state",
             "memoryManagerPolicy back to None",
         ),
@@ -183,8 +183,13 @@ def test_check_waits_for_a_restart(make_node, monkeypatch):
             "probably refuses cpu_manager_state: its default set lacks CPUs 2-3",
             "earlier CPU reservation",
         ),
-        ({"reservedSystemCPUs": "0,64"}, "cannot reserve CPU 64", "Correct reservedSystemCPUs"),
-        ({"reservedSystemCPUs": "zero"}, "config.yaml: 'zero' is not a CPU list", "Correct that file"),
+        ({"reservedSystemCPUs": "0,64"}, "reservedSystemCPUs has CPU 64, not online", "out of 0-7"),
+        ({"reservedSystemCPUs": "zero"}, "config.yaml: reservedSystemCPUs is 'zero'", "Write it as in"),
+        (
+            {"memoryManagerPolicy": "Static", "kubeReserved": {"memory": "700Mi"}},
+            "reservedMemory adds up to 0",
+            "Make reservedMemory add up to 800Mi, then `systemctl restart kubelet`.",
+        ),
     ],
 )
 def test_the_files_give_the_cause_and_the_way_out(make_node, audit, fields, cause, way_out):
@@ -195,6 +200,7 @@ def test_the_files_give_the_cause_and_the_way_out(make_node, audit, fields, caus
     (text,) = down(audit(node).outlast_grace())
     assert cause in text and way_out in text
     named = [name for name in ("cpu_manager_state", "memory_manager_state") if name in cause]
+    assert ("rm " in text) == bool(named)
     assert [f"rm {node.kubelet.root / name};" in text for name in named] == [True] * len(named)
 
 

@@ -1,4 +1,5 @@
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -113,8 +114,7 @@ def test_drop_ins_are_merged_in_kubelets_order(tmp_path):
 def test_a_bad_drop_in_is_the_one_named(tmp_path):
     write(tmp_path / "config.yaml", CONFIG)
     write(tmp_path / "kubelet.conf.d/10-a.conf", "reservedSystemCPUs: x")
-    with pytest.raises(SourceError, match=r"10-a\.conf: 'x' is not a CPU list"):
-        read_kubelet_config(tmp_path)
+    assert "10-a.conf: 'x' is not a CPU list" in read_kubelet_config(tmp_path).unreadable
 
 
 @pytest.mark.parametrize("folder", ["/var/lib/kubelet/more", "/etc/more"])
@@ -169,13 +169,21 @@ def test_kubelet_conf_is_opened_only_on_openshift(tmp_path):
     assert stated(root) == STATED
 
 
-@pytest.mark.parametrize(
-    "text", [KUBECONFIG, KUBECONFIG + "a: *s3cret", "s3cret", "kind: s3cret", '{"s3cret']
-)
-def test_a_credential_is_refused_and_never_quoted(tmp_path, text):
-    with pytest.raises(SourceError, match=r"kubelet\.conf: ") as caught:
-        read_kubelet_config(tmp_path, write(tmp_path / "kubelet.conf", text))
+def test_a_kubeconfig_is_refused_and_never_quoted(tmp_path):
+    with pytest.raises(SourceError, match=r"kubelet\.conf: it is a kubeconfig") as caught:
+        read_kubelet_config(tmp_path, write(tmp_path / "kubelet.conf", KUBECONFIG))
     assert "s3cret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [KUBECONFIG + "a: *s3cret", "s3cret", "kind: s3cret", '{"s3cret', "staticPodURLHeader: {a: [s3cret]}"],
+)
+def test_nothing_is_kept_of_a_file_but_the_judged_fields(tmp_path, text):
+    write(tmp_path / "kubeadm-flags.env", 'ARGS="--manifest-url-header=token:s3cret --max-pods=9"')
+    config = read_kubelet_config(tmp_path, write(tmp_path / "kubelet.conf", text))
+    assert config.flags == (("max-pods", "9"),)
+    assert "s3cret" not in repr(config)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -205,8 +213,9 @@ def test_no_file_is_none(tmp_path):
 )
 def test_a_file_that_does_not_parse_is_named_with_the_cause(tmp_path, text, cause):
     (tmp_path / "config.yaml").write_text(text)
-    with pytest.raises(SourceError, match=rf"config\.yaml: .*{cause}"):
-        read_kubelet_config(tmp_path)
+    config = read_kubelet_config(tmp_path)
+    assert re.search(rf"config\.yaml: .*{cause}", config.unreadable)
+    assert config.policy == KubeletPolicy()
 
 
 @pytest.mark.parametrize("name", ["config.yaml", "kubeadm-flags.env"])

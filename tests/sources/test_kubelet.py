@@ -10,7 +10,7 @@ import pytest
 from corewarden.demo.sim.machine import Shape
 from corewarden.demo.sim.manifest import app, guaranteed
 from corewarden.demo.sim.node import SimNode
-from corewarden.kubelet.config import flag_policy
+from corewarden.formats.kubeletconfig import flag_policy
 from corewarden.kubelet.devices import parse_device_checkpoint
 from corewarden.model.errors import InputError, SourceError
 from corewarden.model.kubelet import parse_flags

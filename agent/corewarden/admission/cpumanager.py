@@ -62,7 +62,7 @@ def cpus_of(layout: Layout, mask: Mask) -> CpuSet:
 
 
 @lru_cache(maxsize=1024)
-def _take(
+def cached_take(
     layout: Layout, free: CpuSet, count: int, options: frozenset[CpuOption], behaviour: Behaviour, width: int
 ) -> CpuSet | Detail | Missing:
     """kubelet's `takeByTopology`. A failure is a value too, so that it can be cached and compared."""
@@ -83,7 +83,7 @@ def take_by_topology(world: World, layout: Layout, free: CpuSet, count: int, hin
         return EMPTY
 
     def take(options: frozenset[CpuOption], behaviour: Behaviour) -> CpuSet | Detail | Missing:
-        return _take(layout, free, count, options, behaviour, hint_width)
+        return cached_take(layout, free, count, options, behaviour, hint_width)
 
     world.cpu_options.decide(lambda options: tuple(take(options, each) for each in world.version.values))
     result = world.version.decide(lambda behaviour: take(world.cpu_options.values[0], behaviour))

@@ -28,24 +28,21 @@ class Node:
     devices: DeviceState | None = None
     pods: Mapping[str, Pod] = field(default_factory=dict)  # the active ones, by UID
     allocatable: Mapping[str, int] | None = None  # as in NodeInfo
-    leaked: Mapping[str, CpuSet] = field(
-        default_factory=dict
-    )  # by UID: what only finished init containers hold
+    # By UID, the CPUs that only finished init containers hold.
+    leaked: Mapping[str, CpuSet] = field(default_factory=dict)
     pods_known: bool = True
 
     @classmethod
     def of(cls, node_state: NodeState) -> "Node":
         """The node as kubelet's next admission finds it, which is after it has freed what ended pods held."""
-        records, cpus, policy = node_state.pods or {}, node_state.kubelet_cpu, node_state.kubelet_policy
-        if policy.reserved is None and node_state.kubelet_reserved:
-            policy = replace(policy, reserved=node_state.kubelet_reserved)
+        records, cpus = node_state.pods or {}, node_state.kubelet_cpu
         ended = {uid for uid, record in records.items() if not record.live or record.forgotten}
         if node_state.doubt:
             ended = {uid for uid in ended if not records[uid].deleted}
         held = assignments(cpus, records).values() if cpus else ()
         node = cls(
             node_state.topology,
-            policy,
+            cls.policy_of(node_state),
             cpus,
             node_state.kubelet_memory,
             node_state.devices,
@@ -58,6 +55,14 @@ class Node:
         if node.devices and node.pods_known and not node_state.doubt:
             ended |= node.devices.entries.keys() - records.keys()
         return node.without(ended)
+
+    @staticmethod
+    def policy_of(node_state: NodeState) -> KubeletPolicy:
+        """kubelet's settings, with the reservation that its socket shows where its files name none."""
+        policy = node_state.kubelet_policy
+        if policy.reserved is None and node_state.kubelet_reserved:
+            return replace(policy, reserved=node_state.kubelet_reserved)
+        return policy
 
     @property
     def reserved(self) -> CpuSet | None:

@@ -1,10 +1,10 @@
 """The questions that the model answers, each with what holds in every run."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from corewarden.admission.demand import MEMORY
+from corewarden.admission.demand import CPU, MEMORY
 from corewarden.admission.kubelet import Kubelet
 from corewarden.admission.node import Node
 from corewarden.admission.verdict import (
@@ -70,14 +70,18 @@ def count_replicas(node: Node, pod: Pod, limit: int) -> Replicas:
 
 
 def readmit(
-    node: Node, policy: KubeletPolicy | None = None, allocatable: Mapping[str, int] | None = None
+    node: Node,
+    policy: KubeletPolicy | None = None,
+    allocatable: Mapping[str, int] | None = None,
+    removed: Collection[str] = (),
 ) -> dict[str, Verdict]:
     """kubelet's decision on each active pod when it starts again under this policy, by UID.
 
-    The checkpoints stay, except one whose manager's policy changes: kubelet starts only once that is deleted.
-    The pods' requests are tested only if the `allocatable` to come is given.
+    The checkpoints stay, except those of the `removed` managers, "cpu" and "memory", and that of a manager
+    whose policy changes, since kubelet starts only once it is deleted. The pods' requests are tested only if
+    the `allocatable` to come is given.
     """
-    node = replace(_restarted(node, policy or node.policy), allocatable=allocatable)
+    node = replace(restarted(node, policy or node.policy, removed), allocatable=allocatable)
     pods = sorted(node.pods.values(), key=lambda pod: pod.created)
 
     def run(world: World) -> list[Verdict]:
@@ -92,11 +96,12 @@ def readmit(
     return {pod.uid: _certain(Runs(runs.paths, list(verdicts))) for pod, verdicts in by_pod}
 
 
-def _restarted(node: Node, policy: KubeletPolicy) -> Node:
+def restarted(node: Node, policy: KubeletPolicy, removed: Collection[str] = ()) -> Node:
+    """The node as a kubelet finds it that starts under this policy, as in `readmit`."""
     cpus, memory, topology = node.cpus, node.memory, node.topology
-    if cpus and policy.cpu_policy not in (None, cpus.policy):
-        cpus = CpuState(policy.cpu_policy or "", topology.online) if topology else None
-    if memory and policy.memory_policy not in (None, memory.policy):
+    if CPU in removed or (cpus and policy.cpu_policy not in (None, cpus.policy)):
+        cpus = CpuState(policy.cpu_policy, topology.online) if topology and policy.cpu_policy else None
+    if MEMORY in removed or (memory and policy.memory_policy not in (None, memory.policy)):
         memory = None
         if policy.memory_policy != "None" and topology and policy.reserved_memory is not None:
             tables = {node_id: {MEMORY: 0, **sizes} for node_id, sizes in topology.memory.items()}

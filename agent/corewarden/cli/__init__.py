@@ -41,6 +41,15 @@ _AGENTS = (
 _NODE = Flag(
     "node", node_name, None, "Ask this node's agent, from anywhere. Unset, read this machine.", "NAME"
 )
+_SNAPSHOTS = click.Option(
+    ["--snapshot"],
+    multiple=True,
+    metavar="FILE",
+    help="A node's, in place of the agents. It may be repeated.",
+)
+_CONFIG_TO_COME = Flag(
+    "kubelet_config", str, None, "kubelet's configuration file to come. Unset, the one on each node.", "FILE"
+)
 _CLUSTER = (
     Flag(
         "from",
@@ -110,6 +119,14 @@ def _snapshot(node: str | None, **values: Any) -> int:
     if node:
         return through_agent(node, kubeconfig=values["kubeconfig"], **agents)
     return of_this_node(settings_from(values))
+
+
+@commands.command("preflight", params=[_CONFIG_TO_COME, _SNAPSHOTS, _SELECTOR, _KUBECONFIG, *_AGENTS, OUTPUT])
+def _preflight(**values: Any) -> int:
+    """Would kubelet start, and which pods would it end? Exits 1 if not or if any, 2 if it cannot tell."""
+    from corewarden.cli.preflight import preflight
+
+    return preflight(**values)
 
 
 @commands.command(

@@ -14,7 +14,8 @@ from corewarden.model.nodestate import NodeState
 from corewarden.model.runtime import Container, Pin
 from corewarden.model.state import CpuState
 from corewarden.pods.platforms import placed_by_runtime
-from corewarden.rules.checkpoint_invalid import refusals
+from corewarden.restart.nextstart import next_start
+from corewarden.restart.refusals import refusals
 from corewarden.rules.cpuset_drift import cpuset_drift, expected_cpus
 
 _MAX_WRITES = 5
@@ -33,7 +34,7 @@ def drift_actions(
         or not _trusted(state)
     ):
         return
-    if any(refusal.manager == "cpu" for refusal in refusals(node_state)):
+    if any(refusal.manager == "cpu" for refusal in refusals(node_state, next_start(node_state).pending)):
         return
     for finding in drifts:
         record = node_state.pods.get(finding.pod_uid)

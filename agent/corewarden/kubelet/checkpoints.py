@@ -15,7 +15,7 @@ from corewarden.kubelet.checksums import cpu_checksum_v1, cpu_checksums, data_ch
 from corewarden.linux.files import read_if_present
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import DamagedCheckpointError, InputError, SourceError, quoted
-from corewarden.model.state import CHECKSUM_MISMATCH, WHOLE_POD, CpuState, MemoryBlock, MemoryState
+from corewarden.model.state import WHOLE_POD, CpuState, MemoryBlock, MemoryState
 
 MAX_CHECKPOINT_BYTES = 16 << 20
 T = TypeVar("T")
@@ -47,8 +47,10 @@ class _State:
             raise _unknown_shape(f"it has a field {quoted(min(strange))}")
         else:
             sound = not self.checksum  # kubelet does not verify a checksum of 0
+        if sound:
+            return ()
         name = "checksum" if self.data is None else "dataChecksum"
-        return () if sound else (f"its {name}, {self.checksum or 'missing or 0'}, {CHECKSUM_MISMATCH}",)
+        return (f"its {name}, {self.checksum or 'missing or 0'}, does not match its content",)
 
 
 def _load_state(text: str) -> _State:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from corewarden.kubelet.config import overridden
+from corewarden.formats.kubeletconfig import overridden
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.kubelet import KubeletConfig
 from corewarden.model.policy import KubeletPolicy

@@ -32,6 +32,29 @@ class KubeletStatus:
     started_at: float | None = None  # This is when it made its PodResources socket.
 
 
+@dataclass(frozen=True, slots=True)
+class ConfigFault:
+    """Something in its configuration that stops kubelet from starting."""
+
+    field: str  # Such as "reservedMemory". It is empty if the whole file is at fault.
+    why: str  # A sentence without its full stop.
+    fix: str  # The same, as an order.
+    where: str = ""  # The file, or the flags.
+    omitted: str = ""  # The field or feature gate whose absence is the fault. A flag could supply it.
+    option: str = ""  # The policy option that needs an omitted feature gate.
+    certain: bool = True  # False if the node suggests that a flag does supply what is omitted.
+
+
+@dataclass(frozen=True, slots=True)
+class ConfigPart:
+    """One file of the configuration, cut down to the fields of the resource managers and the reservations."""
+
+    path: str
+    fields: str = "{}"  # As JSON. A field of the wrong type is left out.
+    faults: tuple[ConfigFault, ...] = ()  # What keeps kubelet from decoding the file.
+    drop_in: bool = False
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class KubeletConfig:
     """kubelet's configuration as it lies on disk. Flags that are out of sight may override it."""
@@ -39,6 +62,10 @@ class KubeletConfig:
     # It has only the settings that the files name.
     stated: KubeletPolicy = field(default_factory=KubeletPolicy)
     policy: KubeletPolicy = field(default_factory=KubeletPolicy)  # It has kubelet's defaults for the rest.
+    # These are in the order in which kubelet merges them. There are none if one is out of sight.
+    parts: tuple[ConfigPart, ...] = ()
+    flags: Flags = ()  # These are the flags in kubeadm-flags.env that bear on admission.
+    unreadable: str = ""  # It says why no policy can be read from the files.
     edited: bool = True  # True if the files have changed since kubelet last started.
     # True if kubelet is known to have got past its checkpoints with it. A moved root does not show that.
     accepted: bool = False

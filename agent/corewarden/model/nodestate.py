@@ -53,6 +53,7 @@ class Reading:
     kubelet_memory: MemoryState | None = None
     devices: DeviceState | None = None
     kubelet_config: KubeletConfig | None = None
+    started_config: KubeletConfig | None = None  # kubelet read this at its start, if that was seen.
     # kubelet is running with these settings.
     kubelet_policy: KubeletPolicy = field(default_factory=KubeletPolicy)
     kubelet: KubeletStatus | None = None

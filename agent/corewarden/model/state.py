@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from corewarden.model.cpuset import EMPTY, CpuSet
 
-CHECKSUM_MISMATCH = "does not match its content"
 WHOLE_POD = ""  # This stands for a container's name in the memory entry of a pod with pod-level resources.
 
 

@@ -3,8 +3,9 @@
 import time
 from contextlib import suppress
 
+from corewarden.formats.kubeletconfig import flag_policy
 from corewarden.kube.node import conditions, node_path
-from corewarden.kubelet.config import flag_policy, read_kubelet_config
+from corewarden.kubelet.config import read_kubelet_config
 from corewarden.kubelet.devices import DEVICE_CHECKPOINT, Allocations, device_state, read_device_checkpoint
 from corewarden.kubelet.podresources import SilentError
 from corewarden.kubelet.running import running_policy
@@ -89,40 +90,50 @@ class Configuration(Reader):
     source = Source("kubelet_config", Need.CHECK, "kubelet's configuration file and drop-ins, where found")
     gives = "kubelet_config"
 
+    def read(self, seen: Reading) -> KubeletConfig | Partial | Absent:
+        config = read_kubelet_config(self.clients.kubelet_dir, self.clients.settings.kubelet_config)
+        if config is None:
+            return ABSENT
+        return Partial(config, config.unreadable) if config.unreadable else config
+
+
+class StartedConfiguration(Reader):
+    """The configuration that kubelet read. If it was edited since, an earlier pass may have seen it."""
+
+    source = CpuCheckpoint.source  # It reads nothing of its own, so it is never down.
+    gives, after = "started_config", ("kubelet", "kubelet_config", "kubelet_cpu")
+    _config: KubeletConfig | None = None
+    _started_at: float | None = None
+
     def read(self, seen: Reading) -> KubeletConfig | Absent:
-        return read_kubelet_config(self.clients.kubelet_dir, self.clients.settings.kubelet_config) or ABSENT
+        # A silent kubelet has not started again, whatever has become of its socket.
+        started_at = (seen.kubelet and seen.kubelet.started_at) or self._started_at
+        if started_at != self._started_at:
+            self._config, self._started_at = None, started_at
+        if seen.kubelet_config and not seen.kubelet_config.edited:
+            self._config = seen.kubelet_config
+        return self._config or ABSENT
 
 
 class RunningPolicy(Reader):
-    source = CpuCheckpoint.source  # it reads nothing of its own, so it is never down
-    gives, after = "kubelet_policy", ("kubelet", "kubelet_config", "kubelet_cpu", "kubelet_memory")
+    source = CpuCheckpoint.source  # It reads nothing of its own, so it is never down.
+    gives, after = "kubelet_policy", ("kubelet", "started_config", "kubelet_cpu", "kubelet_memory")
 
     def __init__(self, clients: Clients) -> None:
         super().__init__(clients)
         self._supplied = flag_policy(clients.settings.kubelet_flags)
         self._policy = remember_last(running_policy)
-        self._config: KubeletConfig | None = None
-        self._started_at: float | None = None
 
     def read(self, seen: Reading) -> KubeletPolicy:
         node = _node(self.clients)
         return self._policy(
-            self._config_at_start(seen),
+            seen.started_config,
             self._supplied,
             node.kubelet_version if node else None,
             seen.kubelet_cpu,
             seen.kubelet_memory,
             seen.kubelet.allocatable_cpus if seen.kubelet else None,
         )
-
-    def _config_at_start(self, seen: Reading) -> KubeletConfig | None:
-        """The configuration that kubelet read. If it was edited since, an earlier pass may have seen it."""
-        started_at = seen.kubelet.started_at if seen.kubelet else self._started_at
-        if started_at != self._started_at:
-            self._config, self._started_at = None, started_at
-        if seen.kubelet_config and not seen.kubelet_config.edited:
-            self._config = seen.kubelet_config
-        return self._config
 
 
 class Devices(Reader):
