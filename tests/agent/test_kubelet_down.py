@@ -177,7 +177,11 @@ def test_check_waits_for_a_restart(make_node, monkeypatch):
             "refuses memory_manager_state",
             "memoryManagerPolicy back to None",
         ),
-        ({"reservedSystemCPUs": "0-3"}, "default set lacks CPUs 2-3", "earlier CPU reservation"),
+        (
+            {"reservedSystemCPUs": "0-3"},
+            "refuses cpu_manager_state: its default set lacks CPUs 2-3",
+            "earlier CPU reservation",
+        ),
         (
             {"reservedSystemCPUs": None, "kubeReserved": {"cpu": "3500m"}},
             "probably refuses cpu_manager_state: its default set lacks CPUs 2-3",

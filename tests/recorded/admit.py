@@ -50,8 +50,9 @@ def _admit(rig: Rig, name: str, spec: Manifest) -> dict[str, Any]:
     rig.api("POST", PODS, {"metadata": {"name": name}, "spec": spec | bound | {"hostNetwork": True}})
 
     def judged() -> Manifest | None:
+        # kubelet can send a bare status, with only a start time, before either verdict.
         pod = rig.pod(name)
-        return pod if "startTime" in pod["status"] else None
+        return pod if pod["status"]["phase"] == "Failed" or "containerStatuses" in pod["status"] else None
 
     pod = until(f"kubelet's verdict on {name}", judged)
     return {

@@ -123,7 +123,7 @@ class Rig:
         return {"cpus": cpus, "numa": numa}
 
     def wipe(self, huge_pages: list[int]) -> None:
-        """Stop kubelet, and leave no pod, Event, Node or checkpoint. Each NUMA node gets so many huge pages."""
+        """Stop kubelet, and leave no pod, Event, Node or checkpoint. Set each NUMA node's huge pages."""
         steps = [_STOP, f"rm -f {CPU_STATE} {MEMORY_STATE} {DEVICE_STATE}"]
         for node, count in enumerate(huge_pages):
             steps.append(

@@ -164,7 +164,8 @@ def test_changes_that_kubelet_accepts():
     )
     topology = replace(machine(), memory={0: {"memory": 7 * GIB, "hugepages-1Gi": GIB}})
     books = MemoryState("Static", machine={0: {"memory": 8 * GIB, "hugepages-1Gi": GIB}})
-    assert audit(live(*PAIR, kubelet_config=config, kubelet_memory=books, topology=topology)).findings == ()
+    result = audit(live("0-7", {}, kubelet_config=config, kubelet_memory=books, topology=topology))
+    assert result.findings == ()
 
 
 @pytest.mark.parametrize(

@@ -53,4 +53,4 @@ def _change_workloads(endings: Sequence[Ending]) -> Iterator[str]:
             owner = each.pod.workload or f"pod {each.pod.name}"
             reasons[f"{owner} in namespace {each.pod.namespace}"] = each.never_fits.message
     for workload, why in reasons.items():
-        yield f"Change what {workload} asks for, or keep it off this node, which would always refuse it. {why}"
+        yield f"Change what {workload} asks for, or keep it off this node, which can never admit it. {why}"
