@@ -3,6 +3,7 @@ from random import Random
 
 import pytest
 
+from corewarden.admission.packing import reserved_by_quantity
 from corewarden.allocate.cpus import check_options, select_cpus
 from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.errors import InputError
@@ -145,13 +146,13 @@ def test_exactly_the_options_that_kubelet_refuses_are_refused():
         check_options({SOCKET}, TopologyPolicy.SINGLE_NUMA_NODE)
 
 
-def test_default_reservation_fills_the_lowest_cores():
-    assert without(BOX, CpuSet([0])).lowest(4) == CpuSet.parse("1-4")
-    assert BOX.lowest(99) == BOX.online
+def test_default_reservation_takes_whole_cores_first():
+    assert reserved_by_quantity(without(BOX, CpuSet([0])), 4) == CpuSet.parse("1-4")
+    assert reserved_by_quantity(BOX, 99) == BOX.online
 
 
 def test_default_reservation_follows_siblings_on_a_real_machine():
-    assert saved_machine("xeon-112").lowest(3) == CpuSet.parse("0-1,56")
+    assert reserved_by_quantity(saved_machine("xeon-112"), 3) == CpuSet.parse("0-1,56")
 
 
 def whole_core_sums(topology, cpus):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import combinations
 from random import Random
 
+from corewarden.admission.packing import reserved_by_quantity
 from corewarden.allocate.plan import Plan
 from corewarden.allocate.pod import Machine
 from corewarden.model.cpuset import EMPTY, CpuSet, union
@@ -22,7 +23,7 @@ def random_books(rng: Random) -> Books:
     topology = machine(sockets=sockets, nodes=nodes, caches=4, cores=rng.choice([4, 8, 12]))
     options = rng.choice(OPTION_SETS) | ({STRICT} if rng.random() < 0.2 else set())
     policy = Policy(options, rng.choice(list(TopologyPolicy)), rng.choice(list(Scope)), rng.random() < 0.5)
-    reserved = topology.lowest(2 if FULL in options else rng.randint(1, 2))
+    reserved = reserved_by_quantity(topology, 2 if FULL in options else rng.randint(1, 2))
     return Books(Machine(topology, policy, reserved, 2 * GI, {"eth1": nodes - 1}))
 
 

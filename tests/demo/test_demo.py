@@ -31,7 +31,9 @@ def test_the_story_is_told_whatever_the_environment(tmp_path):
     assert 'pod_leaked_exclusive_cpus{namespace="default",pod="db",reason="init_container"} 4' in kubelet
     assert "LL LL" in kubelet
     assert "rejected 3 pods of Deployment default/cache" in kubelet
-    assert "Run:   kubectl patch deployment db -n default -p" in kubelet
+    assert re.search("Run: .* && kubectl patch deployment db -n default -p", kubelet)
+    assert "Deployment default/cache: 0 of 1 replica fits; 1 node has leaked the CPUs." in kubelet
+    assert "Deployment default/api: 2 of 3 replicas fit." in kubelet
     assert re.search(r"db +3999m for init, then 1 +Running", cured)
     assert re.search(r"Pods running +2 of 3 +3 of 3 +3 of 3\n +Leaked CPUs +4 +0 +0\n", cured)
     assert "\x1b" not in result.stdout

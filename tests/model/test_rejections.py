@@ -6,10 +6,6 @@ from corewarden.formats.podjson import parse_pod
 from corewarden.model.rejections import MAX_GROUPS, group_rejected
 
 SHORT = "Allocate failed due to not enough cpus available to satisfy request, which is unexpected"
-NO_GPU = (
-    "Allocate failed due to requested number of devices unavailable for example.com/gpu. Requested: 2, "
-    "Available: 0, which is unexpected"
-)
 
 
 def failed(name="p", owner="db", reason="UnexpectedAdmissionError", message=SHORT, second=0, **status):
@@ -34,14 +30,48 @@ def failed(name="p", owner="db", reason="UnexpectedAdmissionError", message=SHOR
         failed(reason="Evicted", message="Pod was rejected: The node had condition: [DiskPressure]."),
         failed(reason="OutOfcpu"),
         failed(reason="NodeAffinity"),
-        failed(message=NO_GPU),
-        failed(message="Allocate failed due to no healthy devices present, which is unexpected"),
         failed(message="something new", qosClass="Burstable"),
         failed(phase="Running"),
     ],
 )
 def test_other_failures_are_not_rejections(pod):
     assert group_rejected([pod]) == ()
+
+
+def ended(meta=(), spec=(), **status):
+    limits = {"cpu": "2", "memory": "1Gi"}
+    containers = [{"name": "app", "resources": {"limits": limits}}]
+    return parse_pod(
+        {
+            "metadata": {"uid": "p", **dict(meta)},
+            "spec": {"restartPolicy": "Always", "containers": containers, **dict(spec)},
+            "status": {"phase": "Succeeded", **status},
+        }
+    )
+
+
+def test_a_pod_that_was_never_to_end_and_has_no_reason_was_refused_at_a_restart():
+    assert ended().rejection.ran
+
+
+@pytest.mark.parametrize(
+    "pod",
+    [
+        ended(spec={"restartPolicy": "OnFailure"}),
+        ended(meta={"deletionTimestamp": "2026-01-05T12:00:00Z"}),
+        ended(conditions=[{"type": "DisruptionTarget", "status": "True"}]),
+        ended(phase="Failed", reason="Terminated"),
+        ended(qosClass="Burstable"),
+    ],
+    ids=["a Job", "deleted", "disrupted", "shut down", "not managed"],
+)
+def test_other_ends_are_not_rejections(pod):
+    assert pod.rejection is None
+
+
+def test_a_container_that_was_never_created_has_not_run():
+    unknown = {"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown", "startedAt": None}}
+    assert not failed(containerStatuses=[{"name": "app", "state": unknown}]).rejection.ran
 
 
 def test_a_group_is_one_workload_and_reason_and_keeps_its_newest_pod():

@@ -22,7 +22,7 @@ NEVER_STARTS = {
     "metadata": {"name": "never-starts"},
     "handler": "absent",
 }
-NO_CGROUPS = {"cgroupsPerQOS": False, "enforceNodeAllocatable": ["none"]}
+NO_CGROUPS = {"cgroupsPerQOS": False, "enforceNodeAllocatable": []}
 
 
 def amounts(allocatable: dict[str, str]) -> Counter[str]:

@@ -1,5 +1,6 @@
 """`preflight` agrees with every change of configuration that was recorded on a real kubelet."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -54,6 +55,19 @@ def really_ended(change):
     return {uid: each["reason"] for uid, each in change["ended"].items()}
 
 
+def races_a_plugin(change):
+    """True if an init container has devices. Its pod survives only if the plugin registers in time."""
+    return any("example.com/" in str(pod["spec"].get("initContainers")) for pod in change["pods"])
+
+
+def assert_same_pods_end(outcome, change):
+    if races_a_plugin(change) and outcome.pod_doubts:
+        assert "whether the device plugin registers" in outcome.pod_doubts[0]
+        assert ended(outcome).items() <= really_ended(change).items()
+    else:
+        assert ended(outcome) == really_ended(change)
+
+
 @pytest.mark.parametrize(("recording", "change"), CASES)
 def test_preflight_agrees_with_kubelet(recording, change, tmp_path):
     state = before_the_edit(recording, change, tmp_path / "running")
@@ -64,10 +78,13 @@ def test_preflight_agrees_with_kubelet(recording, change, tmp_path):
     outcome = judge(state, change)
     assert outcome.starts is change["started"], (outcome, change.get("error"))
     if change["started"]:
-        assert (ended(outcome), outcome.doubts) == (really_ended(change), ())
+        assert_same_pods_end(outcome, change)
+        assert races_a_plugin(change) or not outcome.doubts
     else:
         # kubelet names a checkpoint only if it got past its configuration.
-        assert bool(outcome.refusals) == ("checkpoint" in change["error"] or "_state" in change["error"])
+        assert bool(outcome.refusals) == bool(
+            re.search("checkpoint|defaultCpuSet|machine state", change["error"])
+        )
 
 
 @pytest.mark.parametrize(("recording", "change"), CASES)
@@ -83,13 +100,25 @@ def test_an_agent_that_started_after_the_edit_is_never_wrong(recording, change, 
     outcome = judge(replace(state, kubelet_config=edited, started_config=None, kubelet_policy=shown), change)
     assert outcome.starts in (change["started"], None), (outcome, change.get("error"))
     if change["started"]:
-        assert ended(outcome) == really_ended(change)
+        assert_same_pods_end(outcome, change)
 
 
 def test_the_recordings_cover_good_and_bad_changes():
     changes = [change for path in CHANGES.glob("*.json.xz") for change in load(path)["changes"]]
-    with_pods = [change for change in changes if change["pods"]]
+    with_pods = [change for change in changes if change["pods"] and not races_a_plugin(change)]
     started = [change for change in with_pods if change["started"]]
     assert len(with_pods) >= 40
     assert len(started) >= 15
     assert sum(bool(change["ended"]) for change in started) >= 8
+
+
+def test_each_pod_that_kubelet_ended_is_read_as_refused_at_the_restart():
+    changes = [change for path in change_files() for change in load(path)["changes"] if change["started"]]
+    seen = set()
+    for change in changes:
+        for pod in map(parse_pod, change["pods_after"]):
+            reason = change["ended"].get(pod.uid, {}).get("reason", "")
+            if not reason.startswith("OutOf"):
+                assert bool(pod.rejection and pod.rejection.ran) == bool(reason), pod
+                seen.add((pod.phase, bool(pod.rejection)))
+    assert seen >= {("Running", False), ("Succeeded", True)}

@@ -1,6 +1,7 @@
 """Pods as kubectl prints them, checkpoints as kubelet writes them, and snapshots of an 8-CPU node."""
 
 import json
+import shlex
 from dataclasses import replace
 
 from corewarden.formats.podjson import parse_pod
@@ -114,3 +115,9 @@ def kinds(result):
 def only(result, kind):
     (finding,) = (f for f in result.findings if f.kind == kind)
     return finding
+
+
+def patch_of(command):
+    """The `spec` that a finding's command patches in."""
+    words = shlex.split(command)
+    return json.loads(words[words.index("-p") + 1])["spec"]

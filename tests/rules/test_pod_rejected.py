@@ -1,18 +1,27 @@
 """The messages are kubelet's own, from 1.34 unless a case says otherwise."""
 
-import json
-import shlex
 from dataclasses import replace
 from datetime import datetime
 
 import pytest
 
-from corewarden.model.policy import CpuOption, KubeletPolicy
+from corewarden.model.policy import CpuOption, KubeletPolicy, Scope, TopologyPolicy
 from corewarden.model.rejections import MAX_GROUPS
-from corewarden.model.state import CpuState, MemoryBlock, MemoryState
+from corewarden.model.state import CpuState, DevicePool, DeviceState, MemoryBlock, MemoryState
 from corewarden.rules.engine import audit
-from tests.rules.fixtures import GIB, app, cpu_state, cpus, init, live, machine, only, pod, pod_list
+from tests.rules.fixtures import GIB, app, cpu_state, cpus, init, live, machine, only, patch_of, pod, pod_list
 
+GPU = "example.com/gpu"
+KNOWN = KubeletPolicy(
+    version=(1, 34),
+    cpu_options=frozenset(),
+    memory_policy="None",
+    topology_policy=TopologyPolicy.NONE,
+    topology_scope=Scope.CONTAINER,
+    prefer_closest=False,
+    pod_level_managers=False,
+)
+WHOLE_CORES = replace(KNOWN, cpu_options=frozenset([CpuOption.FULL_PCPUS_ONLY]))
 NOON = "2026-01-05T12:00:00Z"
 UNEXPECTED = "UnexpectedAdmissionError", "Pod was rejected: Allocate failed due to {}, which is unexpected"
 SHORT = (
@@ -50,11 +59,11 @@ def of(name, kind="StatefulSet", group="apps"):
     return {"ownerReferences": [owner]}
 
 
-def refused(why, *members, name="api-0", owner="api", at=NOON, **memory):
+def refused(why, *members, name="api-0", owner="api", at=NOON, **more):
     made = pod(name, *members or [app(cpu="3")], meta=of(owner))
     made["status"] = {"phase": "Failed", "reason": why[0], "message": why[1], "startTime": at}
     for amounts in made["spec"]["containers"][0]["resources"].values():
-        amounts |= {key.replace("_", "-"): size for key, size in memory.items()}
+        amounts |= {GPU if key == "gpu" else key.replace("_", "-"): size for key, size in more.items()}
     return made
 
 
@@ -63,6 +72,7 @@ def leaker(**options):
 
 
 def judge(*args, after=60, **changes):
+    changes = {"kubelet_policy": KNOWN, "devices": DeviceState(), **changes}
     return audit(live(*args, wall_time=datetime.fromisoformat(NOON).timestamp() + after, **changes))
 
 
@@ -72,9 +82,16 @@ def explained(*args, **changes):
     return only(result, "pod_rejected")
 
 
-def on_two_nodes(*args, policy="single-numa-node", scope=None, **changes):
-    config = KubeletPolicy(topology_policy=policy, topology_scope=scope)
-    return explained(*args, topology=machine(2, 4), kubelet_policy=config, **changes)
+def on_two_nodes(*args, policy="single-numa-node", scope="container", options=KNOWN, **changes):
+    policy, scope = policy and TopologyPolicy(policy), scope and Scope(scope)
+    config = replace(options, topology_policy=policy, topology_scope=scope)
+    return explained(*args, **{"topology": machine(2, 4), "kubelet_policy": config, **changes})
+
+
+def gpus(healthy, used=(), unlisted=0):
+    """Each healthy GPU is given as its NUMA node. Pod `a` holds those at the indexes in `used`."""
+    pool = DevicePool({f"gpu{n}": cpus(node) for n, node in enumerate(healthy)}, unlisted=unlisted)
+    return DeviceState({GPU: pool}, {"a": {"app": {GPU: frozenset(f"gpu{n}" for n in used)}}} if used else {})
 
 
 def memory(*free, blocks=()):
@@ -94,10 +111,10 @@ def test_many_pods_make_one_finding_that_names_the_leak_and_its_cure(why):
     assert "40 pods of StatefulSet prod/api" in found.summary
     assert "pod prod/db keeps CPUs 4-7 idle" in found.summary
     assert "StatefulSet prod/db" in found.remedy
-    *command, patch = shlex.split(found.command)
-    assert command == ["kubectl", "patch", "statefulset", "db", "-n", "prod", "-p"]
+    assert (found.cause, found.resources, found.count) == ("leak", ("cpu",), 40)
+    assert found.command.startswith("kubectl patch statefulset db -n prod -p ")
     amounts = {"requests": {"cpu": "3999m"}, "limits": {"cpu": "3999m"}}
-    assert json.loads(patch)["spec"]["template"]["spec"] == {
+    assert patch_of(found.command)["template"]["spec"] == {
         "initContainers": [{"name": "warm", "resources": amounts}]
     }
 
@@ -152,11 +169,12 @@ def test_a_leak_too_small_to_matter_is_not_blamed():
     why = SHORT[0], SHORT[1].replace("requested=3, available=2", "requested=5, available=1")
     held = {"db": {"warm": "1", "app": "3-7"}}
     found = explained("0,2", held, pod("db", init(cpu="1"), app(cpu="5")), refused(why, app(cpu="5")))
-    assert "too few even without leaks: pod prod/db holds 6" in found.summary
+    assert found.cause == "no_room" and "In its way: pod prod/db holds 6 CPUs." in found.summary
 
 
 def test_words_that_are_not_known_are_quoted():
-    found = explained("0,2-3", LEAK, leaker(), refused((UNEXPECTED[0], "Pod was rejected: a new excuse")))
+    found = explained("0-7", {}, refused((UNEXPECTED[0], "Pod was rejected: a new excuse")))
+    assert found.cause == "unknown"
     assert 'The cause cannot be told. kubelet said: "a new excuse".' in found.summary
 
 
@@ -174,111 +192,109 @@ def test_an_odd_count_is_rounded_up_and_an_odd_init_container_is_unpinned():
     assert "even" not in found.summary + found.command
 
 
+@pytest.mark.parametrize(("held", "count"), [("", "4"), ("1-2,5-6", "2"), ("1-3,5-7", None)])
+def test_an_odd_count_becomes_one_that_has_room(held, count):
+    entries = {"a": {"app": held}} if held else {}
+    others = [pod("a", app(cpu=str(len(cpus(held)))))] if held else []
+    node = {"topology": machine(1, 4, 2), "kubelet_policy": WHOLE_CORES}
+    found = explained(str(cpus("0-7") - cpus(held)), entries, *others, refused(ODD), **node)
+    assert found.cause == "partial_cores"
+    if count:
+        [container] = patch_of(found.command)["template"]["spec"]["containers"]
+        assert container["resources"]["limits"] == {"cpu": count}
+    else:
+        assert not found.command and "no room for that either" in found.remedy
+
+
 def test_the_sibling_of_a_reserved_cpu_is_the_cpu_that_whole_cores_lack():
     held = {"big": {"app": "2,6"}}, pod("big", app(cpu="2"))
     four = refused(few_cores(2, 4), app(cpu="4"))
-    found = explained("0-1,3-5,7", *held, four, topology=machine(1, 4, 2), reserved=cpus("0-1"))
-    assert "cannot use CPUs 4-5" in found.summary
-    assert "reservedSystemCPUs: 0-1,4-5" in found.remedy
-
-
-def test_an_init_container_that_was_refused_first_took_nothing():
-    large = refused(few_cores(6, 8), init(cpu="8"), app(cpu="2"))
-    assert "too few even without leaks" in explained("0-7", {}, large, topology=machine(1, 4, 2)).summary
-
-
-def test_an_init_container_too_large_for_a_numa_node_need_not_be_pinned():
-    assert "4999m" in on_two_nodes("0-7", {}, refused(TOPOLOGY, init(cpu="5"), app())).command
-
-
-def test_a_topology_policy_that_is_not_known_is_named_as_an_assumption():
-    assert (
-        "(if the topology policy"
-        in on_two_nodes("0-7", {}, refused(TOPOLOGY, app(cpu="5")), policy=None).summary
+    found = explained(
+        "0-1,3-5,7", *held, four, topology=machine(1, 4, 2), reserved=cpus("0-1"), kubelet_policy=WHOLE_CORES
     )
+    assert found.cause == "no_room"
+    assert "cannot use CPUs 4-5" in found.remedy and "reservedSystemCPUs: 0-1,4-5" in found.remedy
 
 
-def test_memory_that_fits_says_nothing_of_cpus_that_saved_files_do_not_show():
-    saved = {"topology": None, "offline": True, "kubelet_memory": memory((8, 2), (8, 2))}
-    summary = explained("0-7", {}, refused(TOPOLOGY), **saved).summary
-    assert "run check on the node. Free now: NUMA nodes 0-1 each have 8Gi" in summary
+@pytest.mark.parametrize(
+    ("why", "members", "says"),
+    [
+        (TOPOLOGY, [init(cpu="5"), app()], "need not be pinned"),
+        (TOPOLOGY, [init(cpu="1"), app(cpu="4")], "ties later containers"),
+    ],
+)
+def test_a_pod_s_own_init_container_is_the_cause(why, members, says):
+    found = on_two_nodes("0-7", {}, refused(why, *members))
+    assert found.cause == "own_init" and says in found.summary and '999m"' in found.command
 
 
 def test_a_pod_s_own_init_container_can_take_the_whole_cores():
-    found = explained("0-7", {}, refused(few_cores(2, 4), init(), app(cpu="4")), topology=machine(1, 4, 2))
-    assert "Its own init containers" in found.summary
-    assert "3999m" in found.command
+    twice = refused(few_cores(2, 4), init(), app(cpu="4"))
+    found = explained("0-7", {}, twice, topology=machine(1, 4, 2), kubelet_policy=WHOLE_CORES)
+    assert found.cause == "own_init" and "3999m" in found.command
 
 
 def test_a_pod_larger_than_any_numa_node_is_told_the_most_that_fits():
-    found = on_two_nodes("0-7", {}, refused(TOPOLOGY, app(cpu="5")), kubelet_memory=memory((7, 2), (8, 1)))
-    assert "even when it is empty" in found.summary
-    assert (
-        "NUMA node 0 has 3 CPUs, 7Gi of memory and 2Gi of hugepages-2Mi; "
-        "NUMA node 1 has 4 CPUs, 8Gi of memory and 1Gi of hugepages-2Mi."
-    ) in found.summary
-    assert "at most 4 CPUs" in found.remedy
+    found = on_two_nodes("0-7", {}, refused(TOPOLOGY, app(cpu="5")))
+    assert (found.cause, found.resources) == ("too_large", ("cpu",))
+    assert "empty node, where NUMA node 0 has 3 CPUs; NUMA node 1 has 4 CPUs" in found.summary
+    assert "at most 4 CPUs, or run it where topologyManagerPolicy is restricted" in found.remedy
 
 
-def test_room_that_is_split_over_numa_nodes():
-    found = on_two_nodes("0,2-5", {"a": {"app": "1,6-7"}}, pod("a", app(cpu="3")), refused(TOPOLOGY))
-    assert "none has that much free" in found.summary
-    assert "NUMA nodes 0-1 each have 2 CPUs" in found.summary
+def test_the_most_that_fits_is_whole_cores_under_full_pcpus_only():
+    node = {"topology": machine(2, 2, 2), "options": WHOLE_CORES, "reserved": cpus("0,2")}
+    assert "at most 2 CPUs" in on_two_nodes("0-7", {}, refused(TOPOLOGY, app(cpu="4")), **node).remedy
+
+
+def test_only_the_pods_that_are_in_the_way_are_named():
+    held = {"a": {"app": "1"}, "b": {"app": "4-6"}, "c": {"app": "2"}}
+    others = pod("a", app()), pod("b", app(cpu="3")), pod("c", app())
+    found = on_two_nodes("0,3,7", held, *others, refused(TOPOLOGY))
+    assert (found.cause, found.resources) == ("no_room", ("cpu",))
+    assert "In its way: pod prod/b holds 3 CPUs. Free now: NUMA nodes 0-1 each have 1 CPU." in found.summary
+    assert found.remedy.startswith("Move pod prod/b off this node, or give container app")
+    assert "best-effort" not in found.remedy, "two free CPUs are too few under any policy"
 
 
 def test_cpus_on_one_numa_node_and_huge_pages_on_the_other():
     wants = refused(TOPOLOGY, app(cpu="4"), hugepages_2Mi="2Gi")
-    found = on_two_nodes("0-7", {}, wants, kubelet_memory=memory((8, 2), (8, 1)))
-    assert (
-        "needs 4 CPUs, 1Gi of memory and 2Gi of hugepages-2Mi from one NUMA node, and none" in found.summary
+    state = replace(
+        memory((8, 2), (8, 1)), entries={"a": {"app": (MemoryBlock("hugepages-2Mi", GIB, cpus("1")),)}}
     )
+    found = on_two_nodes("0-7", {}, pod("a", app(cpu="500m")), wants, kubelet_memory=state)
+    assert (found.cause, found.resources) == ("no_room", ("cpu", "hugepages-2Mi"))
+    assert "pod prod/a holds 1Gi of hugepages-2Mi" in found.summary
 
 
 def test_a_leak_that_fills_a_numa_node_is_the_cause():
     found = on_two_nodes("0,2-3", LEAK, leaker(), refused(TOPOLOGY))
-    assert "pod prod/db keeps CPUs 4-7 idle" in found.summary
+    assert found.cause == "leak" and "pod prod/db keeps CPUs 4-7 idle" in found.summary
 
 
 @pytest.mark.parametrize(
-    ("config", "says"),
+    ("scope", "cause", "says"),
     [
-        ({"scope": "pod"}, "Under topologyManagerScope pod, its containers together need 6 CPUs from one"),
-        ({"policy": None}, "If topologyManagerScope is pod, its containers together need 6 CPUs from one"),
-        ({"scope": "container"}, "cannot be told"),
-        ({}, "cannot be told"),
+        ("pod", "too_large", "Under topologyManagerScope pod, its containers together need 6 CPUs"),
+        ("container", "unknown", "does not account for that"),
+        (None, "unknown", "depends on topologyManagerScope. Give what kubelet is running with"),
     ],
 )
-def test_containers_that_fit_only_apart(config, says):
-    assert says in on_two_nodes("0-7", {}, refused(TOPOLOGY, app(cpu="3"), app("b", "3")), **config).summary
+def test_containers_that_fit_only_apart(scope, cause, says):
+    found = on_two_nodes("0-7", {}, refused(TOPOLOGY, app(cpu="3"), app("b", "3")), scope=scope)
+    assert found.cause == cause and says in found.summary
 
 
-def test_a_container_can_take_the_room_that_the_next_one_needs():
-    two = refused(TOPOLOGY, app(cpu="3"), app("b", "3"))
-    found = on_two_nodes("0,2-7", {"a": {"app": "1"}}, pod("a", app()), two)
-    assert "container b needs 3 CPUs from one NUMA node, and none has that much left" in found.summary
-    assert "Scope" not in found.summary
-    held = {"db": {"warm": "1", "app": "4"}}
-    found = on_two_nodes("0,2-3,5-7", held, pod("db", init(cpu="1"), app()), two)
-    assert "pod prod/db keeps CPU 1 idle" in found.summary
-
-
-def test_the_most_that_fits_is_whole_cores_under_full_pcpus_only():
-    config = KubeletPolicy(topology_policy="single-numa-node", cpu_options={CpuOption.FULL_PCPUS_ONLY})
-    node = {"topology": machine(2, 2, 2), "kubelet_policy": config, "reserved": cpus("0,2")}
-    assert "at most 2 CPUs" in explained("0-7", {}, refused(TOPOLOGY, app(cpu="4")), **node).remedy
+def test_under_an_unknown_policy_only_what_holds_for_both_strict_ones_is_said():
+    found = on_two_nodes("0-7", {}, refused(TOPOLOGY, app(cpu="5")), policy=None)
+    assert found.cause == "unknown" and "depends on topologyManagerPolicy" in found.summary
+    found = on_two_nodes("0,2-3", LEAK, leaker(), refused(TOPOLOGY), policy=None)
+    assert found.cause == "leak" and "single-numa-node" not in found.summary
 
 
 def test_a_pod_that_still_ran_at_the_time_had_leaked_nothing():
     job = pod("job", app(cpu="5", state="done"), phase="Succeeded")
-    job["status"]["containerStatuses"][0]["state"]["terminated"]["finishedAt"] = "2026-01-05T12:00:30Z"
-    assert "cannot be told" in explained("0,2-3", {"job": {"app": "1,4-7"}}, job, refused(SHORT)).summary
-
-
-def test_a_leak_that_the_scheduler_counts_did_not_mislead_it():
-    found = explained("0,5-7", {"db": {"warm": "1-4", "app": "1"}}, leaker(), refused(SHORT))
-    assert "cannot be told" in found.summary
-    assert "prod/db" in found.summary
-    assert not found.command
+    job["status"]["containerStatuses"][0]["state"] = {"terminated": {"finishedAt": "2026-01-05T12:00:30Z"}}
+    assert explained("0,2-3", {"job": {"app": "1,4-7"}}, job, refused(SHORT)).cause == "unknown"
 
 
 def test_fractions_that_the_scheduler_does_not_count_add_up():
@@ -286,32 +302,67 @@ def test_fractions_that_the_scheduler_does_not_count_add_up():
     pods = [pod(name, init(cpu="1"), app(cpu="2"), app("log", "100m")) for name in held]
     why = SHORT[0], SHORT[1].replace("requested=3, available=2", "requested=2, available=1")
     found = {f.kind: f.summary for f in judge("0,7", held, *pods, refused(why, app(cpu="2"))).findings}
-    assert "The CPUs that it lacked are leaked" in found["pod_rejected"]
+    assert "are leaked: pod prod/a keeps CPU 1 idle for a finished init container." in found["pod_rejected"]
     assert "several such pods" in found["init_container_leak"]
 
 
-def test_restricted_lets_a_large_pod_span_numa_nodes():
+def test_restricted_wants_cpus_and_memory_on_equally_many_numa_nodes():
     wide = refused(TOPOLOGY, app(cpu="5"))
-    assert "cannot be told" in on_two_nodes("0-7", {}, wide, policy="restricted").summary
+    assert on_two_nodes("0-7", {}, wide, policy="restricted").cause == "unknown"
     found = on_two_nodes("0-7", {}, wide, policy="restricted", kubelet_memory=memory((8, 2), (8, 2)))
-    assert "The CPUs fit in 2 of the NUMA nodes and the memory in 1" in found.summary
-
-
-def test_a_pod_that_fits_may_have_lacked_a_device():
-    assert "a device" in on_two_nodes("0-7", {}, refused(TOPOLOGY)).summary
+    assert (found.cause, found.resources) == ("too_large", ("cpu", "memory"))
 
 
 @pytest.mark.parametrize(
-    ("size", "blocks", "says"),
+    ("size", "blocks", "cause"),
+    [("10Gi", "01", "no_room"), ("17Gi", "01", "too_large"), ("10Gi", "", "unknown")],
+)
+def test_memory_that_the_memory_manager_could_not_place(size, blocks, cause):
+    state = memory((7, 2), (7, 2), blocks=blocks)
+    found = on_two_nodes("0-7", {}, refused(NO_MEMORY, memory=size), policy="none", kubelet_memory=state)
+    assert (found.cause, found.resources) == (cause, ("memory",))
+
+
+def test_gpus_that_are_split_over_numa_nodes_are_not_cured_by_fewer_cpus():
+    devices = gpus("0011", used=[0, 2])
+    found = on_two_nodes("0-7", {}, pod("a", app(cpu="500m")), refused(TOPOLOGY, gpu="2"), devices=devices)
+    assert (found.cause, found.resources) == ("no_room", (GPU,))
+    assert f"pod prod/a holds 2 {GPU}" in found.summary
+    assert f"at most 1 {GPU}" in found.remedy and "CPU" not in found.remedy
+
+
+@pytest.mark.parametrize(
+    "words",
     [
-        ("10Gi", "01", "never mixes"),
-        ("15Gi", "01", "more than the machine has free"),
-        ("10Gi", "", "cannot be told"),
+        f"no healthy devices present; cannot allocate unhealthy devices {GPU}",
+        f"previously allocated devices are no longer healthy; cannot allocate unhealthy devices {GPU}",
+        f"cannot allocate unregistered device {GPU}",
+        f"requested number of devices unavailable for {GPU}. Requested: 1, Available: 0",
+        "rpc error: code = Unavailable desc = connection refused",
+        "device plugin GetPreferredAllocation rpc failed with err: boom",
+        f"unknown Device Plugin {GPU}",
     ],
 )
-def test_memory_that_the_memory_manager_could_not_place(size, blocks, says):
-    state = memory((7, 2), (7, 2), blocks=blocks)
-    assert says in on_two_nodes("0-7", {}, refused(NO_MEMORY, memory=size), kubelet_memory=state).summary
+def test_a_device_plugin_s_failures_are_named_by_kubelet_s_words(words):
+    failed = refused((UNEXPECTED[0], UNEXPECTED[1].format(words)), app(cpu="500m"), gpu="1")
+    failed["status"]["qosClass"] = "Burstable"
+    found = explained("0-7", {}, failed, devices=gpus("01"))
+    assert (found.cause, found.resources) == ("device_plugin", (GPU,))
+
+
+@pytest.mark.parametrize(("unlisted", "cause"), [(2, "device_plugin"), (0, "too_large")])
+def test_unhealthy_devices_can_show_as_a_topology_error(unlisted, cause):
+    found = on_two_nodes("0-7", {}, refused(TOPOLOGY, gpu="2"), devices=gpus("01", unlisted=unlisted))
+    assert (found.cause, found.resources) == (cause, (GPU,))
+
+
+def test_a_pod_that_ran_was_refused_by_a_restarted_kubelet():
+    ended = pod("ticker", app(cpu="4", state="done"), phase="Succeeded", spec={"restartPolicy": "Always"})
+    found = explained("0-7", {}, ended)
+    assert found.cause == "readmission" and "Nothing restarts a bare pod" in found.remedy
+    ended["status"] |= dict(zip(("reason", "message"), few_cores(2, 4), strict=True), phase="Failed")
+    found = explained("0-7", {}, ended)
+    assert (found.cause, found.resources) == ("readmission", ("cpu",)) and "Before 1.37" in found.summary
 
 
 def test_findings_are_bounded_however_many_workloads():
@@ -342,4 +393,12 @@ def test_in_saved_files_now_is_the_newest_time_in_the_dump(run_check):
 
 def test_saved_files_say_that_they_cannot_explain_topology(run_check):
     _, report = run_check(cpu_state("0-7", {}), pod_list(refused(TOPOLOGY)))
-    assert "run check on the node" in report["findings"][0]["summary"]
+    [found] = report["findings"]
+    assert found["cause"] == "unknown" and "the NUMA layout" in found["summary"]
+
+
+def test_saved_files_take_the_reservation_from_kubelet_s_figures_and_say_so(run_check):
+    state = cpu_state("0-3", {"db": {"warm": "4-7", "app": "8"}})
+    _, report = run_check(state, pod_list(leaker(), refused(SHORT)))
+    [found] = [each for each in report["findings"] if each["kind"] == "pod_rejected"]
+    assert found["cause"] == "leak" and "takes 2 CPUs to be reserved" in found["summary"]

@@ -102,3 +102,26 @@ def without_pinned_init(pod: Pod) -> Pod:
         return replace(container, milli_cpu=container.milli_cpu - 1, exclusive_cpus=0)
 
     return replace(pod, containers=tuple(map(lowered, pod.containers)))
+
+
+def requested(container: ContainerSpec, resource: str) -> int:
+    """What a container asks of a manager, in whole CPUs, bytes or devices."""
+    if resource == CPU:
+        return container.exclusive_cpus
+    return container.devices.get(resource) or container.memory.get(resource, 0)
+
+
+def resized(pod: Pod, name: str, resource: str, amount: int) -> Pod:
+    """The Guaranteed pod with one container's request changed. CPUs are in thousandths here."""
+
+    def changed(container: ContainerSpec) -> ContainerSpec:
+        if container.name != name:
+            return container
+        if resource == CPU:
+            return replace(container, milli_cpu=amount, exclusive_cpus=_whole(amount))
+        if resource in container.devices:
+            return replace(container, devices={**container.devices, resource: amount})
+        memory, requests = ({**own, resource: amount} for own in (container.memory, container.requests))
+        return replace(container, memory=memory, requests=requests, fractional_memory=False)
+
+    return replace(pod, containers=tuple(map(changed, pod.containers)))

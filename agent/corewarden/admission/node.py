@@ -11,7 +11,7 @@ from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.nodestate import NodeState
 from corewarden.model.pods import Pod
 from corewarden.model.policy import KubeletPolicy
-from corewarden.model.state import CpuState, DeviceState, MemoryState
+from corewarden.model.state import WHOLE_POD, CpuState, DevicePool, DeviceState, MemoryState
 from corewarden.model.topology import Topology
 from corewarden.pods.assignments import assigned_cpus, assignments
 from corewarden.pods.leaks import idle_init_cpus
@@ -114,7 +114,8 @@ class Node:
         asked = {resource for c in pod.containers for resource, count in c.devices.items() if count}
         return sorted(asked - self.allocatable.keys())
 
-    def _holders(self) -> set[str]:
+    def holders(self) -> set[str]:
+        """The UIDs of the pods that are active or hold anything."""
         holders = {*self.pods, *self.leaked}
         for state in self.cpus, self.memory, self.devices:
             holders.update(state.entries if state else ())
@@ -123,7 +124,7 @@ class Node:
 
     def without(self, uids: Iterable[str]) -> "Node":
         """The node after these pods have gone."""
-        gone = self._holders().intersection(uids)
+        gone = self.holders().intersection(uids)
         if not gone:
             return self
         devices = self.devices
@@ -146,6 +147,38 @@ class Node:
             pod_entries={uid: cpus for uid, cpus in state.pod_entries.items() if uid not in gone},
         )
         return replace(kept, default=state.default | (assigned_cpus(state) - assigned_cpus(kept)))
+
+    def with_leaks(self, leaks: Mapping[str, CpuSet]) -> "Node":
+        """The node with these CPUs, by pod UID, held and counted as leaked."""
+        if self.cpus is None or not leaks:
+            return self
+        entries = {**{uid: {WHOLE_POD: cpus} for uid, cpus in leaks.items()}, **self.cpus.entries}
+        cpus = replace(self.cpus, default=self.cpus.default - union(leaks.values()), entries=entries)
+        return replace(self, cpus=cpus, leaked={**self.leaked, **leaks})
+
+    def holdings(self, uid: str) -> dict[str, int]:
+        """How much the managers have given a pod, of each resource."""
+        amounts: Counter[str] = Counter()
+        if self.cpus:
+            own = union(self.cpus.entries.get(uid, {}).values()) | self.cpus.pod_entries.get(uid, EMPTY)
+            amounts[CPU] = len(own)
+        if self.memory:
+            for blocks in self.memory.entries.get(uid, {}).values():
+                for block in blocks:
+                    amounts[block.resource] += block.size
+        if self.devices:
+            given = self.devices.entries.get(uid, {}).values()
+            distinct = {(resource, each) for own in given for resource, ids in own.items() for each in ids}
+            amounts.update(resource for resource, _ in distinct)
+        return dict(+amounts)
+
+    def healed(self, resource: str, unlisted_on: int) -> "Node":
+        """The node with every device of a resource healthy. Those of unknown place lie on one NUMA node."""
+        assert self.devices
+        pool = self.devices.pools[resource]
+        unlisted = {f"unlisted {number}": CpuSet([unlisted_on]) for number in range(pool.unlisted)}
+        pools = {**self.devices.pools, resource: DevicePool({**pool.healthy, **pool.unhealthy, **unlisted})}
+        return replace(self, devices=replace(self.devices, pools=pools), allocatable=None)
 
     def without_leaks(self, uids: Collection[str] | None = None) -> "Node":
         """The node with the CPUs of these pods' finished init containers free.
@@ -172,7 +205,7 @@ class Node:
 
     def emptied(self) -> "Node":
         """The machine with no pod on it."""
-        node = replace(self.without(self._holders()), pods_known=True)
+        node = replace(self.without(self.holders()), pods_known=True)
         if node.cpus:
             default = node.cpus.default | assigned_cpus(node.cpus)
             node = replace(node, cpus=replace(node.cpus, default=default, by_container_id={}))

@@ -41,6 +41,7 @@ _AGENTS = (
 _NODE = Flag(
     "node", node_name, None, "Ask this node's agent, from anywhere. Unset, read this machine.", "NAME"
 )
+_MANIFESTS = click.Argument(["files"], nargs=-1, required=True)
 _SNAPSHOTS = click.Option(
     ["--snapshot"],
     multiple=True,
@@ -121,6 +122,14 @@ def _snapshot(node: str | None, **values: Any) -> int:
     return of_this_node(settings_from(values))
 
 
+@commands.command("fit", params=[_MANIFESTS, _SNAPSHOTS, _SELECTOR, _KUBECONFIG, *_AGENTS, OUTPUT])
+def _fit(**values: Any) -> int:
+    """Would kubelet admit these manifests' pods, and on which CPUs? Exits 1 if not, 2 if it cannot tell."""
+    from corewarden.cli.fit import fit
+
+    return fit(**values)
+
+
 @commands.command("preflight", params=[_CONFIG_TO_COME, _SNAPSHOTS, _SELECTOR, _KUBECONFIG, *_AGENTS, OUTPUT])
 def _preflight(**values: Any) -> int:
     """Would kubelet start, and which pods would it end? Exits 1 if not or if any, 2 if it cannot tell."""
@@ -132,7 +141,7 @@ def _preflight(**values: Any) -> int:
 @commands.command(
     "lint",
     params=[
-        click.Argument(["files"], nargs=-1, required=True),
+        _MANIFESTS,
         OUTPUT,
         Flag("cpu_policy_options", SomeOf(CpuOption), "", "As kubelet's on the nodes that will run them."),
         Flag("threads_per_core", click.IntRange(1, 64), "2", "Of those nodes, for `full-pcpus-only`.", "N"),

@@ -22,7 +22,7 @@ def lint(
 ) -> int:
     multiple = threads_per_core if CpuOption.FULL_PCPUS_ONLY in cpu_policy_options else 1
     result = lint_files(files, multiple=multiple, skip_others=skip_other_files)
-    for problem in result.problems:
+    for problem in (*result.problems, *result.opaque):
         print(f"corewarden: {printable(problem)}", file=sys.stderr)
     if result.templates or not result.problems:
         write(_json(result) if output == "json" else _text(result))

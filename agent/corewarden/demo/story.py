@@ -12,11 +12,18 @@ from dataclasses import replace
 
 from corewarden.demo.scenario import GRACE, Scrape, Stage, stage
 from corewarden.demo.sim.manifest import Manifest, app, best_effort, guaranteed, init
+from corewarden.demo.sim.node import NODE_NAME
 from corewarden.demo.sim.pod import SimPod
 from corewarden.export import logs
 from corewarden.export.http import Server
 from corewarden.export.terminal import cpu_map, findings_text, paragraph
+from corewarden.fleet.eligibility import Constraints
+from corewarden.fleet.fit import Ask, Fitter, WorkloadFit
+from corewarden.fleet.fitoutput import as_text
+from corewarden.fleet.states import CollectedNode
+from corewarden.formats.podjson import parse_template
 from corewarden.formats.quantity import parse_millis
+from corewarden.model.pods import Workload
 from corewarden.model.report import Report
 from corewarden.pods.pinned import pools
 from corewarden.settings import Mode
@@ -24,6 +31,7 @@ from corewarden.settings import Mode
 WEB = best_effort("web")
 DB = guaranteed("db", init("warm", 4), app("app", 1), deployment="db")
 CACHE = guaranteed("cache", app("app", 3), deployment="cache")
+API = guaranteed("api", app("app", 1), deployment="api")
 _RETRIES = 2
 _GAUGES = "rejected_pods", "leaked_exclusive_cpus", "pod_leaked_exclusive_cpus", "unaccounted_exclusive_cpus"
 
@@ -88,7 +96,21 @@ def _under_kubelet(on: Stage) -> tuple[Mapping[str, str], str]:
     _show(findings_text(report.audit.unusual, colour=_colour()))
     _say("Prometheus gets the same, and can alert on it:")
     command = next(finding.command for finding in report.audit.unusual if finding.kind == "pod_rejected")
-    return _figures(on.scrape(), pods), command
+    figures = _figures(on.scrape(), pods)
+    _say("`corewarden fit` tells beforehand whether a workload will be admitted, and on which CPUs:")
+    _fit(report, (CACHE, 1), (API, 3))
+    return figures, command
+
+
+def _fit(report: Report, *workloads: tuple[Manifest, int]) -> None:
+    asks = []
+    for manifest, replicas in workloads:
+        workload = Workload("Deployment", manifest.deployment, "apps")
+        pod = parse_template({"spec": manifest.spec()}, manifest.namespace, workload)
+        asks.append(Ask(pod, replicas, Constraints()))
+    state = report.node_state
+    answers = Fitter(asks, in_full=False).judge(CollectedNode(NODE_NAME, state.node, state))
+    _show(as_text([WorkloadFit(ask, [answer]) for ask, answer in zip(asks, answers, strict=True)]))
 
 
 def _with_the_patch(on: Stage, command: str) -> Mapping[str, str]:
@@ -104,7 +126,8 @@ def _with_the_patch(on: Stage, command: str) -> Mapping[str, str]:
 
 
 def _patched(manifest: Manifest, command: str) -> Manifest:
-    changed = json.loads(shlex.split(command)[-1])["spec"]["template"]["spec"]["initContainers"]
+    words = shlex.split(command)
+    changed = json.loads(words[words.index("-p") + 1])["spec"]["template"]["spec"]["initContainers"]
     millis = {each["name"]: parse_millis(each["resources"]["limits"]["cpu"]) for each in changed}
     members = tuple(replace(m, millis=millis.get(m.name, m.millis)) for m in manifest.members)
     return replace(manifest, members=members)

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from corewarden.admission.bounds import most_idle
 from corewarden.dumps.dump import some_nodes
 from corewarden.explain.advice import leak_cure
-from corewarden.explain.causes import shows_pinning
 from corewarden.explain.edits import listed, rollout, workload_name
+from corewarden.explain.hindsight import shows_pinning
 from corewarden.explain.phrases import cpu_count
 from corewarden.explain.predict import predict
 from corewarden.model.errors import InputError, quoted
-from corewarden.model.findings import Audit, Finding, Severity, by_severity
+from corewarden.model.findings import Audit, Cause, Finding, Severity, by_severity
 from corewarden.model.nodestate import NodeState
 from corewarden.model.pods import Pod
 from corewarden.pods.records import records_from_dump
@@ -75,7 +75,7 @@ class Specs:
 
     def _with_suspects(self, rejection: Finding) -> Finding:
         """The rule names a leak only where a checkpoint shows it."""
-        if rejection.command or not (rejection.example and shows_pinning(rejection.example)):
+        if rejection.cause != Cause.UNKNOWN or not (rejection.example and shows_pinning(rejection.example)):
             return rejection
         misleading = (r for _, r in self.risks if any(f.severity is Severity.WARNING for f in r.findings))
         names = dict.fromkeys(workload_name(r.example) for r in sorted(misleading, key=lambda r: -r.cpus))

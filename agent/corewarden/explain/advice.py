@@ -1,7 +1,7 @@
 """What follows from a pod's spec alone. The agent says it of running pods, and `lint` of manifests."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from corewarden.admission.demand import partial_cores
@@ -10,12 +10,13 @@ from corewarden.explain.edits import (
     Edit,
     Objection,
     container_name,
+    first_accepted,
     listed,
     offer,
     unpin,
     workload_name,
 )
-from corewarden.explain.phrases import cpu_count
+from corewarden.explain.phrases import cpu_count, cpu_list
 from corewarden.formats.quantity import parse_millis
 from corewarden.model.pods import ContainerSpec, Demotion, Pod, QosGap, Role
 
@@ -39,21 +40,32 @@ def leak_cure(
     return f"{change.instruction}, {reason}.{change.notes}", change.command
 
 
-def whole_cores(pod: Pod, threads: int, objection: Objection | None = None) -> Advice:
-    """The advice for a pod that `full-pcpus-only` refuses, on cores of so many threads."""
+def whole_cores(
+    pod: Pod,
+    threads: int,
+    objection: Objection | None = None,
+    fits: Callable[[Sequence[Edit]], bool] = lambda _: True,
+) -> Advice:
+    """The advice for a pod that `full-pcpus-only` refuses, on cores of so many threads.
+
+    `fits` tells whether the node has room for the pod once it has these edits.
+    """
     odd = partial_cores(pod, threads)
     asks = listed(f"{container_name(c)} asks for {cpu_count(c.exclusive_cpus)}" for c in odd)
-    edits = [unpin(c) if c.role is Role.INIT else _to_whole_cores(c, c.milli_cpu, threads) for c in odd]
+    summary = (
+        f"Its {asks}, which is not a whole number of cores: full-pcpus-only admits only multiples of "
+        f"{threads}, the threads in a core."
+    )
+    rounded = [unpin(c) if c.role is Role.INIT else _to_whole_cores(c, c.milli_cpu, threads) for c in odd]
+    edits = first_accepted(rounded, fits)
+    if edits is None:
+        no_room = f"{workload_name(pod)} must ask for whole cores, and this node has no room for that either."
+        return Advice(summary, f"To be pinned, {no_room}")
     change = offer(pod, edits, objection)
     other = ""
     if any(c.role is not Role.INIT for c in odd):
-        other = f" Any multiple of {threads} will do, or a fractional value, which runs in the shared pool."
-    return Advice(
-        f"Its {asks}, which is not a whole number of cores: full-pcpus-only admits only multiples of "
-        f"{threads}, the threads in a core.",
-        f"{change.instruction}.{other}{change.notes}",
-        change.command,
-    )
+        other = " A fractional value would run in the shared pool."
+    return Advice(summary, f"{change.instruction}.{other}{change.notes}", change.command)
 
 
 def _to_whole_cores(container: ContainerSpec, millis: int, threads: int) -> Edit:
@@ -82,6 +94,8 @@ def lost_class(
     order = {name: index for index, name in enumerate(by_name)}
     edits.sort(key=lambda edit: order[edit.container.name])
     change = offer(pod, edits, objection)
+    if fixed := [c for c in unpinned if c.fixed_cpus]:
+        change = replace(change, notes=_first_free_the_list(fixed), command="")
 
     remedy = f"{change.instruction}.{_reasons_for_values(change.edits)}"
     if odd:
@@ -90,6 +104,24 @@ def lost_class(
     why = "; ".join(_faults(by_name, demotion.gaps))
     summary = f"{subject} is not Guaranteed, so its {asks} in the shared pool: {why}."
     return Advice(summary, remedy + change.notes, change.command)
+
+
+def _first_free_the_list(containers: Sequence[ContainerSpec]) -> str:
+    named = listed(f"{container_name(c)} name {cpu_list(c.fixed_cpus)}" for c in containers)
+    return (
+        f" First change its DPDK arguments (fixed_cpu_list): those of {named}, and once it is pinned to "
+        "others it fails at its start."
+    )
+
+
+def fixed_list_advice(container: ContainerSpec, subject: str, effect: str = "") -> Advice:
+    """The advice for a container whose DPDK arguments name CPUs. `effect` says what has come of that."""
+    effect = effect or "kubelet chooses a pinned container's CPUs, and the program fails on any others."
+    return Advice(
+        f"The DPDK arguments of {subject} name {cpu_list(container.fixed_cpus)}. {effect}",
+        "Take the list from the container's own cpuset when it starts, as in `-l $(cat "
+        "/sys/fs/cgroup/cpuset.cpus.effective)` in a shell, or leave the option out.",
+    )
 
 
 def _reasons_for_values(edits: Sequence[Edit]) -> str:

@@ -1,27 +1,18 @@
 """Changes to a workload's resources: in words, and as a command that can be pasted."""
 
-import json
-import re
-import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, product
 
+from corewarden.explain.patches import NO_ROLLOUT, PATCHABLE, finishes_rollout, patch_command
+from corewarden.formats.injectors import INJECTORS
 from corewarden.model.pods import ContainerSpec, Pod, Role
 
-_TEMPLATE = ("spec", "template", "spec")
-# A change to their template leaves the pods as they are.
-_NO_ROLLOUT = (("apps", "ReplicaSet"), ("", "ReplicationController"))
-# Where kubectl can change the pod template. A Job's is immutable.
-_PATCHABLE = {
-    **dict.fromkeys(_NO_ROLLOUT, _TEMPLATE),
-    ("apps", "Deployment"): _TEMPLATE,
-    ("apps", "StatefulSet"): _TEMPLATE,
-    ("apps", "DaemonSet"): _TEMPLATE,
-    ("batch", "CronJob"): ("spec", "jobTemplate", *_TEMPLATE),
-}
-_MOST_CHOICES = 256  # of values and alternatives to try against LimitRanges
-_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
+_MOST_CHOICES = 256  # So many combinations of values and alternatives are tried.
+_ONE_AT_A_TIME = (
+    " The command replaces its pods, taking down at most one replica at a time, and leaves its update "
+    "strategy as it was."
+)
 _ROLES = {Role.INIT: "init container", Role.SIDECAR: "sidecar", Role.APP: "container"}
 
 
@@ -68,21 +59,39 @@ def offer(pod: Pod, edits: Sequence[Edit], objection: Objection | None = None) -
     """The edits in words and as a command, with the values that the namespace's LimitRanges allow."""
     notes = ""
     if objection and (why := objection(edits)):
-        allowed = _allowed_alternative(edits, objection)
+        allowed = first_accepted(edits, lambda choice: not objection(choice))
         if allowed is None:
             return Change(edits, instruction(pod, edits), f" First allow that value: {why}.", "")
         edits, notes = allowed, f" That allows for the namespace's limits: {why}."
-    return Change(edits, instruction(pod, edits), notes, patch_command(pod, edits))
+    command = ""
+    if injected := _injected(edits):
+        notes += injected
+    elif not any(edit.example for edit in edits):
+        command = patch_command(pod, _by_container(edits))
+    if command and finishes_rollout(pod):
+        notes += _ONE_AT_A_TIME
+    return Change(edits, instruction(pod, edits), notes, command)
 
 
-def _allowed_alternative(edits: Sequence[Edit], objection: Objection) -> Sequence[Edit] | None:
+def first_accepted(edits: Sequence[Edit], accepts: Callable[[Sequence[Edit]], bool]) -> Sequence[Edit] | None:
+    """The edits as they are if that is accepted, or else with some of their alternatives."""
     options = [
         [edit, replace(edit, value=edit.alternative)] if edit.alternative else [edit] for edit in edits
     ]
-    for choice in islice(product(*options), _MOST_CHOICES):
-        if not objection(choice):
-            return choice
-    return None
+    return next(filter(accepts, islice(product(*options), _MOST_CHOICES)), None)
+
+
+def _injected(edits: Sequence[Edit]) -> str:
+    """A sentence for each webhook that adds one of the edited containers."""
+    names: dict[str, list[str]] = {}
+    for container in _by_container(edits):
+        if container.injector in INJECTORS:
+            names.setdefault(container.injector, []).append(container.name)
+    return "".join(
+        f" {injector} injects {listed(own)}, so the template cannot be patched: set those resources in "
+        f"{INJECTORS[injector].settings}."
+        for injector, own in names.items()
+    )
 
 
 def container_name(container: ContainerSpec) -> str:
@@ -128,29 +137,8 @@ def rollout(pod: Pod) -> str:
         return " Its manifest is a file on the node."
     if (group, kind) == ("batch", "Job"):
         return " A Job's template cannot be changed, so create the Job anew."
-    rolls = (group, kind) in _PATCHABLE and (group, kind) not in _NO_ROLLOUT
-    return "" if rolls else " Then recreate the pod."
-
-
-def patch_command(pod: Pod, edits: Sequence[Edit]) -> str:
-    """Empty where the template cannot be patched, or a value is not known.
-
-    The edits must be in the pod's order, since a strategic merge reorders the containers to match them.
-    """
-    workload = pod.workload
-    path = _PATCHABLE.get((workload.group, workload.kind)) if workload else None
-    if not (workload and path and edits) or any(edit.example for edit in edits):
-        return ""
-    if not all(_NAME.fullmatch(name) for name in (workload.name, pod.namespace or "default")):
-        return ""
-    lists: dict[str, list[object]] = {}
-    for container, own in _by_container(edits).items():
-        key = "containers" if container.role is Role.APP else "initContainers"
-        entry = {"name": container.name, "resources": {"requests": own, "limits": own}}
-        lists.setdefault(key, []).append(entry)
-    patch: object = lists
-    for key in reversed(path):
-        patch = {key: patch}
-    scope = ("-n", pod.namespace) if pod.namespace else ()
-    body = json.dumps(patch, separators=(",", ":"))
-    return shlex.join(("kubectl", "patch", workload.kind.lower(), workload.name, *scope, "-p", body))
+    if (group, kind) in NO_ROLLOUT or kind == "Pod":
+        return " Then recreate the pod."
+    if (group, kind) not in PATCHABLE:
+        return f" An operator makes the pod from that {kind}, so set the resources there, and not in the pod."
+    return ""

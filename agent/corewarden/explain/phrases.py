@@ -76,6 +76,10 @@ def plural(noun: str, count: int) -> str:
     return noun if count == 1 else f"{noun}s"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {plural(noun, number)}"
+
+
 def utc(seconds: float) -> str:
     """As the apiserver writes times."""
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"

@@ -5,10 +5,18 @@ from dataclasses import replace
 
 from corewarden.admission.bounds import most_held, most_idle, most_unaccounted
 from corewarden.admission.demand import partial_cores
-from corewarden.explain.advice import ALMOST_COUNTED, leak_cure, lost_class, whole_cores
-from corewarden.explain.edits import Advice, Objection
+from corewarden.explain.advice import (
+    ALMOST_COUNTED,
+    fixed_list_advice,
+    leak_cure,
+    left_out_by_pod_level,
+    lost_class,
+    pod_level_advice,
+    whole_cores,
+)
+from corewarden.explain.edits import Advice, Objection, container_name
 from corewarden.explain.phrases import cpu_count
-from corewarden.model.findings import Finding, Severity
+from corewarden.model.findings import Cause, Finding, Severity
 from corewarden.model.pods import Pod
 
 Field = tuple[str, ...]  # what to edit, within the finding's container
@@ -21,12 +29,23 @@ def predict(pod: Pod, multiple: int, objection: Objection | None = None) -> Iter
     if odd := partial_cores(pod, multiple):
         advice = whole_cores(pod, multiple, objection)
         advice = replace(advice, summary=f"kubelet would reject it with SMTAlignmentError. {advice.summary}")
-        yield _finding("pod_rejected", pod, odd[0].name, advice, warn=True), _CPU
+        found = _finding("pod_rejected", pod, odd[0].name, advice, warn=True)
+        yield replace(found, cause=Cause.PARTIAL_CORES, resources=("cpu",)), _CPU
     if pod.demotion:
         gap = pod.demotion.gaps[0]
         field = ("resources", "requests" if gap.limit else "limits", gap.resource)
         advice = lost_class(pod, pod.demotion, multiple, objection=objection)
-        yield _finding("not_exclusive", pod, gap.container, advice, warn=False), field
+        found = _finding("not_exclusive", pod, gap.container, advice, warn=False)
+        resources = tuple(dict.fromkeys(each.resource for each in pod.demotion.gaps))
+        yield replace(found, cause=Cause.QOS, resources=resources), field
+    if left_out := left_out_by_pod_level(pod):
+        found = _finding("not_exclusive", pod, left_out[0].name, pod_level_advice(pod, left_out), warn=False)
+        yield replace(found, cause=Cause.POD_LEVEL_RESOURCES, resources=("cpu",)), _CPU
+    for container in pod.containers:
+        if container.fixed_cpus:
+            advice = fixed_list_advice(container, container_name(container))
+            found = _finding("fixed_cpu_list", pod, container.name, advice, warn=False)
+            yield replace(found, cpus=container.fixed_cpus), ()
     if not pod.pin_init:
         yield from ((leak, _CPU) for leak in _leaks(pod, objection))
 

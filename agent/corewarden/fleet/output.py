@@ -4,6 +4,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from corewarden.explain.phrases import counted
 from corewarden.export.jsonreport import report_fields
 from corewarden.export.terminal import findings_text, paragraph, printable, tally
 from corewarden.fleet.results import ClusterSource, NodeResult, Total, by_workload, rejections
@@ -56,10 +57,6 @@ def text(results: Sequence[NodeResult], advice: Sequence[str] = (), *, colour: b
     return "\n\n".join(filter(None, map("\n".join, sections)))
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _unusual(kind: str) -> bool:
     return not (kind in RULES and RULES[kind].usual)
 
@@ -86,11 +83,11 @@ def _totals(results: Sequence[NodeResult]) -> Iterator[str]:
     if measured:
         leaks = [len(result.leaked) for result in measured if result.leaked]
         lines["Leaked CPUs"] = (
-            f"{sum(leaks):,}, on {len(leaks):,} of {_count(len(measured), 'measured node')}"
+            f"{sum(leaks):,}, on {len(leaks):,} of {counted(len(measured), 'measured node')}"
         )
         lines["Unaccounted CPUs"] = f"{sum(result.unaccounted or 0 for result in results):,}"
     if risks := [result.cpus_at_risk for result in results if result.cpus_at_risk]:
-        lines["At risk"] = f"{_count(len(risks), 'node')} can leak up to {_count(sum(risks), 'CPU')}"
+        lines["At risk"] = f"{counted(len(risks), 'node')} can leak up to {counted(sum(risks), 'CPU')}"
     if rejected := sum(rejections(finding) for result in results for finding in result.findings):
         lines["Rejected pods"] = f"{rejected:,}"
     complete = len(measured) == len(results) and not standings["unknown"]
@@ -109,13 +106,15 @@ def _workloads(results: Sequence[NodeResult]) -> Iterator[str]:
     if totals:
         yield "Workloads to change"
     for total in totals[:WORKLOADS]:
-        facts = [f"leaks {_count(total.leaked, 'CPU')}"] if total.leaked else []
+        facts = [f"leaks {counted(total.leaked, 'CPU')}"] if total.leaked else []
         if total.at_risk:
-            facts.append(f"can leak up to {_count(total.at_risk, 'CPU')}{' more' * bool(facts)}")
+            facts.append(f"can leak up to {counted(total.at_risk, 'CPU')}{' more' * bool(facts)}")
         kinds = sorted(k for k in total.kinds if _unusual(k) and not (facts and k == "init_container_leak"))
         namespace, kind, name = total.owner
         what = ", ".join((*facts, *kinds))
-        yield paragraph(f"{kind} {namespace}/{name}: {what} ({_count(total.pods, 'pod')})", "  ", "      ", 2)
+        yield paragraph(
+            f"{kind} {namespace}/{name}: {what} ({counted(total.pods, 'pod')})", "  ", "      ", 2
+        )
         yield paragraph(total.worst.remedy, "    ", "    ", 5)
     yield from _more(len(totals) - WORKLOADS, "workload")
 
@@ -164,7 +163,7 @@ def measuring_advice(results: Sequence[NodeResult], command: str) -> list[str]:
     if not at_risk:
         return []
     return [
-        f"CPUs can leak on {_count(at_risk, 'node')}, and that was not measured. To measure it, run:",
+        f"CPUs can leak on {counted(at_risk, 'node')}, and that was not measured. To measure it, run:",
         command,
     ]
 
@@ -182,4 +181,4 @@ def _next(results: Sequence[NodeResult], advice: Sequence[str]) -> Iterator[str]
 
 def _more(number: int, noun: str) -> Iterator[str]:
     if number > 0:
-        yield f"  and {_count(number, f'more {noun}')}: see --output json"
+        yield f"  and {counted(number, f'more {noun}')}: see --output json"

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from corewarden.explain.phrases import counted
 from corewarden.export.terminal import paragraph, printable
 from corewarden.fleet.states import CollectedNode
 from corewarden.kube.api import MALFORMED
@@ -118,20 +119,16 @@ def _headline(nodes: Sequence[NodeForecast]) -> str:
     doubtful = sum(bool(each.outcome.doubts) for each in nodes)
     sentences = []
     if failing:
-        sentences.append(f"kubelet would not start on {failing:,} of {_count(len(nodes), 'node')}.")
+        sentences.append(f"kubelet would not start on {failing:,} of {counted(len(nodes), 'node')}.")
     if starting:
-        sentences.append(f"kubelet would start on {len(starting):,} of {_count(len(nodes), 'node')}.")
+        sentences.append(f"kubelet would start on {len(starting):,} of {counted(len(nodes), 'node')}.")
     if ended:
-        sentences.append(f"It would end {_count(ended, 'running pod')}.")
+        sentences.append(f"It would end {counted(ended, 'running pod')}.")
     elif starting and not doubtful:
         sentences.append("It would end no pod there." if failing else "It would end no pod.")
     if doubtful:
-        sentences.append(f"For {_count(doubtful, 'node')}, not everything can be told.")
+        sentences.append(f"For {counted(doubtful, 'node')}, not everything can be told.")
     return " ".join(sentences)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _facts(each: NodeForecast) -> Iterator[str]:

@@ -1,22 +1,25 @@
 """Pod objects, as JSON or YAML gives them, to the model. Unknown fields are ignored."""
 
-import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, TypeVar, cast
 
+from corewarden.formats.controllers import pod_controller
+from corewarden.formats.dpdk import named_cpus
+from corewarden.formats.injectors import injector_of
 from corewarden.formats.podmeta import api_group, conventions, workload_of
 from corewarden.formats.quantity import parse_bytes, parse_millis
+from corewarden.model.cpuset import EMPTY, CpuSet
 from corewarden.model.errors import InputError, quoted
+from corewarden.model.fences import FENCE_OF
 from corewarden.model.pods import ContainerSpec, Demotion, Pod, QosGap, Rejection, Role, Status, Workload
 
 NEAR_INTERFACE = "corewarden/near-interface"
 PIN_INIT = "corewarden/pin-init"
 _UNEXPECTED = "UnexpectedAdmissionError"
-_ALIGNMENT = ("SMTAlignmentError", "TopologyAffinityError")
-_ABOUT_DEVICES = re.compile(r"device|rpc error|endpoint", re.IGNORECASE)
+_OF_THE_MANAGERS = ("SMTAlignmentError", "TopologyAffinityError", "EmptyPodSharedPoolError")
 _MAX_MESSAGE = 400
 _NOTHING: Mapping[str, int] = {}  # One object serves all, since a node can have thousands of pods.
 _KINDS = {dict: "an object", list: "a list", str: "text", int: "a number"}
@@ -40,7 +43,9 @@ def parse_template(template: Json, namespace: str, workload: Workload) -> Pod:
     """The pod that the apiserver would make of a manifest's `metadata` and `spec`."""
     notes = _get(_get(template, "metadata", dict), "annotations", dict)
     meta = {"uid": str(workload), "name": workload.name, "namespace": namespace, "annotations": notes}
-    return replace(_pod(meta, _get(template, "spec", dict), {}), workload=workload)
+    pod = _pod(meta, _get(template, "spec", dict), {})
+    # Whatever its annotations say, a container that is written in a manifest can be changed there.
+    return replace(pod, workload=workload, containers=tuple(replace(c, injector="") for c in pod.containers))
 
 
 def _pod(meta: Json, spec: Json, status: Json) -> Pod:
@@ -66,7 +71,10 @@ def _pod(meta: Json, spec: Json, status: Json) -> Pod:
         _container(c, role, reported.get(_get(c, "name", str), {}), guaranteed and not pod_level, meta)
         for c, role in members
     )
-    rejection = _rejection(status, guaranteed)
+    managed = guaranteed or any(c.devices for c in containers)
+    rejection = _rejection(status, statuses, managed)
+    if managed and not mirror and _ended_without_reason(meta, spec, status):
+        rejection = Rejection("", "", ran=True)
     never_ran = status.get("phase") == "Failed" and not any(c.container_id for c in containers)
     return Pod(
         uid=mirror or api_uid,
@@ -98,6 +106,8 @@ def _pod(meta: Json, spec: Json, status: Json) -> Pod:
         near_interface=str(notes.get(NEAR_INTERFACE) or ""),
         pin_init=notes.get(PIN_INIT) == "true",
         workload=_shared(pod_workload(meta, static=bool(mirror))),
+        controller=_shared(pod_controller(meta)),
+        fence_of=str(notes.get(FENCE_OF) or ""),
         demotion=None if pod_level else _shared(_demotion(containers, gaps)),
         rejection=_shared(rejection),
         changed_at=max(_times(meta, status, statuses), default=0.0),
@@ -139,13 +149,33 @@ def pod_workload(meta: Json, *, static: bool) -> Workload:
     return Workload("Pod", _get(meta, "name", str))
 
 
-def _rejection(status: Json, guaranteed: bool) -> Rejection | None:
+def _rejection(status: Json, containers: list[Json], managed: bool) -> Rejection | None:
+    """`managed` is true if the pod is Guaranteed or has devices. The managers act on no other."""
     reason, message = _get(status, "reason", str), _get(status, "message", str)
-    # The device manager fails under this reason too. The other managers act only on Guaranteed pods.
-    ours = reason == _UNEXPECTED and guaranteed and not _ABOUT_DEVICES.search(message)
-    if status.get("phase") == "Failed" and (ours or reason in _ALIGNMENT):
-        return Rejection(reason, message[:_MAX_MESSAGE])
+    if status.get("phase") not in ("Failed", "Succeeded"):
+        return None
+    if reason in _OF_THE_MANAGERS or (reason == _UNEXPECTED and managed):
+        return Rejection(reason, message[:_MAX_MESSAGE], ran=any(map(_has_run, containers)))
     return None
+
+
+def _has_run(status: Json) -> bool:
+    """True if the container was ever created. Some kubelets mark as terminated one that never was."""
+    ends = (_get(_get(status, key, dict), "terminated", dict) for key in ("state", "lastState"))
+    return bool(_container_id(status) or any(_container_id(end) or end.get("startedAt") for end in ends))
+
+
+def _ended_without_reason(meta: Json, spec: Json, status: Json) -> bool:
+    """True for a pod that was never to end, and has ended though nobody deleted, evicted or disrupted it.
+
+    A restarted kubelet leaves a pod so if it refuses the pod and the program exits cleanly on SIGTERM.
+    """
+    if status.get("phase") not in ("Failed", "Succeeded") or spec.get("restartPolicy") != "Always":
+        return False
+    if status.get("reason") or status.get("message") or meta.get("deletionTimestamp"):
+        return False
+    disruptions = (c for c in _each(status, "conditions") if c.get("type") == "DisruptionTarget")
+    return not any(str(c.get("status")) == "True" for c in disruptions)
 
 
 def _times(meta: Json, status: Json, containers: list[Json]) -> Iterator[float]:
@@ -208,7 +238,15 @@ def _container(raw: Json, role: Role, status: Json, pinnable: bool, meta: Json) 
         container_id=_container_id(status),
         previous_id=_container_id(_get(_get(status, "lastState", dict), "terminated", dict)),
         conventions=conventions(_get(raw, "name", str), _get(meta, "namespace", str), labels, notes),
+        injector=injector_of(_get(raw, "name", str), notes),
+        fixed_cpus=_fixed_cpus(raw, requests),
     )
+
+
+def _fixed_cpus(container: Json, requests: Json) -> CpuSet:
+    if not any(str(name).startswith("hugepages-") and parse_bytes(size) for name, size in requests.items()):
+        return EMPTY
+    return named_cpus((*_get(container, "command", list), *_get(container, "args", list)))
 
 
 def _sizes(requests: Json, wanted: Callable[[str], bool]) -> Mapping[str, int]:

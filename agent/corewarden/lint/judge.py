@@ -28,6 +28,7 @@ class Linted:
     problems: Sequence[str]  # Each says what could not be judged.
     patches: int
     templates: int
+    opaque: Sequence[str]  # Each names an object that was passed over, which does not fail the run.
 
 
 def lint_files(paths: Iterable[str], *, multiple: int, skip_others: bool) -> Linted:
@@ -38,7 +39,7 @@ def lint_files(paths: Iterable[str], *, multiple: int, skip_others: bool) -> Lin
     manifests = read_manifests(paths, skip_others=skip_others)
     placed = (each for pod in manifests.pods for each in _findings(pod, multiple))
     found = [replace(located, line=line) for line, located in with_lines(placed)]
-    return Linted(found, manifests.problems, manifests.patches, len(manifests.pods))
+    return Linted(found, manifests.problems, manifests.patches, len(manifests.pods), manifests.opaque)
 
 
 def _findings(pod: ManifestPod, multiple: int) -> Iterator[tuple[Document, Place, Located]]:

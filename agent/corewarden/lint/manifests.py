@@ -32,6 +32,8 @@ _BUILT_IN: dict[tuple[str, str], tuple[str, ...]] = {
 _GROUPS = {kind: group for group, kind in _BUILT_IN}
 # Objects of these API groups quote pieces of pods, as schemas, patterns and patches, and run none.
 _QUOTING = re.compile(r"(^|\.)(kyverno\.io|gatekeeper\.sh|apiextensions\.k8s\.io|config\.k8s\.io)$")
+# KubeVirt and Spark count CPUs in fields of their own.
+_CORE_COUNTS = frozenset(("cores", "coreRequest", "coreLimit", "dedicatedCpuPlacement"))
 _HOLDS_A_POD = re.compile("template|pod", re.IGNORECASE)
 
 
@@ -59,6 +61,8 @@ class Contents:
     objects: set[Identity] = field(default_factory=set)
     templates: list[Template] = field(default_factory=list)
     limit_ranges: dict[Identity, LimitRange] = field(default_factory=dict)
+    # These custom resources ask for CPUs and hold no pod template, since an operator makes their pods.
+    opaque: list[Identity] = field(default_factory=list)
 
 
 def contents(documents: Iterable[Document]) -> Contents:
@@ -112,7 +116,10 @@ def _collect(found: Contents, value: Json, document: Document, place: Place) -> 
     if (group, kind) == ("", "Pod") and owner and owner[1] != "Node":  # A Node owns its mirror pods.
         workload = pod_workload(meta, static=False)
     custom = (group, kind) not in _BUILT_IN
-    for where, metadata, spec in _templates(value, group):
+    templates = list(_templates(value, group))
+    if not templates and "." in group and not _QUOTING.search(group) and _asks_for_cpus(_body(value, group)):
+        found.opaque.append(identity)
+    for where, metadata, spec in templates:
         replicas = _replicas(value, where, custom)
         found.templates.append(
             Template(identity, workload, owner, document, (*place, *where), metadata, spec, custom, replicas)
@@ -160,6 +167,17 @@ def _pod_specs(value: object, place: Place) -> Iterator[tuple[Place, object, Jso
                 return
     for key, child in _children(value):
         yield from _pod_specs(child, (*place, key))
+
+
+def _asks_for_cpus(value: object, key: str = "") -> bool:
+    """True if the value, which lies under this key, requests CPUs anywhere. A quota or a bound does not."""
+    if isinstance(value, dict):
+        if "resource" in key.lower() and any("cpu" in part(value, side) for side in ("requests", "limits")):
+            return True
+        if not _CORE_COUNTS.isdisjoint(value):
+            return True
+    children = _children(value)
+    return any(_asks_for_cpus(child, name if isinstance(name, str) else key) for name, child in children)
 
 
 def _children(value: object) -> Iterable[tuple[str | int, object]]:

@@ -1,6 +1,7 @@
 """Files and folders of manifests, to the pods that the apiserver would make of them."""
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -56,6 +57,9 @@ class Manifests:
     pods: list[ManifestPod] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # Each says what could not be read, and in which file.
     patches: int = 0  # This many files were skipped as kustomize patches.
+    opaque: list[str] = field(
+        default_factory=list
+    )  # Each names an object whose pods only its operator knows.
 
 
 def read_manifests(paths: Iterable[str], *, skip_others: bool = False) -> Manifests:
@@ -72,10 +76,23 @@ def read_manifests(paths: Iterable[str], *, skip_others: bool = False) -> Manife
         except InputError as error:
             result.problems.append(f"{shown(each.path)}: {error}")
     _make_pods(result, files)
+    result.opaque = [_opaque(path, identity) for path, held in files for identity in held.opaque]
+    if not (result.pods or skip_others):
+        result.problems += result.opaque
+        result.opaque = []
     if not (any(held.objects for _, held in files) or result.problems or skip_others):
         why = "only kustomize patches: lint the output of `kustomize build`" if result.patches else "none"
         result.problems.append(f"looked for manifests in .yaml, .yml and .json files, and found {why}")
     return result
+
+
+def _opaque(path: str, identity: Identity) -> str:
+    namespace, kind, name = identity
+    listing = shlex.join(("kubectl", "get", "pods", *(("-n", namespace) if namespace else ()), "-o", "yaml"))
+    return (
+        f"{shown(path)}: {quoted(f'{kind}/{name}')} asks for CPUs, but an operator makes its pods, so it was "
+        f"not judged. Apply it to a test cluster, and run `{listing} | corewarden lint -`."
+    )
 
 
 def _read(file: Input, *, strict: bool) -> Contents:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import structlog
 
+from corewarden.admission.packing import reserved_by_quantity
 from corewarden.allocate.pod import Locations, Machine
 from corewarden.kubelet.devices import Allocations, read_device_checkpoint
 from corewarden.kubelet.podresources import PodResources
@@ -126,7 +127,7 @@ def choose_reserved(
     # kubelet's choice changes when a CPU goes offline, and that must move no container but the CPU's owner.
     if before and len(before) == count:
         return before
-    return topology.lowest(count)
+    return reserved_by_quantity(topology, count)
 
 
 def _warn_if_short(allocatable_millis: int, assignable: CpuSet, reserved: CpuSet, outside: CpuSet) -> None:

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
+from corewarden.model.cpuset import EMPTY, CpuSet
+
 
 class Role(StrEnum):
     INIT = "init"
@@ -40,6 +42,24 @@ class Workload:
 
 
 @dataclass(frozen=True, slots=True)
+class Controller:
+    """The object that makes a pod again. For a Deployment's pod, that is a ReplicaSet."""
+
+    kind: str
+    name: str
+    uid: str
+    group: str = ""
+    revision_label: str = ""  # Only the pods of this revision have this label with the value `revision`.
+    revision: str = ""
+    names_node: bool = False  # True if it sets `nodeName`, so that its pods bypass the scheduler.
+
+    @property
+    def key(self) -> str:
+        """What identifies this revision's pods in the whole cluster."""
+        return f"{self.uid}/{self.revision}"
+
+
+@dataclass(frozen=True, slots=True)
 class ContainerSpec:
     name: str
     role: Role = Role.APP
@@ -57,6 +77,8 @@ class ContainerSpec:
     container_id: str = ""  # The runtime's scheme is left out.
     previous_id: str = ""  # It is the ID of the last run that ended, which in a crash loop is this one.
     conventions: tuple[Convention, ...] = ()
+    injector: str = ""  # This webhook, such as "Istio", added it to the pod, so no template has it.
+    fixed_cpus: CpuSet = EMPTY  # It has huge pages, and DPDK's arguments name these CPUs.
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,8 +103,9 @@ class Demotion:
 class Rejection:
     """kubelet's refusal to admit a pod, over CPUs, memory, devices or topology."""
 
-    reason: str
+    reason: str  # It is empty where kubelet ended a running pod and gave the reason only in an Event.
     message: str
+    ran: bool = False  # True if the pod was running, and a restarted kubelet refused it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +135,8 @@ class Pod:
     near_interface: str = ""
     pin_init: bool = False  # True if its author wants its init containers pinned, whatever that leaks.
     workload: Workload | None = None
+    controller: Controller | None = None
+    fence_of: str = ""  # A fence has the key of the Controller whose pods it keeps out.
     demotion: Demotion | None = None
     rejection: Rejection | None = None
     # The latest time in its status, in seconds since 1970, or 0: for a rejected pod, when that happened.

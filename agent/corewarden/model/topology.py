@@ -37,10 +37,6 @@ class Topology:
         """Those of the CPUs whose sibling threads are all among them."""
         return union(core for core in self.cores if core <= cpus)
 
-    def lowest(self, count: int) -> CpuSet:
-        """So many CPUs of the lowest cores, as kubelet reserves them by quantity."""
-        return CpuSet([cpu for core in self.cores for cpu in core][: max(count, 0)])
-
     def distance(self, one: int, other: int) -> int:
         return self.distances.get(one, {}).get(other, _LOCAL if one == other else _REMOTE)
 

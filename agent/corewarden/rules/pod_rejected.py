@@ -1,16 +1,16 @@
 from collections.abc import Iterator, Mapping
 from itertools import chain
 
-from corewarden.explain.causes import cause
+from corewarden.admission import Node
 from corewarden.explain.edits import workload_name
-from corewarden.explain.phrases import utc
+from corewarden.explain.phrases import plural, utc
+from corewarden.explain.rejection import Explanation, explain_rejection
 from corewarden.memo import remember_last
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.nodestate import NodeState
 from corewarden.model.pods import Pod
 from corewarden.model.records import Records
 from corewarden.model.rejections import Rejected, group_rejected
-from corewarden.pods.assignments import assignments
 from corewarden.rules.declare import rule, total
 
 RECENT = 3600.0
@@ -20,12 +20,11 @@ RECENT = 3600.0
 def pod_rejected(
     node_state: NodeState, pods: Records, terminal: Mapping[str, Pod], wall_time: float
 ) -> Iterator[Finding]:
-    """kubelet refused a workload's pods over CPUs, memory or topology."""
+    """kubelet refused a workload's pods over CPUs, memory, devices or topology."""
     groups = rejected(node_state, pods, terminal)
-    assigned = assignments(node_state.kubelet_cpu, pods) if groups and node_state.kubelet_cpu else {}
-    for group in groups:
-        pod = group.newest
-        advice = cause(pod, node_state, assigned)
+    explanations = _explained(node_state, groups)
+    for group, explanation in zip(groups, explanations, strict=True):
+        pod, advice = group.newest, explanation.advice
         recent = not pod.changed_at or wall_time - pod.changed_at <= RECENT
         yield Finding(
             "",
@@ -38,8 +37,18 @@ def pod_rejected(
             workload=group.workload,
             command=advice.command,
             example=pod,
+            cause=explanation.cause,
+            resources=explanation.resources,
             count=group.count,
         )
+
+
+@remember_last  # The rule runs in every pass, and each explanation asks the model several questions.
+def _explained(node_state: NodeState, groups: tuple[Rejected, ...]) -> list[Explanation]:
+    if not groups:
+        return []
+    now = Node.of(node_state)
+    return [explain_rejection(group.newest, node_state, now) for group in groups]
 
 
 @total("pod_rejected")
@@ -50,18 +59,21 @@ def rejected(node_state: NodeState, pods: Records, terminal: Mapping[str, Pod]) 
     return _groups(terminal, tuple(others))
 
 
-@remember_last  # there can be thousands, and they seldom change
+@remember_last  # There can be thousands, and they seldom change.
 def _groups(terminal: Mapping[str, Pod], others: tuple[Pod, ...]) -> tuple[Rejected, ...]:
     return group_rejected(chain(terminal.values(), others))
 
 
 def _headline(group: Rejected) -> str:
-    pod, count = group.newest, f"{group.count} pod{'s' * (group.count > 1)}"
+    pod, count = group.newest, f"{group.count} {plural('pod', group.count)}"
     if group.workload is None:
         whose = f"{count} of further workloads, such as {workload_name(pod)},"
     elif (group.workload.kind, group.workload.name) == ("Pod", pod.name):
         whose = workload_name(pod)
     else:
         whose = f"{count} of {workload_name(pod)}"
-    when = f"{', the latest' * (group.count > 1)} at {utc(pod.changed_at)}" if pod.changed_at else ""
-    return f"kubelet rejected {whose} with {group.reason}{when}."
+    reason = f" with {group.reason}" if group.reason else ""
+    when = f" at {utc(pod.changed_at)}" if pod.changed_at else ""
+    if when and group.count > 1:
+        when = f", the latest{when}"
+    return f"kubelet rejected {whose}{reason}{when}."
