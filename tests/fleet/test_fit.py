@@ -162,9 +162,8 @@ def test_a_cut_snapshot_and_a_file_without_pods_are_errors(snap, fit):
 
 
 def test_it_asks_the_agents(api, snap, fit):
-    api.nodes = [node("n1"), node("n2")]
-    api.pods = [agent("n1")]
-    api.agents["corewarden-n1"] = answering(encode(for_admission(snap())))
+    api.add(node("n1"), node("n2"), agent("n1"))
+    api.ports["agent-n1", 9770] = answering(snapshot=(200, encode(for_admission(snap())).decode()))
     ran = fit(workload(app("app", 2), replicas=3))
     assert (ran.code, [each["admitted"] for each in answers(ran)]) == (0, [True, None])
     assert "no agent runs on it" in answers(ran)[1]["summary"]

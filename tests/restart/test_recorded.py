@@ -56,8 +56,8 @@ def really_ended(change):
 
 
 def races_a_plugin(change):
-    """True if an init container has devices. Its pod survives only if the plugin registers in time."""
-    return any("example.com/" in str(pod["spec"].get("initContainers")) for pod in change["pods"])
+    """True if a pod has devices. Its fate can then depend on whether the plugin registers in time."""
+    return any("example.com/" in str(pod["spec"]) for pod in change["pods"])
 
 
 def assert_same_pods_end(outcome, change):

@@ -96,7 +96,8 @@ def test_the_strategy_is_put_back_whatever_fails(tmp_path, shell, failing, verbs
     strategy = '{"type":"Recreate"}'
     kubectl = tmp_path / "kubectl"
     kubectl.write_text(
-        f"#!/bin/sh\necho \"$*\" >>{tmp_path}/calls\ncase $* in *{failing}*) exit 1;; esac\necho '{strategy}'\n"
+        f'#!/bin/sh\necho "$*" >>{tmp_path}/calls\n'
+        f"case $* in *{failing}*) exit 1;; esac\necho '{strategy}'\n"
     )
     kubectl.chmod(0o755)
     found = leak(kind="Deployment")

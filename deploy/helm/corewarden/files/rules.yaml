@@ -162,6 +162,26 @@ groups:
           runbook: docs/alerts.md#corewardencheckpointinvalid
           finding: docs/findings.md#{{ $labels.kind }}
 
+      - alert: CorewardenKubeletConfigInvalid
+        expr: corewarden:problem:held{kind="kubelet_config_invalid"}
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: kubelet on node {{ $labels.node }} will refuse its configuration at its next start.
+          runbook: docs/alerts.md#corewardenkubeletconfiginvalid
+          finding: docs/findings.md#{{ $labels.kind }}
+
+      - alert: CorewardenRestartUnsafe
+        expr: corewarden:problem:held{kind="restart_unsafe"}
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The next start of kubelet on node {{ $labels.node }} will end
+            {{ if $labels.pod }}pod {{ $labels.namespace }}/{{ $labels.pod }}{{ else }}running pods{{ end }}.
+          runbook: docs/alerts.md#corewardenrestartunsafe
+          finding: docs/findings.md#{{ $labels.kind }}
+
       - alert: CorewardenKubeletDown
         expr: corewarden:problem:held{kind="kubelet_down"}
         for: 5m
@@ -181,7 +201,7 @@ groups:
           finding: docs/findings.md#{{ $labels.kind }}
 
       - alert: CorewardenPodMisplaced
-        expr: corewarden:problem:held{kind=~"numa_misaligned|wrong_cpu_count"}
+        expr: corewarden:problem:held{kind=~"numa_misaligned|wrong_cpu_count|fixed_cpu_list"}
         for: 15m
         labels: {severity: warning}
         annotations:
