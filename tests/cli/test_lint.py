@@ -157,13 +157,17 @@ def test_an_alias_is_reported_where_it_is_used(lint):
     "spec",
     [
         LEAKY.replace("- name: warm", "- name: warm\n    restartPolicy: Always"),
-        LEAKY + "resources: {limits: {cpu: 4, memory: 2Gi}}\n",
         LEAKY.replace("{limits: {cpu: 1, memory: 1Gi}}", "{}"),
     ],
-    ids=["sidecar", "pod-level resources", "Burstable"],
+    ids=["sidecar", "Burstable"],
 )
 def test_what_cannot_leak_is_clean(lint, spec):
     assert lint(manifest(spec=spec))[:2] == (0, [])
+
+
+def test_pod_level_resources_leak_nothing_and_pin_nothing(lint):
+    code, found, _ = lint(manifest(spec=LEAKY + "resources: {limits: {cpu: 4, memory: 2Gi}}\n"))
+    assert (code, [each["cause"] for each in found]) == (0, ["pod_level_resources"])
 
 
 def test_the_annotation_opts_out(lint):
@@ -246,7 +250,8 @@ def test_a_folder_s_other_files_patches_and_policies_are_passed_over(lint):
         "app/notes.txt": manifest(),
     }
     code, found, errors = lint(files, "app")
-    assert (code, [f["file"] for f in found], errors) == (1, ["app/base/db.yml"], "")
+    assert (code, [f["file"] for f in found]) == (1, ["app/base/db.yml"])
+    assert [line.split()[1] for line in errors.splitlines()] == ["app/operator.yaml:"]
 
 
 @pytest.mark.parametrize(

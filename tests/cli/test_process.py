@@ -42,7 +42,8 @@ def test_after_kill_9_the_same_cpus_and_no_writes(make_node, spawn):
     web, db = node.run(best_effort("web")), node.run(LEAKER)
     command = "run", *node.flags(), "--mode=manage"
     first = spawn(*command)
-    wait_for(lambda: len(db.cpus()) == 1 and len(web.cpus()) == 7)
+    pause = web.containers["app"].sandbox.id
+    wait_for(lambda: len(db.cpus()) == 1 and node.cgroups.read(pause).cpus == web.cpus() != ALL_CPUS)
     first.kill()
     node.cgroups.take_writes()
     spawn(*command).wait_ready()

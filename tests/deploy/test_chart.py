@@ -233,6 +233,8 @@ def test_agent_takes_every_variable_that_the_chart_sets(monkeypatch):
         topology_scope=Scope.POD,
         memory_policy=MemoryPolicy.STATIC,
         listen=(("127.0.0.1", 9999), ("192.0.2.7", 9999)),
+        run_root=Path("/host/run"),
+        shield=frozenset({Part.PAUSE, Part.QUOTA}),
         node_condition=False,
         log_level="debug",
         daemon_set="corewarden/corewarden",

@@ -14,7 +14,7 @@ from corewarden.explain.phrases import utc
 from corewarden.export.condition import ConditionWriter, Judge, Verdict
 from corewarden.export.terminal import printable
 from corewarden.kube.api import Api, ApiError
-from corewarden.model.findings import Finding, Severity
+from corewarden.model.findings import Cause, Finding, Severity
 from corewarden.model.report import Report
 from corewarden.settings import Settings
 
@@ -35,7 +35,8 @@ def _is_news(finding: Finding) -> bool:
     Rejections that have aged to `info` get no second Event, and the next wave gets a new one.
     """
     aged = finding.example and finding.severity is Severity.INFO
-    return not (aged or (finding.usual and not finding.pod))  # A healthy node gets no Event.
+    ordinary = finding.cause == Cause.POLICY_NONE or (finding.usual and not finding.pod)
+    return not (aged or ordinary)  # A healthy node gets no Event.
 
 
 def _message(summary: str, finding: Finding) -> str:

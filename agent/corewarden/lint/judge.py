@@ -11,6 +11,7 @@ from corewarden.lint.files import Document
 from corewarden.lint.limitranges import LimitRange, refusal
 from corewarden.lint.manifests import CONTAINER_LISTS, Json, container_places
 from corewarden.lint.read import ManifestPod, read_manifests, with_lines
+from corewarden.model.errors import InputError
 from corewarden.model.findings import Finding, Severity
 
 
@@ -74,7 +75,10 @@ def _objection(spec: Json, ranges: Sequence[LimitRange], edits: Sequence[Edit]) 
     if not ranges:
         return ""
     edited = {key: [_edited(each, edits) for each in sequence(spec, key)] for key in CONTAINER_LISTS}
-    return refusal({**spec, **edited}, ranges)
+    try:
+        return refusal({**spec, **edited}, ranges)
+    except InputError:  # A custom resource can hold values that only its operator makes into quantities.
+        return ""
 
 
 def _edited(container: Json, edits: Sequence[Edit]) -> Json:
