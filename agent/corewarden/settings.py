@@ -161,6 +161,12 @@ class Settings:
         "The agent's own, which the chart sets. On SIGTERM, what it will no longer keep is put back.",
         "NAMESPACE/NAME",
     )
+    hand_over_pod: str = setting(
+        str,
+        "",
+        "The agent's own pod, which the chart sets. When it is deleted, the agent pins until relieved.",
+        "NAME",
+    )
     release_command: str = setting(
         str, "", "What `stranded_cpuset` offers to run. Unset, `corewarden release`.", "COMMAND"
     )

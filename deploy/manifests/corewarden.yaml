@@ -84,7 +84,7 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      # The old agent leaves first: both would want the port and the ledger.
+      # A surge would wait for ever on a full node. A managing agent hands over within its grace period instead.
       maxSurge: 0
       maxUnavailable: 10%
   template:

@@ -238,6 +238,7 @@ def test_agent_takes_every_variable_that_the_chart_sets(monkeypatch):
         node_condition=False,
         log_level="debug",
         daemon_set="corewarden/corewarden",
+        hand_over_pod=environment(agent)["COREWARDEN_HAND_OVER_POD"],
         release_command=environment(agent)["COREWARDEN_RELEASE_COMMAND"],
     )
 

@@ -11,7 +11,7 @@ import pytest
 from tests.deploy.tools import ROOT
 from tests.e2e.agent import KEEP, UNIT, Agent
 from tests.e2e.chart import NAMESPACE, Release, load
-from tests.e2e.node import Node
+from tests.e2e.node import KUBELET_DIR, NAME, Node
 from tests.e2e.waiting import until
 
 SUITES = ("trixie", "forky", "bookworm")
@@ -144,3 +144,16 @@ def release(image, node):
     node.lab("helm", "uninstall", "corewarden", *NAMESPACE, "--ignore-not-found")
     until("the agent's pod to go", lambda: not node.get(*NAMESPACE, "pods")["items"])
     node.sh("rm -rf /var/lib/corewarden")
+
+
+@pytest.fixture
+def pod_slots(node) -> Iterator[Callable[[int], None]]:
+    """Sets kubelet's `maxPods` until the scenario ends."""
+
+    def set_to(count: int) -> None:
+        config = f"{KUBELET_DIR}/config.yaml"
+        node.sh(f"sed -i /^maxPods/d {config}; echo maxPods: {count} >>{config}; systemctl restart kubelet")
+        until("the slots", lambda: node.get("node", NAME)["status"]["allocatable"]["pods"] == str(count))
+
+    yield set_to
+    set_to(110)

@@ -87,6 +87,13 @@ class Node:
     def kubectl(self, *args: str, stdin: str = "", check: bool = True) -> str:
         return self.lab("kubectl", *args, stdin=stdin, check=check)
 
+    def paste(self, command: str) -> subprocess.CompletedProcess[str]:
+        """Run an offered command in a shell whose kubectl reaches this lab and nothing else."""
+        run = Path(self.lab("bin").strip()).parents[1] / "run"
+        env = {"PATH": f"{run}/bin:/usr/bin:/bin", "KUBECONFIG": f"{run}/kubeconfig", "HOME": str(run)}
+        shell = ["sh", "-c", command]
+        return subprocess.run(shell, stdin=subprocess.DEVNULL, capture_output=True, text=True, env=env)
+
     def get(self, *args: str) -> Manifest:
         return json.loads(self.kubectl("get", "-o", "json", *args))
 
@@ -118,7 +125,7 @@ class Node:
     def clear(self) -> None:
         """Delete the default namespace's workloads, and wait until the node has let go of them."""
         self.sh("rm -f /etc/kubernetes/manifests/*; systemctl start containerd kubelet")
-        self.kubectl("delete", "jobs,pods", "--all", "--timeout", "300s")
+        self.kubectl("delete", "deployments,statefulsets,replicasets,jobs,pods", "--all", "--timeout", "300s")
 
         @eventually
         def kubelet_has_no_folder_of_a_deleted_pod():

@@ -4,8 +4,6 @@ import json
 import subprocess
 from http.client import HTTPConnection
 
-import pytest
-
 from tests.deploy.tools import CHART, ROOT
 from tests.e2e.chart import NAMESPACE
 from tests.e2e.node import NAME, Node, parse_cpus
@@ -30,20 +28,6 @@ def workloads(node: Node) -> dict[str, tuple[str, str, bool]]:
 def why_unscheduled(node: Node, *where: str) -> str:
     conditions = (c for p in node.get(*where)["items"] for c in p["status"].get("conditions", ()))
     return " ".join(c["message"] for c in conditions if c.get("reason") == "Unschedulable")
-
-
-def agent_ready(node: Node) -> None:
-    node.kubectl(*NAMESPACE, "rollout", "status", "--timeout=600s", "daemonset/corewarden")
-
-
-@pytest.fixture
-def two_slots(node):
-    node.use_policy("static")
-    node.sh("echo 'maxPods: 2' >>/var/lib/kubelet/config.yaml && systemctl restart kubelet")
-    until("two slots", lambda: node.get("node", NAME)["status"]["allocatable"]["pods"] == "2")
-    yield
-    node.sh("sed -i /^maxPods/d /var/lib/kubelet/config.yaml && systemctl restart kubelet")
-    until("the usual slots", lambda: node.get("node", NAME)["status"]["allocatable"]["pods"] == "110")
 
 
 def test_install_on_a_node_without_a_free_cpu_ends_no_pod_and_reports_the_leak(node, release):
@@ -73,7 +57,9 @@ def test_install_on_a_node_without_a_free_cpu_ends_no_pod_and_reports_the_leak(n
     node.await_phase("next", "Running")
 
 
-def test_agent_waits_for_memory_and_for_a_pod_slot(node, release, two_slots):
+def test_agent_waits_for_memory_and_for_a_pod_slot(node, release, pod_slots):
+    node.use_policy("static")
+    pod_slots(2)
     allocatable = node.get("node", NAME)["status"]["allocatable"]["memory"]
     node.start(pod("large", container(cpu=1, memory=allocatable)))
     before = workloads(node)
@@ -90,7 +76,7 @@ def test_agent_waits_for_memory_and_for_a_pod_slot(node, release, two_slots):
     until("the agent to wait", lambda: "Too many pods" in why_unscheduled(node, *NAMESPACE, "pods"))
     assert workloads(node) == before
     node.delete("web")
-    agent_ready(node)
+    release.await_rollout()
     assert workloads(node) == {"db": before["db"]}
 
 
@@ -107,7 +93,7 @@ def test_upgrade_with_the_released_charts_values_ends_no_pod_though_one_waits(no
         *NAMESPACE,
         "--create-namespace",
     )
-    agent_ready(node)
+    release.await_rollout()
     node.start(pinned("db", 4), pinned("cache", 2))
     before = workloads(node)
     node.create(pinned("waiting", 1))

@@ -89,14 +89,11 @@ def test_beside_kubelet_the_chart_shields_and_releases(node, tidy, release):
     scrape = agent.settle()
     assert set(scrape.by("shield_up", "part").values()) == {1} and not scrape.warnings
 
-    # Every mount goes with the parts, so the agent can only say what is left.
     release.upgrade("shield=")
-    until("the report", lambda: agent.scrape().by("shield_up", "part") == {"host": 0, "pause": 0, "irq": 0})
-    release.upgrade("mode=release")
     assert (host(node), pause(node, "web"), node.cpus("db")) == (found, ALL, own)
     assert from_mask(node.sh(_BANS)) == OWN_BAN
     assert node.sh(f"systemctl show -P AllowedCPUs {' '.join(HOST_UNITS)}").split() == ["0-5"]
-    assert not node.sh("ls /var/lib/corewarden")
+    assert "shield.json" not in node.sh("ls /var/lib/corewarden")
 
 
 def test_in_manage_mode_the_chart_lifts_quotas_while_that_is_safe(node, tidy, release):
@@ -129,7 +126,7 @@ def test_in_manage_mode_the_chart_lifts_quotas_while_that_is_safe(node, tidy, re
     node.finish("db", "debug")
     eventually(lifted)
 
-    release.upgrade("mode=release")
+    release.upgrade("mode=audit", "shield=")
     node.sh("systemctl daemon-reload")
     assert (quotas(node, "db"), node.cpus("db")) == (["200000", "250000"], ALL)
     assert (host(node), pause(node, "web"), interrupts(node)) == ([ALL] * 4, ALL, found)

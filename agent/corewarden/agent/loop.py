@@ -10,7 +10,9 @@ import structlog
 from corewarden.agent.auditor import Auditor
 from corewarden.agent.pacing import PASS_GAP, Pacer, is_urgent
 from corewarden.agent.passes import Passes
+from corewarden.agent.unpinned_starts import UnpinnedStarts
 from corewarden.enforce.cpusets import CpusetWriter
+from corewarden.enforce.ledgerfile import LedgerFile
 from corewarden.enforce.repairs import Repairs
 from corewarden.enforce.shield.shield import Shield
 from corewarden.enforce.stranded import StrandedFinder
@@ -63,7 +65,21 @@ class Agent:
         self._shield = None if read_only else Shield(settings, clients.cri, clock)
         grace = Grace(settings.grace, hurried=read_only)
         stranded = StrandedFinder(settings, clients, read_only=read_only)
-        self._passes = Passes(self._observer, pods, self._mode, self._shield, stranded, metrics, clock, grace)
+        self._unpinned_starts = None
+        if settings.mode is Mode.MANAGE and not (read_only or settings.dry_run):
+            resumed = LedgerFile(settings.state_dir).path.exists()
+            self._unpinned_starts = UnpinnedStarts(metrics.count_unpinned_start, resumed=resumed)
+        self._passes = Passes(
+            self._observer,
+            pods,
+            self._mode,
+            self._shield,
+            stranded,
+            self._unpinned_starts,
+            metrics,
+            clock,
+            grace,
+        )
         self._repairs = Repairs(clients.settings, clients.cgroups, writer, metrics.count_repair)
         self._notifier = Notifier(self._api, settings, clock)
         self._changes = ChangeLog()
@@ -87,6 +103,8 @@ class Agent:
         # Seen before the first list, a pod that went while no agent ran is known to be gone at once.
         self._pods.observe(seen.runtime, self._observer.traces() | self._mode.open())
         self._pods.refresh()
+        if self._unpinned_starts:
+            self._unpinned_starts.observe(seen)
         if self._settings.mode is Mode.MANAGE and not self._read_only:
             # A step that is stopped before its first write makes the ledger a plan, and registers with NRI.
             self._mode.step(seen, should_continue=lambda: False)
@@ -100,9 +118,10 @@ class Agent:
                 break
 
     def close(self) -> None:
-        self._mode.close()
+        # Whoever gets the ledger's lock next expects the shield's record to be free.
         if self._shield:
             self._shield.close()
+        self._mode.close()
         self._notifier.close()
         self.watcher.close()
         self._observer.close()
@@ -114,6 +133,15 @@ class Agent:
     def stop(self) -> None:
         self._stopping = True
         self.wake()
+
+    def resume(self) -> None:
+        """Lets `run_forever` run again after a stop."""
+        self._stopping = False
+
+    @property
+    def standby(self) -> bool:
+        """True while another agent keeps the node."""
+        return self._mode.standby
 
     def narrow_shield(self, keep: frozenset[Part]) -> None:
         """Puts back the other parts, and leaves them so in later passes."""

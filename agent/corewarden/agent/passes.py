@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from corewarden.agent.auditor import Auditor
+from corewarden.agent.unpinned_starts import UnpinnedStarts
 from corewarden.enforce.shield.shield import Shield
 from corewarden.enforce.stranded import StrandedFinder
 from corewarden.export.metrics import Metrics
@@ -29,6 +30,7 @@ class Passes:
     mode: Auditor | Manager
     shield: Shield | None
     stranded: StrandedFinder
+    unpinned_starts: UnpinnedStarts | None
     metrics: Metrics
     clock: Callable[[], float]
     grace: Grace
@@ -40,6 +42,8 @@ class Passes:
     def observe(self) -> Reading:
         assigned, seen = self.mode.open(), self.observer.read()
         self.pods.observe(seen.runtime, self.observer.traces() | assigned)
+        if self.unpinned_starts:
+            self.unpinned_starts.observe(seen)
         return seen
 
     def run(self, should_continue: Callable[[], bool]) -> Report:
@@ -58,4 +62,5 @@ class Passes:
         maps = dict(zip(_MAPS, (live, containers, *self.mode.maps(node_state)), strict=True))
         terminal = node_state.terminal or {}
         ended = len(terminal) + sum(not r.live and r.uid not in terminal for r in records)
-        return Report(node_state, self.grace.confirm(found, node_state.now), found, maps, ended)
+        notices = self.unpinned_starts.judge(node_state) if self.unpinned_starts else ()
+        return Report(node_state, self.grace.confirm(found, node_state.now), found, maps, ended, notices)

@@ -41,7 +41,8 @@ def run(settings: Settings) -> int:
                 dry_run=settings.dry_run,
             )
             agent.run_forever()
-            kept = departure.ask()
+            server.close()  # A successor needs the port.
+            kept = departure.hand_over(agent, departure.ask())
         departure.put_back(kept)
     log.info("stopped")
     return 0

@@ -16,6 +16,7 @@ from corewarden.export.terminal import printable
 from corewarden.kube.api import Api, ApiError
 from corewarden.model.findings import Cause, Finding, Severity
 from corewarden.model.report import Report
+from corewarden.rules.engine import RULES
 from corewarden.settings import Settings
 
 log = structlog.get_logger()
@@ -54,10 +55,12 @@ class EventWriter:
 
     def write(self, report: Report) -> bool:
         """Create an Event for each open finding that has none; False if none was due. Raises ApiError."""
-        seen = {f.key for f in (*report.audit.findings, *report.unconfirmed.findings) if _is_news(f)}
+        confirmed = *report.audit.findings, *report.notices
+        seen = {f.key for f in (*confirmed, *report.unconfirmed.findings) if _is_news(f)}
         # A finding that cannot be judged just now has not closed.
-        self._sent = {(k, s) for k, s in self._sent if k in seen or k[0] not in report.audit.judged}
-        fresh = [f for f in report.audit.findings if _is_news(f) and (f.key, f.severity) not in self._sent]
+        unjudged = RULES.keys() - report.audit.judged
+        self._sent = {(key, severity) for key, severity in self._sent if key in seen or key[0] in unjudged}
+        fresh = [f for f in confirmed if _is_news(f) and (f.key, f.severity) not in self._sent]
         # Without the pod list, a finding about a pod would land on the Node.
         ready = [f for f in fresh if report.node_state.pods is not None or not f.pod_uid]
         for finding in ready[:EVENTS_PER_PASS]:

@@ -43,6 +43,8 @@ class Metrics(Collector):
         self._repairs = counter("repairs", "Repairs attempted.", ["repair", "result"])
         late = "Containers that started before their exclusive CPUs could be decided."
         self._fallbacks = counter("nri_fallbacks", late, ["reason"])
+        unpinned = "Exclusive containers that started on shared CPUs, as while no agent ran."
+        self._unpinned_starts = counter("unpinned_starts", unpinned) if mode == "manage" else None
         taken = "The time that a pass takes."
         self._duration = histogram("reconcile_duration_seconds", taken, buckets=_PASS_BUCKETS)
         spent = "The time that an ending pod spends in each phase."
@@ -71,6 +73,10 @@ class Metrics(Collector):
 
     def count_nri_fallback(self, reason: str) -> None:
         self._fallbacks.labels(reason).inc()
+
+    def count_unpinned_start(self) -> None:
+        if self._unpinned_starts:
+            self._unpinned_starts.inc()
 
     def time_teardown(self, phase: Phase, seconds: float) -> None:
         self._teardown.labels(phase).observe(seconds)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from corewarden.kube.api import Api, ApiError, Json
-from corewarden.kube.daemonset import ObjectName
+from corewarden.kube.daemonset import ObjectName, node_of
 from corewarden.kube.pages import list_all
 from corewarden.kube.streams import watch_events
 from corewarden.model.errors import first_of
@@ -147,15 +147,7 @@ def _agent(pod: Json) -> _Agent:
     # After a crash, kubelet puts the end of the log there.
     with suppress(ValueError, TypeError):
         last_words = dict(json.loads(state.get("terminated", {}).get("message", "")))
-    return _Agent(_node_of(pod), "running" in state, told_at, last_words)
-
-
-def _node_of(pod: Json) -> str:
-    """Its node. A DaemonSet's pod that the scheduler has not placed names that in its affinity."""
-    if name := pod["spec"].get("nodeName"):
-        return str(name)
-    required = pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
-    return str(required["nodeSelectorTerms"][0]["matchFields"][0]["values"][0])
+    return _Agent(node_of(pod), "running" in state, told_at, last_words)
 
 
 def _is_departing(agent: _Agent) -> bool:

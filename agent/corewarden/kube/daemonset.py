@@ -17,7 +17,8 @@ from corewarden.kube.streams import watch_events
 
 log = structlog.get_logger()
 
-QUICK_ANSWER = 2.0  # for a request that is made after SIGTERM
+NAME_LABEL = "app.kubernetes.io/name"
+QUICK_ANSWER = 2.0  # The timeout of a request that is made after SIGTERM.
 _WATCH_SECONDS = 1800
 _FIRST_WAIT, _LONGEST_WAIT = 1.0, 60.0
 
@@ -52,6 +53,24 @@ def read_daemon_set(api: Api, namespaced_name: str) -> Json | None:
     return None if daemon_set["metadata"].get("deletionTimestamp") else daemon_set
 
 
+def agent_variables(template: Json) -> dict[str, str]:
+    """The environment of the agent's container in a pod template. A value from elsewhere reads as empty."""
+    return {
+        variable["name"]: variable.get("value", "")
+        for container in template["spec"]["containers"]
+        if container["name"] == "agent"
+        for variable in container.get("env") or ()
+    }
+
+
+def node_of(pod: Json) -> str:
+    """The node of a DaemonSet's pod. One that the scheduler has not placed names it in its affinity."""
+    if name := pod["spec"].get("nodeName"):
+        return str(name)
+    required = pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+    return str(required["nodeSelectorTerms"][0]["matchFields"][0]["values"][0])
+
+
 class DaemonSetWatch:
     """Follows the DaemonSet's pod template, and the Role `NAME-leaving` that allows this.
 
@@ -64,7 +83,7 @@ class DaemonSetWatch:
         self._revisions = _Mirror(
             api,
             name.collection("apps/v1", "controllerrevisions"),
-            labelSelector="app.kubernetes.io/name=corewarden",
+            labelSelector=f"{NAME_LABEL}=corewarden",
         )
         self._role = _Mirror(
             api,
@@ -98,8 +117,8 @@ class _Mirror:
 
     def __init__(self, api: Api, path: str, **selector: str) -> None:
         self._api, self._path, self._selector = api, path, selector
-        self.objects: dict[str, Json] = {}  # by name; replaced whole, so it is read without a lock
-        self.emptied = threading.Event()  # there were some, and now there are none
+        self.objects: dict[str, Json] = {}  # By name. It is replaced whole, so it is read without a lock.
+        self.emptied = threading.Event()  # Set while there are no objects, if there were some before.
         self._closed = threading.Event()
         threading.Thread(target=self._run, name="departure", daemon=True).start()
 

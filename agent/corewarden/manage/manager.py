@@ -13,6 +13,7 @@ from corewarden.export.metrics import Metrics
 from corewarden.manage.ledgerstore import Access, LedgerStore
 from corewarden.manage.machine import MachineReader
 from corewarden.manage.nrihandler import NriHandler
+from corewarden.manage.succession import Succession
 from corewarden.manage.unmirrored import Unmirrored
 from corewarden.model.errors import InputError, RefusedError
 from corewarden.model.health import Need, Source
@@ -45,7 +46,10 @@ class Manager:
         self._ledger_store = ledger_store = LedgerStore(settings, pods, self._machines)
         plan, foreign = lambda: ledger_store.plan, lambda: ledger_store.foreign.ids
         self._enforcer = Enforcer(plan, foreign, pods, clients.cgroups, writer, clock)
-        self._nri_handler = NriHandler(ledger_store, self._enforcer, pods, self._watcher, metrics, wake)
+        self._succession = succession = Succession(settings, ledger_store, wake)
+        self._nri_handler = NriHandler(
+            ledger_store, succession, self._enforcer, pods, self._watcher, metrics, wake
+        )
         self._unmirrored = Unmirrored(clients.cri)
         self._nri: NriPlugin | None = None
 
@@ -89,9 +93,11 @@ class Manager:
                 then = Plan.of(before or ledger_store.plan.ledger, seen.topology, settings.policy, outside)
                 ledger_store.foreign.sweep(known, {c.id for c in self._pods.active_containers()})
                 ledger_store.foreign.review(seen, records, then)
-        if ledger_store.plan and self._nri is None and settings.nri_socket and not settings.dry_run:
+        wants_nri = ledger_store.plan is not None or self._succession.waiting
+        if wants_nri and self._nri is None and settings.nri_socket and not settings.dry_run:
             self._nri = NriPlugin(settings.nri_socket, self._nri_handler)
             self._nri.start()
+        self._succession.step(self._nri, synced=synced)
         pins = None if seen.pins is None else self._enforcer.apply(seen.pins, should_continue)
         nri = NRI.health(self._nri.problem) if self._nri and self._nri.present else {}
         node_state = replace(
@@ -126,10 +132,11 @@ class Manager:
         return cpus, memory, sum(len(e.hints) for e in held)
 
     def close(self) -> None:
+        self._ledger_store.close()  # This comes first, because a successor may be waiting for the lock.
+        self._succession.close()
         if self._nri:
             self._nri.close()
         self._nri_handler.close()
-        self._ledger_store.close()
 
     def _sets_mems(self) -> bool:
         return self._settings.policy.pin_memory or (self._ledger_store.ledger or Ledger()).sets_mems

@@ -9,6 +9,7 @@ from corewarden.enforce.enforcer import Enforcer
 from corewarden.export.metrics import Metrics
 from corewarden.kube.podwatch import PodWatcher
 from corewarden.manage.ledgerstore import LedgerStore
+from corewarden.manage.succession import Succession
 from corewarden.model.pods import Pod
 from corewarden.model.runtime import Container, Pin, Run, Sandbox
 from corewarden.pods.podmap import PodMap
@@ -20,6 +21,7 @@ MIRROR_WAIT = 0.1
 @dataclass
 class NriHandler:
     ledger_store: LedgerStore
+    succession: Succession
     enforcer: Enforcer
     pods: PodMap
     watcher: PodWatcher
@@ -34,10 +36,12 @@ class NriHandler:
     def create(
         self, sandbox: Sandbox, container: Container, may_be_exclusive: bool, given: Pin, run: Run | None
     ) -> tuple[Pin | None, Mapping[str, Pin]]:
+        self.pods.announce(sandbox, container, run if sandbox.static else None)
         # The runtime fails a container of which two plugins adjust the same field.
+        if self.succession.left_to_predecessor(container, given):
+            return None, {}
         plan = self.ledger_store.plan
         foreign = bool(given.cpus or (given.mems and plan and plan.ledger.sets_mems))
-        self.pods.announce(sandbox, container, run if sandbox.static else None)
         self.ledger_store.foreign.judge(container.id, foreign=foreign)
         if foreign:
             return None, {}

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from corewarden.model.findings import Audit
+from corewarden.model.findings import Audit, Finding
 from corewarden.model.health import Need, outages
 from corewarden.model.nodestate import NodeState
 
@@ -15,6 +15,7 @@ class Report:
     unconfirmed: Audit  # It has all that this one read showed.
     maps: Mapping[str, int]
     ended_pods: int
+    notices: tuple[Finding, ...] = ()  # What has happened once. Each gets an Event, and nothing else.
 
     @property
     def synced(self) -> bool:

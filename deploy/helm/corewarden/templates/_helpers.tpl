@@ -172,6 +172,12 @@ env:
     valueFrom:
       fieldRef:
         fieldPath: status.podIP
+  {{- if include "corewarden.handsOver" $ }}
+  - name: COREWARDEN_HAND_OVER_POD
+    valueFrom:
+      fieldRef:
+        fieldPath: metadata.name
+  {{- end }}
   {{- range $name, $value := include "corewarden.settings" . | fromYaml }}
   {{- if $value }}
   - name: {{ $name }}

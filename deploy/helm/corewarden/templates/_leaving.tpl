@@ -4,6 +4,21 @@
 {{- end }}
 
 {{/*
+"true" where an agent goes on pinning until its successor is ready. The two must fit side by side without
+preempting anything, which only the chart's own priority class makes sure of. Its policy needs Kubernetes 1.30.
+*/}}
+{{- define "corewarden.handsOver" -}}
+{{- $pins := and (eq .Values.mode "manage") (include "corewarden.changesNodes" .) }}
+{{- $confined := semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
+{{- if and $pins $confined (not (include "corewarden.givenPriorityClass" .)) }}true{{ end }}
+{{- end }}
+
+{{/* "true" where the pod declares no port. On the host's network, one would keep a successor off the node. */}}
+{{- define "corewarden.omitsPort" -}}
+{{- if and (include "corewarden.handsOver" .) .Values.hostNetwork }}true{{ end }}
+{{- end }}
+
+{{/*
 The command that stranded_cpuset offers. It releases one node from a pod of its own, however corewarden was installed.
 kubelet fills in the node's name. The shell fills in the image, which kustomize may have replaced.
 */}}

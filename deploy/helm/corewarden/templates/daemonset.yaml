@@ -12,6 +12,8 @@
 {{- end }}
 {{- if include "corewarden.daemonSet" . }}
 {{- $host := include "corewarden.host" . | fromYaml }}
+{{- $omitsPort := include "corewarden.omitsPort" . }}
+{{- $port := empty $omitsPort | ternary "metrics" .Values.port }}
 {{- $agentMode := eq .Values.mode "manage" | ternary "manage" "audit" -}}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -28,23 +30,31 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      # The old agent leaves first: both would want the port and the ledger.
+      # A surge would wait for ever on a full node. A managing agent hands over within its grace period instead.
       maxSurge: 0
       maxUnavailable: {{ .Values.maxUnavailable }}
   template:
     metadata:
       labels:
         {{- include "corewarden.labels" . | nindent 8 }}
-      {{- if not (include "corewarden.podMonitor" .) }}
+      {{- if or $omitsPort (not (include "corewarden.podMonitor" .)) }}
       annotations:
+        {{- if $omitsPort }}
+        corewarden/port: {{ quote .Values.port }}
+        {{- end }}
+        {{- if not (include "corewarden.podMonitor" .) }}
         prometheus.io/scrape: "true"
         prometheus.io/port: {{ quote .Values.port }}
+        {{- end }}
       {{- end }}
     spec:
       serviceAccountName: {{ include "corewarden.name" . }}
       # A Service named corewarden would inject COREWARDEN_* variables.
       enableServiceLinks: false
-      {{- if include "corewarden.changesNodes" . }}
+      {{- if include "corewarden.handsOver" . }}
+      # Two minutes for the successor to be pulled and to start, and one to put the node back if it never does.
+      terminationGracePeriodSeconds: 180
+      {{- else if include "corewarden.changesNodes" . }}
       # Time to put the node back. irqbalance alone can take 30 s to show a change.
       terminationGracePeriodSeconds: 60
       {{- end }}
@@ -80,20 +90,22 @@ spec:
         - name: agent
           args: {{ include "corewarden.args" (list . "run") }}
           {{- include "corewarden.container" (list . $agentMode) | nindent 10 }}
+          {{- if not $omitsPort }}
           ports:
             - name: metrics
               containerPort: {{ .Values.port }}
+          {{- end }}
           startupProbe:
-            httpGet: {path: /healthz, port: metrics}
+            httpGet: {path: /healthz, port: {{ $port -}} }
             periodSeconds: 5
             timeoutSeconds: 5
             failureThreshold: 60
           livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
+            httpGet: {path: /healthz, port: {{ $port -}} }
             periodSeconds: 30
             timeoutSeconds: 10
           readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
+            httpGet: {path: /readyz, port: {{ $port -}} }
             periodSeconds: 15
             timeoutSeconds: 10
       volumes:

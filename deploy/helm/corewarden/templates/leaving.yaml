@@ -21,6 +21,12 @@ rules:
     resources: [roles]
     resourceNames: [{{ $name }}-leaving]
     verbs: [list, watch]
+  {{- if include "corewarden.handsOver" . }}
+  # The policy {{ $name }}-hand-over confines this to one label of the agent's own pod.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -11,11 +11,29 @@ spec:
     matchLabels:
       {{- include "corewarden.selector" . | nindent 6 }}
   podMetricsEndpoints:
-    - port: metrics
-      interval: 30s
+    - interval: 30s
+      {{- if not (include "corewarden.omitsPort" .) }}
+      port: metrics
+      {{- end }}
       # In the agent's series, namespace and pod name the pod that leaks.
       honorLabels: true
       relabelings:
+        {{- if include "corewarden.omitsPort" . }}
+        # These pods declare no port, so the address is put together here, for IPv4 and then for IPv6.
+        - action: keep
+          sourceLabels: [__meta_kubernetes_pod_container_name]
+          regex: agent
+        - action: replace
+          sourceLabels: [__meta_kubernetes_pod_ip]
+          regex: ([^:]+)
+          targetLabel: __address__
+          replacement: $1:{{ .Values.port }}
+        - action: replace
+          sourceLabels: [__meta_kubernetes_pod_ip]
+          regex: (.*:.*)
+          targetLabel: __address__
+          replacement: "[$1]:{{ .Values.port }}"
+        {{- end }}
         - action: replace
           sourceLabels: [__meta_kubernetes_pod_node_name]
           targetLabel: node
