@@ -26,6 +26,7 @@ class Mode(StrEnum):
 class Repair(StrEnum):
     DRIFT = "drift"
     POD_CGROUPS = "pod-cgroups"
+    REJECTIONS = "rejections"
 
 
 class MemoryPolicy(StrEnum):
@@ -84,6 +85,18 @@ def kubelet_flags(text: str) -> Flags:
 def namespaced_name(text: str) -> str:
     if text and not re.fullmatch(r"[a-z0-9-]+/[a-z0-9.-]+", text):
         raise InputError(f"{quoted(text)} is not a namespace and a name, such as corewarden/corewarden")
+    return text
+
+
+def namespace(text: str) -> str:
+    if text and not re.fullmatch(r"[a-z0-9][a-z0-9-]{0,62}", text):
+        raise InputError(f"{quoted(text)} is not the name of a namespace")
+    return text
+
+
+def name_and_uid(text: str) -> str:
+    if text and not re.fullmatch(r"[a-z0-9.-]+/[a-z0-9-]+", text):
+        raise InputError(f"{quoted(text)} is not a pod's name and its UID, with a slash between them")
     return text
 
 
@@ -152,6 +165,20 @@ class Settings:
         "[HOST]:PORT,...",
     )
     repair: frozenset[Repair] = setting(SomeOf(Repair), "", "What the agent may put right.")
+    fence_image: str = setting(str, "", "For `--repair rejections`: any image with `sleep`.", "IMAGE")
+    fence_namespace: str = setting(namespace, "", "Where the fences' pods are made.", "NAME")
+    fence_priority_class: str = setting(
+        str, "", "The fences' priority class. It must not be a `system-` one, which would preempt.", "NAME"
+    )
+    fence_too_large: bool = setting(
+        click.BOOL, "false", "Also fence a pod that an empty node refuses, which can mislead an autoscaler."
+    )
+    fence_owner: str = setting(
+        name_and_uid,
+        "",
+        "The pod with which the fences go, which the chart sets. Unset, the Node.",
+        "NAME/UID",
+    )
     shield: frozenset[Part] = setting(
         SomeOf(Part), "", "What to keep off exclusive CPUs. Manage mode always has `pause` and `quota`."
     )

@@ -108,6 +108,18 @@ groups:
           runbook: docs/alerts.md#corewardenpodswererejected
           finding: docs/findings.md#{{ $labels.kind }}
 
+      # A fence goes about 5 minutes after its workload's last pod has found a node.
+      - alert: CorewardenWorkloadFenced
+        expr: group by (node, namespace, workload) (max_over_time(corewarden_fenced_workloads[1m]))
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $labels.workload }} in namespace {{ $labels.namespace }} is fenced off node {{ $labels.node }},
+            which rejects it, and still has a pod that is not running.
+          runbook: docs/alerts.md#corewardenworkloadfenced
+          finding: docs/findings.md#pod_rejected
+
       - alert: CorewardenCPUsLeaked
         expr: |
           corewarden:problem:held{kind="leaked_cpus", reason!="init_container"}

@@ -103,6 +103,25 @@ class Node:
         if wanted not in self.sh(f"cat {KUBELET_DIR}/config.yaml"):
             self.lab("kubelet", cpu, memory)
 
+    def configure(self, memory: str = "None", **settings: object) -> None:
+        """Start kubelet afresh under `static`, with these fields. Without any, it is as it was."""
+        self.lab("kubelet", "static", memory)
+        if settings:
+            self.edit_config(**settings)
+            self.restart_kubelet()
+
+    def edit_config(self, **settings: object) -> None:
+        lines = "".join(f"{key}: {json.dumps(value)}\n" for key, value in settings.items())
+        self.sh(f"cat >>{KUBELET_DIR}/config.yaml", stdin=lines)
+
+    def restart_kubelet(self) -> None:
+        self.sh("systemctl restart kubelet")
+        until("kubelet", lambda: self.sh("curl -s 127.0.0.1:10248/healthz", check=False) == "ok")
+
+    def pods_of(self, app: str, phase: str) -> list[Manifest]:
+        found = self.get("pods", f"--selector=app={app}", f"--field-selector=status.phase={phase}")["items"]
+        return [each for each in found if "deletionTimestamp" not in each["metadata"]]
+
     def create(self, *manifests: Manifest) -> None:
         items = {"apiVersion": "v1", "kind": "List", "items": manifests}
         self.kubectl("create", "--validate=false", "-f", "-", stdin=json.dumps(items))

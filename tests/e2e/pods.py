@@ -52,3 +52,15 @@ def job(name: str, worker: Manifest) -> Manifest:
     template = {"spec": pod(name, worker, restartPolicy="Never")["spec"]}
     spec = {"backoffLimit": 0, "template": template}
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec}
+
+
+def controlled(kind: str, template: Manifest, replicas: int = 1) -> Manifest:
+    """A Deployment or a StatefulSet of that pod, with the label `app` and the default strategy."""
+    name = template["metadata"]["name"]
+    labels = {"app": name}
+    spec = {
+        "replicas": replicas,
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}, "spec": template["spec"]},
+    }
+    return {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}

@@ -28,8 +28,8 @@ def api(tmp_path_factory):
         yield server
 
 
-def switch_to(api, distribution: str) -> None:
-    done = install(api, "corewarden", distribution=distribution)
+def switch_to(api, distribution: str, **values) -> None:
+    done = install(api, "corewarden", distribution=distribution, **values)
     assert done.returncode == 0, done.stderr
 
 
@@ -50,13 +50,13 @@ def test_preset_is_accepted_and_only_openshifts_grants_the_constraint(api, distr
 
 
 def test_gkes_quota_lets_the_agents_pod_in(api):
-    switch_to(api, "standard")
+    switch_to(api, "standard", priorityClassName="system-node-critical")
     template = api.request("GET", "/apis/apps/v1/namespaces/default/daemonsets/corewarden")["spec"][
         "template"
     ]
     agent = {"kind": "Pod", "metadata": {"name": "agent"}, "spec": template["spec"]}
     assert "insufficient quota to match these scopes" in submit(api, "default", agent).body["message"]
-    switch_to(api, "gke")
+    switch_to(api, "gke", priorityClassName="system-node-critical")
     # In place of the quota controller.
     path = "/api/v1/namespaces/default/resourcequotas/corewarden"
     status = {"hard": api.request("GET", path)["spec"]["hard"], "used": {"pods": "0"}}

@@ -1,29 +1,28 @@
 """A real kubelet rejects pods, and the agent says why and what to change."""
 
 import json
-import shlex
+import subprocess
+from pathlib import Path
 
 import pytest
 
-from tests.e2e.node import KUBELET_DIR
-from tests.e2e.pods import container, leaky, pinned, pod
-from tests.e2e.waiting import eventually, until
+from tests.agent.harness import COMMAND, environment
+from tests.e2e.node import NAME, parse_cpus
+from tests.e2e.pods import IMAGE, container, controlled, leaky, pinned, pod
+from tests.e2e.waiting import eventually, sampling, until
 
 
-def deployment(template):
-    name = template["metadata"]["name"]
-    labels = {"app": name}
-    # One node has no room for the old pod and the new one at once.
-    spec = {
-        "strategy": {"type": "Recreate"},
-        "selector": {"matchLabels": labels},
-        "template": {"metadata": {"labels": labels}, "spec": template["spec"]},
-    }
-    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}
+def deployment(template, replicas=1):
+    return controlled("Deployment", template, replicas)
 
 
-def pods_of(node, name, phase):
-    return node.get("pods", "-l", f"app={name}", "--field-selector", f"status.phase={phase}")["items"]
+def corewarden(node, *args, stdin=""):
+    """The command, run outside the guest against the lab's cluster: its exit code and its JSON."""
+    kubeconfig = Path(node.lab("bin").strip()).parents[1] / "run/kubeconfig"
+    command = [*COMMAND, *args, f"--kubeconfig={kubeconfig}", "--output=json"]
+    done = subprocess.run(command, input=stdin, capture_output=True, text=True, env=environment())
+    assert done.stdout, done.stderr
+    return done.returncode, json.loads(done.stdout)
 
 
 def scale(node, name, replicas):
@@ -34,9 +33,9 @@ def reject(node, template):
     """A Deployment that has had some pods rejected, and makes no more."""
     name = template["metadata"]["name"]
     node.create(deployment(template))
-    until("rejections", lambda: len(pods_of(node, name, "Failed")) >= 3)
+    until("rejections", lambda: len(node.pods_of(name, "Failed")) >= 3)
     scale(node, name, 0)
-    until("the last to fail", lambda: not pods_of(node, name, "Pending"))
+    until("the last to fail", lambda: not node.pods_of(name, "Pending"))
 
 
 def findings(agent, kind):
@@ -49,9 +48,8 @@ def findings(agent, kind):
 
 
 def paste(node, finding):
-    program, *arguments = shlex.split(finding["command"])
-    assert program == "kubectl"
-    node.kubectl(*arguments)
+    done = node.paste(finding["command"])
+    assert finding["command"] and done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.fixture
@@ -62,10 +60,8 @@ def static(node, agent):
     def start(memory="None", **settings):
         if settings:
             agent.remove()
-            node.use_policy("static", memory)
             changed.append(settings)
-            lines = "".join(f"{key}: {json.dumps(value)}\n" for key, value in settings.items())
-            node.sh(f"cat >>{KUBELET_DIR}/config.yaml && systemctl restart kubelet", stdin=lines)
+            node.configure(memory, **settings)
         agent.run(policy="static", memory=memory)
 
     yield start
@@ -73,13 +69,13 @@ def static(node, agent):
     if changed:
         agent.remove()
         node.clear()
-        node.lab("kubelet", "static")
+        node.configure()
 
 
 def test_a_leak_rejects_a_deployment_and_the_patch_cures_it(node, agent, static, figure, run_check):
     static()
     node.create(deployment(leaky("db")))
-    (db,) = until("db to run", lambda: pods_of(node, "db", "Running"))
+    (db,) = until("db to run", lambda: node.pods_of("db", "Running"))
     node.create(deployment(pinned("api", 3)))
     # While the pods still fail, each newer than the last.
     until("a warning", lambda: "pod_rejected" in agent.scrape().warnings)
@@ -87,12 +83,12 @@ def test_a_leak_rejects_a_deployment_and_the_patch_cures_it(node, agent, static,
 
     @eventually
     def every_rejected_pod_is_counted():
-        assert not pods_of(node, "api", "Pending")
+        assert not node.pods_of("api", "Pending")
         labels = {"namespace": "default", "reason": "UnexpectedAdmissionError"}
         counted = agent.scrape().by("rejected_pods", "workload", **labels)
-        assert counted == {"Deployment/api": len(pods_of(node, "api", "Failed"))}
+        assert counted == {"Deployment/api": len(node.pods_of("api", "Failed"))}
 
-    failed = pods_of(node, "api", "Failed")
+    failed = node.pods_of("api", "Failed")
     assert {each["status"]["message"] for each in failed} == {
         "Pod was rejected: Allocate failed due to not enough cpus available to satisfy request: "
         "requested=3, available=2, which is unexpected"
@@ -101,20 +97,21 @@ def test_a_leak_rejects_a_deployment_and_the_patch_cures_it(node, agent, static,
     figure(f"{found['summary']} {found['remedy']}")
     assert (workload, found["severity"]) == ("Deployment/api", "warning")
     assert f"{len(failed)} pods of Deployment default/api" in found["summary"]
-    assert f"pod default/{db['metadata']['name']} keeps CPUs" in found["summary"]
+    assert found["cause"] == "leak" and db["metadata"]["name"] in found["summary"]
     names = {each["metadata"]["name"] for each in failed}
     events = node.get("events", "--field-selector", "reason=PodRejected")["items"]
     assert sum(event["involvedObject"]["name"] in names for event in events) == 1
 
     _, saved = run_check(node.cpu_state(), node.get("pods", "-A"))
-    assert [each for each in saved["findings"] if each["kind"] == "pod_rejected"] == [found]
+    [offline] = [each for each in saved["findings"] if each["kind"] == "pod_rejected"]
+    assert (offline["cause"], offline["command"]) == (found["cause"], found["command"])
 
     paste(node, found)
     node.kubectl("rollout", "status", "deployment/db", "--timeout", "180s")
     scale(node, "api", 1)
-    (api,) = until("api to run", lambda: pods_of(node, "api", "Running"))
+    (api,) = until("api to run", lambda: node.pods_of("api", "Running"))
     assert len(node.assigned(api["metadata"]["name"])["app"]) == 3
-    assert pods_of(node, "db", "Running")[0]["status"]["qosClass"] == "Guaranteed"
+    assert node.pods_of("db", "Running")[0]["status"]["qosClass"] == "Guaranteed"
     node.kubectl("delete", "pods", "-l", "app=api", "--field-selector", "status.phase=Failed")
 
     @eventually
@@ -132,12 +129,14 @@ def test_full_pcpus_only_rejects_an_odd_count(node, agent, static, figure):
 
     found = findings(agent, "pod_rejected")
     figure("\n".join(each["summary"] for each in found.values()))
-    assert "3 CPUs, which is not a whole number of cores" in found["Deployment/router"]["summary"]
-    assert "Its own init containers" in found["Pod/both"]["summary"]
+    assert {name: each["cause"] for name, each in found.items()} == {
+        "Deployment/router": "partial_cores",
+        "Pod/both": "own_init",
+    }
 
     paste(node, found["Deployment/router"])
     scale(node, "router", 1)
-    (router,) = until("router to run", lambda: pods_of(node, "router", "Running"))
+    (router,) = until("router to run", lambda: node.pods_of("router", "Running"))
     assert len(node.assigned(router["metadata"]["name"])["app"]) == 4
 
 
@@ -149,16 +148,94 @@ def test_single_numa_node_rejects_a_pod_that_is_too_large(node, agent, static, f
     loose = container(cpu=2)
     loose["resources"]["requests"] = {"memory": "32Mi"}
     node.create(deployment(pod("loose", loose)))
-    until("loose to run", lambda: pods_of(node, "loose", "Running"))
+    until("loose to run", lambda: node.pods_of("loose", "Running"))
 
     found = findings(agent, "pod_rejected")
     figure("\n".join(f"{each['summary']} {each['remedy']}" for each in found.values()))
-    assert "NUMA node 0 has 3 CPUs and " in found["Deployment/wide"]["summary"]
-    assert "NUMA node 1 has 4 CPUs and " in found["Deployment/wide"]["summary"]
-    assert "at most 4 CPUs" in found["Deployment/wide"]["remedy"]
-    assert "Mi of memory, or run it" in found["Pod/heavy"]["remedy"]
+    assert {name: (each["cause"], each["resources"]) for name, each in found.items()} == {
+        "Deployment/wide": ("too_large", ["cpu"]),
+        "Pod/heavy": ("too_large", ["memory"]),
+    }
 
     paste(node, findings(agent, "not_exclusive")["Deployment/loose"])
     node.kubectl("rollout", "status", "deployment/loose", "--timeout", "180s")
-    (pinned_now,) = pods_of(node, "loose", "Running")
+    (pinned_now,) = node.pods_of("loose", "Running")
     assert len(node.assigned(pinned_now["metadata"]["name"])["app"]) == 2
+
+
+def test_pasting_what_cluster_offers_cures_a_full_node_one_replica_at_a_time(node):
+    node.use_policy("static")
+    template = pod("db", container(cpu="1500m"), init=[container("warm", 2, "true")])
+    node.create(deployment(template, replicas=3))
+    until("three replicas", lambda: len(node.pods_of("db", "Running")) == 3, 400)
+    node.start(pod("filler", container(cpu="1")))
+    strategy = node.get("deployment", "db")["spec"]["strategy"]
+
+    _, report = corewarden(node, "cluster", "--from=probe", f"--image={IMAGE}")
+    [command] = {each["command"] for each in report["nodes"][0]["findings"] if each["command"]}
+    with sampling(lambda: len(node.pods_of("db", "Running")), every=1) as running:
+        paste(node, {"command": command})
+    assert min(running) == 2 and running[-1] == 3
+    assert node.get("deployment", "db")["spec"]["strategy"] == strategy
+    assert not any(node.assigned(each["metadata"]["name"]) for each in node.pods_of("db", "Running"))
+
+
+def test_pasting_what_cluster_offers_leaves_the_leaking_and_the_rejected_deployment_running(node):
+    node.use_policy("static")
+    node.create(deployment(leaky("db")))
+    until("db to run", lambda: node.pods_of("db", "Running"))
+    node.create(deployment(pinned("api", 3)))
+    until("rejections", lambda: node.pods_of("api", "Failed"))
+    _, report = corewarden(node, "cluster", "--from=probe", f"--image={IMAGE}")
+    [found] = [each for each in report["nodes"][0]["findings"] if each["kind"] == "pod_rejected"]
+    paste(node, found)
+    until("both to run", lambda: node.pods_of("db", "Running") and node.pods_of("api", "Running"), 400)
+
+
+def test_fit_names_the_cpus_that_kubelet_then_gives_and_its_reason_to_refuse(node, static, agent, release):
+    static(topologyManagerPolicy="single-numa-node")
+    agent.remove()
+    release.install()
+    node.start(pinned("first", 2))
+
+    def ask(manifest):
+        code, answer = corewarden(node, "fit", "-", stdin=json.dumps(manifest))
+        [workload] = answer["workloads"]
+        [on_node] = workload["nodes"]
+        assert on_node["node"] == NAME
+        return code, on_node
+
+    second = pod("second", container(cpu=2), init=[container("warm", 1, "true")])
+    code, refused = ask(second)
+    node.create(second)
+    node.await_phase("second", "Failed")
+    assert (code, refused["cause"]) == (1, "own_init")
+    assert refused["reason"] == node.get("pod", "second")["status"]["reason"]
+
+    third = pod("third", container(cpu=3), container("side", 1))
+    code, admitted = ask(third)
+    node.start(third)
+    assert code == 0
+    assert {each["container"]: parse_cpus(each["cpus"]) for each in admitted["containers"]} == node.assigned(
+        "third"
+    )
+
+
+def test_the_pod_that_a_restart_ends_is_named_before_and_explained_after(node, agent, static):
+    static(cpuManagerPolicyOptions={"full-pcpus-only": "true"})
+    node.start(pinned("small", 2))
+    assert "restart_unsafe" not in agent.settle().findings
+    node.restart_kubelet()
+    agent.settle()
+    assert not agent.settle().findings and node.get("pod", "small")["status"]["phase"] == "Running"
+
+    node.delete("small")
+    node.start(pinned("large", 4))
+    until(
+        "the forecast",
+        lambda: agent.scrape().by("pod_findings", "pod", kind="restart_unsafe") == {"large": 1},
+    )
+    node.restart_kubelet()
+    until("its end", lambda: node.get("pod", "large")["status"]["phase"] != "Running")
+    until("the finding", lambda: "pod_rejected" in agent.scrape().warnings)
+    assert findings(agent, "pod_rejected")["Pod/large"]["cause"] == "readmission"

@@ -13,8 +13,9 @@ from contextlib import suppress
 import structlog
 
 from corewarden.kube.api import MALFORMED, Api, ApiError, Json, describe
-from corewarden.kube.daemonset import NAME_LABEL, QUICK_ANSWER, ObjectName, agent_variables, node_of
+from corewarden.kube.daemonset import QUICK_ANSWER, ObjectName, agent_variables, node_of
 from corewarden.manage.succession import readiness_lock
+from corewarden.model.fences import NAME_LABEL
 from corewarden.settings import Settings
 
 log = structlog.get_logger()

@@ -7,11 +7,13 @@ from typing import Self
 
 import structlog
 
+from corewarden.admission import Node
 from corewarden.agent.auditor import Auditor
 from corewarden.agent.pacing import PASS_GAP, Pacer, is_urgent
 from corewarden.agent.passes import Passes
 from corewarden.agent.unpinned_starts import UnpinnedStarts
 from corewarden.enforce.cpusets import CpusetWriter
+from corewarden.enforce.fence.worker import fence_worker
 from corewarden.enforce.ledgerfile import LedgerFile
 from corewarden.enforce.repairs import Repairs
 from corewarden.enforce.shield.shield import Shield
@@ -23,13 +25,14 @@ from corewarden.kube.api import Api
 from corewarden.kube.podwatch import PodWatcher
 from corewarden.manage.manager import Manager
 from corewarden.model.errors import CorewardenError
+from corewarden.model.fences import Fence
 from corewarden.model.health import Need, outages
 from corewarden.model.pods import Pod
 from corewarden.model.report import Report
 from corewarden.model.shield import Part
 from corewarden.pods.podmap import PodMap
 from corewarden.rules.grace import Grace
-from corewarden.settings import Mode, Settings
+from corewarden.settings import Mode, Repair, Settings
 from corewarden.sources.observer import Observer
 
 log = structlog.get_logger()
@@ -69,6 +72,9 @@ class Agent:
         if settings.mode is Mode.MANAGE and not (read_only or settings.dry_run):
             resumed = LedgerFile(settings.state_dir).path.exists()
             self._unpinned_starts = UnpinnedStarts(metrics.count_unpinned_start, resumed=resumed)
+        self._fencing = None
+        if Repair.REJECTIONS in settings.repair and not read_only:
+            self._fencing = fence_worker(self._api, settings, self._node_uid, metrics.count_repair, self.wake)
         self._passes = Passes(
             self._observer,
             pods,
@@ -76,6 +82,7 @@ class Agent:
             self._shield,
             stranded,
             self._unpinned_starts,
+            self._fencing,
             metrics,
             clock,
             grace,
@@ -110,6 +117,8 @@ class Agent:
             self._mode.step(seen, should_continue=lambda: False)
         self.watcher.start()
         self._notifier.start()
+        if self._fencing:
+            self._fencing.start()
         began = time.monotonic()
         while not (self._stopping or self.watcher.wait_until(lambda: self.watcher.version, 0.2)):
             # The agent can work from its ledger meanwhile, but `check` has only one answer to give.
@@ -122,6 +131,8 @@ class Agent:
         if self._shield:
             self._shield.close()
         self._mode.close()
+        if self._fencing:
+            self._fencing.close()
         self._notifier.close()
         self.watcher.close()
         self._observer.close()
@@ -142,6 +153,10 @@ class Agent:
     def standby(self) -> bool:
         """True while another agent keeps the node."""
         return self._mode.standby
+
+    @property
+    def fences(self) -> tuple[Fence, ...]:
+        return self._fencing.fences if self._fencing else ()
 
     def narrow_shield(self, keep: frozenset[Part]) -> None:
         """Puts back the other parts, and leaves them so in later passes."""
@@ -184,6 +199,7 @@ class Agent:
             if not self._mode.standby:
                 self._repairs.run(report.node_state, report.audit)
                 self._notifier.publish(report)
+                self._inform_fencing(report)
         return report
 
     def stalled(self) -> str | None:
@@ -197,6 +213,17 @@ class Agent:
             return "the first pass has not ended"
         down = outages(self.report.node_state.health, Need.READINESS)
         return "\n".join(f"{name}: {why}" for name, why in down.items()) or None
+
+    def _inform_fencing(self, report: Report) -> None:
+        if self._fencing is None:
+            return
+        self._fencing.publish(partial(Node.of, report.node_state))
+        for group in report.unconfirmed.rejected or ():  # The watch does not tell of what a list has brought.
+            self._fencing.saw(group.newest)
+
+    def _node_uid(self) -> str:
+        view = self.watcher.view()
+        return view.node.uid if view else ""
 
     def _should_continue(self) -> bool:
         self._heartbeat = time.monotonic()
@@ -222,8 +249,12 @@ class Agent:
             self._pacer.nudge()
 
     def _pod_changed(self, pod: Pod | None) -> bool:
+        """Asks for a pass. Returns True if the watch may read in batches for a while."""
+        if pod and self._fencing:
+            self._fencing.saw(pod)
         if pod is None or is_urgent(pod, self._pods.records.get(pod.uid)):
             self._pacer.wake()
             return False
         self._pacer.nudge()
-        return self._pacer.flooded
+        # While the watch reads in batches, each second would cost a new loop several failed pods.
+        return self._pacer.flooded and self._fencing is None

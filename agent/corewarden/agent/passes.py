@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 
 from corewarden.agent.auditor import Auditor
 from corewarden.agent.unpinned_starts import UnpinnedStarts
+from corewarden.enforce.fence.worker import FenceWorker
 from corewarden.enforce.shield.shield import Shield
 from corewarden.enforce.stranded import StrandedFinder
+from corewarden.explain.fence import fence_notice
 from corewarden.export.metrics import Metrics
 from corewarden.manage.manager import Manager
 from corewarden.memo import remember_last
@@ -31,6 +33,7 @@ class Passes:
     shield: Shield | None
     stranded: StrandedFinder
     unpinned_starts: UnpinnedStarts | None
+    fencing: FenceWorker | None
     metrics: Metrics
     clock: Callable[[], float]
     grace: Grace
@@ -55,7 +58,8 @@ class Passes:
         self._teardowns, finished = follow(self._teardowns, node_state)
         for phase, seconds in finished:
             self.metrics.time_teardown(phase, seconds)
-        node_state = replace(node_state, teardowns=self._teardowns)
+        fences = self.fencing.fences if self.fencing else None
+        node_state = replace(node_state, teardowns=self._teardowns, fences=fences)
         found = audit(node_state, self._steady)
         records = (node_state.pods or self.pods.records).values()
         live, containers = sum(r.live for r in records), sum(len(r.containers) for r in records)
@@ -63,4 +67,5 @@ class Passes:
         terminal = node_state.terminal or {}
         ended = len(terminal) + sum(not r.live and r.uid not in terminal for r in records)
         notices = self.unpinned_starts.judge(node_state) if self.unpinned_starts else ()
+        notices += tuple(map(fence_notice, node_state.fences or ()))
         return Report(node_state, self.grace.confirm(found, node_state.now), found, maps, ended, notices)

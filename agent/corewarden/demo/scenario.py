@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
@@ -16,6 +17,7 @@ from corewarden.demo.sim.pod import SimPod
 from corewarden.export.http import Server
 from corewarden.kube.podwatch import PodWatcher
 from corewarden.model.errors import SourceError
+from corewarden.model.fences import FENCE_NAME, NAME_LABEL
 from corewarden.model.report import Report
 from corewarden.settings import Mode
 
@@ -57,6 +59,7 @@ class Stage:
         while progress(watcher) != str(self.node.cluster.version):
             if time.monotonic() > deadline:
                 raise SourceError(f"the agent does not see the simulated apiserver: {watcher.problem}")
+            self.node.api.send_bookmarks()  # The watch hears nothing else of a pod that is on no node.
             time.sleep(0.005)
         report = self.agent.run_pass()
         if not report.synced:
@@ -69,6 +72,15 @@ class Stage:
         time.sleep(GRACE)
         return self.look()
 
+    def await_fences(self, count: int) -> None:
+        """Runs passes until the apiserver has so many fences, which another thread of the agent makes."""
+        deadline, label = time.monotonic() + _PATIENCE, f"{NAME_LABEL}={FENCE_NAME}"
+        while not len(self.agent.fences) == len(self.node.cluster.select("", label)) == count:
+            if time.monotonic() > deadline:
+                raise SourceError(f"the agent does not come to have {count} fence(s)")
+            self.look()
+        self.look()
+
     def scrape(self) -> Scrape:
         with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=_PATIENCE)) as connection:
             connection.request("GET", "/metrics")
@@ -77,11 +89,11 @@ class Stage:
 
 
 @contextmanager
-def stage(mode: Mode) -> Iterator[Stage]:
+def stage(mode: Mode, **settings: Any) -> Iterator[Stage]:
     """Audit mode watches kubelet's static policy; manage mode takes its place."""
     with (
         SimNode("static" if mode is Mode.AUDIT else "none") as node,
-        Agent(node.settings(mode=mode, grace=GRACE)) as agent,
+        Agent(node.settings(mode=mode, grace=GRACE, **settings)) as agent,
         closing(Server([("127.0.0.1", 0)], agent.metrics.registry, {})) as server,
     ):
         yield Stage(node, agent, server.port)

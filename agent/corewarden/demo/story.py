@@ -1,4 +1,4 @@
-"""`corewarden demo`: a Deployment's pods are rejected, audit mode gives the cause, and two cures follow."""
+"""`corewarden demo`: a Deployment's pods are rejected, audit mode gives the cause, and the cures follow."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import shlex
 import signal
 import sys
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
@@ -26,13 +26,14 @@ from corewarden.formats.quantity import parse_millis
 from corewarden.model.pods import Workload
 from corewarden.model.report import Report
 from corewarden.pods.pinned import pools
-from corewarden.settings import Mode
+from corewarden.settings import Mode, Repair
 
 WEB = best_effort("web")
 DB = guaranteed("db", init("warm", 4), app("app", 1), deployment="db")
 CACHE = guaranteed("cache", app("app", 3), deployment="cache")
 API = guaranteed("api", app("app", 1), deployment="api")
 _RETRIES = 2
+_FENCING = {"repair": frozenset([Repair.REJECTIONS]), "fence_image": "sleep", "fence_namespace": "corewarden"}
 _GAUGES = "rejected_pods", "leaked_exclusive_cpus", "pod_leaked_exclusive_cpus", "unaccounted_exclusive_cpus"
 
 
@@ -54,6 +55,8 @@ def demo(*, serve: bool, listen: tuple[str, int]) -> int:
         )
         _introduce(leaking)
         before, command = _under_kubelet(leaking)
+        with stage(Mode.AUDIT, **_FENCING) as fenced:
+            _with_a_fence(fenced)
         with stage(Mode.AUDIT) as patched:
             cured = _with_the_patch(patched, command)
         with stage(Mode.MANAGE) as managed:
@@ -113,8 +116,26 @@ def _fit(report: Report, *workloads: tuple[Manifest, int]) -> None:
     _show(as_text([WorkloadFit(ask, [answer]) for ask, answer in zip(asks, answers, strict=True)]))
 
 
+def _with_a_fence(on: Stage) -> None:
+    _heading("3. First aid: a fence ends the loop")
+    _say(
+        "With --repair rejections, the agent answers the first rejection with a tiny pod whose anti-affinity "
+        "keeps cache off the node. cache's next pod waits for a node, and another workload still starts:"
+    )
+    db, failed = on.run(DB), on.run(CACHE)
+    on.await_fences(1)
+    waiting, api = on.run(replace(CACHE, name="cache-2")), on.run(API)
+    _pods([db, failed, waiting, api])
+    _gauges(on.scrape(), ["fenced_workloads"])
+    _say("When db is deleted, cache fits. The fence goes, and the waiting pod runs:")
+    on.follow(db.delete())
+    on.await_fences(0)
+    waiting.schedule()
+    _pods([on.follow(waiting), api])
+
+
 def _with_the_patch(on: Stage, command: str) -> Mapping[str, str]:
-    _heading("3. Cure: the same kubelet, after that kubectl patch")
+    _heading("4. Cure: the same kubelet, after that kubectl patch")
     _say("db's init container now runs in the shared pool, so it has nothing to keep. cache gets its CPUs:")
     pods = [on.run(manifest) for manifest in (WEB, _patched(DB, command), CACHE)]
     _pods(pods)
@@ -134,7 +155,7 @@ def _patched(manifest: Manifest, command: str) -> Manifest:
 
 
 def _under_corewarden(on: Stage) -> Mapping[str, str]:
-    _heading("4. Or manage mode runs the pods unchanged")
+    _heading("5. Or manage mode runs the pods unchanged")
     _say("Now kubelet's policy is none, and the agent pins. db's init container only borrows its CPUs:")
     web, db = on.run(WEB), on.run(DB, until="warm")
     _pods([web, db])
@@ -172,15 +193,19 @@ def _map(report: Report) -> None:
     _show(cpu_map(pools(report.node_state, report.audit) or {}, report.node_state.topology, colour=_colour()))
 
 
-def _figures(scrape: Scrape, pods: list[SimPod]) -> Mapping[str, str]:
-    """Show the gauges, and return this node's column of the comparison."""
+def _gauges(scrape: Scrape, names: Iterable[str]) -> None:
     lines = []
-    for name in _GAUGES:
+    for name in names:
         for sample in scrape.series(name):
             labels = ",".join(f'{label}="{value}"' for label, value in sample.labels.items())
             line = f"{sample.name}{f'{{{labels}}}' if labels else ''} {sample.value:g}"
             lines.append(_paint(line, "1" if sample.value else ""))
     _show(textwrap.indent("\n".join(lines), "  "))
+
+
+def _figures(scrape: Scrape, pods: list[SimPod]) -> Mapping[str, str]:
+    """Show the gauges, and return this node's column of the comparison."""
+    _gauges(scrape, _GAUGES)
     return {
         "Pods running": f"{sum(pod.phase == 'Running' for pod in pods)} of {len(pods)}",
         "Leaked CPUs": scrape.total("leaked_exclusive_cpus"),

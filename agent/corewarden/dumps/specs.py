@@ -48,21 +48,24 @@ def _worded(finding: Finding, pod: Pod, cpus: int) -> Finding:
 
 @dataclass(slots=True)
 class Specs:
-    """The rejected pods of one node, and its pods that are at risk."""
+    """The rejected pods of one node, its fences, and its pods that are at risk."""
 
     rejected: list[Pod] = field(default_factory=list)
+    fences: list[Pod] = field(default_factory=list)
     risks: list[tuple[str, Risk]] = field(default_factory=list)  # Each comes with its pod's name.
 
     def add(self, pod: Pod) -> None:
         if pod.rejection:
             self.rejected.append(pod)
+        elif pod.fence_of:
+            self.fences.append(pod)
         elif not pod.finished and (risk := risk_of(pod)):
             self.risks.append((pod.name, risk))
 
     def judge(self, now: float) -> Audit:
         result = Audit()
         if self.rejected:
-            records = records_from_dump(self.rejected, ())
+            records = records_from_dump([*self.rejected, *self.fences], ())
             result = audit(NodeState(now=now, wall_time=now, offline=True, pods=records))
         pins = any(map(shows_pinning, self.rejected))
         findings = (*map(self._with_suspects, result.findings), *self._predicted(pins))

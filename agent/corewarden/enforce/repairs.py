@@ -33,7 +33,7 @@ class Repairs:
         self._said: dict[tuple[str, str], str] = {}  # the last dry run or failure of each open action
 
     def run(self, node_state: NodeState, audit: Audit) -> None:
-        asked = (repair for repair in Repair if repair in self._settings.repair)
+        asked = (repair for repair in self._actions if repair in self._settings.repair)
         wanted = [(repair, action) for repair in asked for action in self._actions[repair](node_state, audit)]
         still_open = {(action.name, action.target) for _, action in wanted}
         self._said = {key: said for key, said in self._said.items() if key in still_open}

@@ -84,7 +84,11 @@ class EventWriter:
     def _event(self, finding: Finding, report: Report) -> dict[str, Any]:
         record = (report.node_state.pods or {}).get(finding.pod_uid)
         summary = finding.summary
-        if pod := finding.example or (record.spec if record and record.in_api else None):
+        if finding.workload and finding.workload_uid:
+            workload = finding.workload
+            about = {"kind": workload.kind, "namespace": finding.namespace, "name": workload.name}
+            about |= {"uid": finding.workload_uid, "apiVersion": f"{workload.group}/v1".lstrip("/")}
+        elif pod := finding.example or (record.spec if record and record.in_api else None):
             about = {"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.api_uid}
         else:
             # kubelet gives the Node's name as its UID, and `kubectl describe node` looks for that.

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from corewarden.model.fences import FenceState
 from corewarden.model.findings import Audit, Reason
 from corewarden.model.leftovers import OrphanState
 from corewarden.model.nodestate import NodeState
@@ -21,6 +22,7 @@ def report_series(report: Report, ended_at: float) -> Iterator[Family]:
     yield "last_reconcile_timestamp_seconds", "When the last pass ended.", "", {(): ended_at}
     yield from _leaks(report.audit)
     yield from _findings(report.audit)
+    yield from _fences(report.node_state)
     yield from _node(report.node_state, report.audit)
     yield from _agent(report)
     yield from _containers(report.node_state, report.audit)
@@ -68,6 +70,12 @@ def _findings(audit: Audit) -> Iterator[Family]:
     if audit.orphans is not None:
         states = {(state,): list(audit.orphans.values()).count(state) for state in OrphanState}
         yield "orphaned_pod_cgroups", "Pod cgroups without a pod.", "state", states
+
+
+def _fences(node_state: NodeState) -> Iterator[Family]:
+    standing = (fence.pod for fence in node_state.fences or () if fence.state is FenceState.STANDING)
+    fenced = {(pod.namespace, str(pod.workload)): 1 for pod in standing}
+    yield "fenced_workloads", "1 while a fence keeps a workload off the node.", "namespace workload", fenced
 
 
 def _node(node_state: NodeState, audit: Audit) -> Iterator[Family]:

@@ -15,6 +15,7 @@ from corewarden.formats.quantity import parse_millis
 from corewarden.kube.api import MALFORMED, Api, Json, describe
 from corewarden.kube.pages import list_all
 from corewarden.model.errors import SourceError
+from corewarden.model.fences import FENCE_NAME
 
 FEW = 5  # nodes, for which a list each costs less than one of all pods
 
@@ -55,8 +56,10 @@ def _sort(pods: Iterable[Json], specs: dict[str, Specs], errors: dict[str, str])
             continue
         try:
             if status.get("phase") in ("Failed", "Succeeded"):
-                if status.get("reason", "").endswith("Error"):  # each that is a rejection of ours
+                if _may_be_rejected(spec, status):
                     own.add(parse_pod(raw))
+            elif raw["metadata"]["name"].startswith(FENCE_NAME):
+                own.add(parse_pod(raw))
             elif _may_be_at_risk(spec, status):
                 if (current := _template(raw["metadata"], spec, status)) != template:
                     risk, template = risk_of(parse_pod(raw)), current
@@ -64,6 +67,13 @@ def _sort(pods: Iterable[Json], specs: dict[str, Specs], errors: dict[str, str])
                     own.risks.append((raw["metadata"]["name"], risk))
         except MALFORMED as error:
             errors.setdefault(spec["nodeName"], describe(error))
+
+
+def _may_be_rejected(spec: Json, status: Json) -> bool:
+    """Takes an ended pod. One that a restarted kubelet has refused can show as a success, with no reason."""
+    if status.get("reason", "").endswith("Error"):
+        return True
+    return bool(status["phase"] == "Succeeded" and spec.get("restartPolicy", "Always") == "Always")
 
 
 def _may_be_at_risk(spec: Json, status: Json) -> bool:

@@ -14,10 +14,10 @@ import structlog
 from corewarden.backoff import backoff
 from corewarden.kube.api import Api, ApiError, Json, describe
 from corewarden.kube.streams import watch_events
+from corewarden.model.fences import NAME_LABEL
 
 log = structlog.get_logger()
 
-NAME_LABEL = "app.kubernetes.io/name"
 QUICK_ANSWER = 2.0  # The timeout of a request that is made after SIGTERM.
 _WATCH_SECONDS = 1800
 _FIRST_WAIT, _LONGEST_WAIT = 1.0, 60.0

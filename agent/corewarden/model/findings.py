@@ -60,6 +60,7 @@ class Finding:
     # that follow one another then do not add up to a finding.
     symptoms: tuple[Hashable, ...] = (None,)
     workload: Workload | None = None
+    workload_uid: str = ""  # If it is set, the Event is on the workload.
     usual: bool = False  # True if it is usual on a healthy node.
     command: str = ""  # It is one line for a POSIX shell, which carries out the remedy.
     example: Pod | None = None  # A finding about all of a workload's pods has the newest of them here.

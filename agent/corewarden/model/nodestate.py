@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 
 from corewarden.model.cpuset import CpuSet
+from corewarden.model.fences import Fence
 from corewarden.model.health import Health
 from corewarden.model.kubelet import KubeletConfig, KubeletStatus
 from corewarden.model.ledger import Ledger
@@ -102,6 +103,7 @@ class NodeState(Reading):
     stranded: Stranded | None = None
     rival: str | None = None  # It says why the agent has stopped writing altogether.
     teardowns: Mapping[str, Teardown] | None = field(default=None, compare=False)
+    fences: tuple[Fence, ...] | None = None  # It is None unless this agent repairs rejections.
     offline: bool = False
     read_twice: bool = False  # An offline state whose findings a later read must confirm, as a probe's.
     doubt: str | None = None  # It says why pods that look deleted may not be, as in a dump of one namespace.

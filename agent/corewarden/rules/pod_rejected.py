@@ -1,11 +1,14 @@
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import chain
 
 from corewarden.admission import Node
 from corewarden.explain.edits import workload_name
+from corewarden.explain.fence import with_fencing
 from corewarden.explain.phrases import plural, utc
 from corewarden.explain.rejection import Explanation, explain_rejection
 from corewarden.memo import remember_last
+from corewarden.model.fences import Fence
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.nodestate import NodeState
 from corewarden.model.pods import Pod
@@ -21,14 +24,15 @@ def pod_rejected(
     node_state: NodeState, pods: Records, terminal: Mapping[str, Pod], wall_time: float
 ) -> Iterator[Finding]:
     """kubelet refused a workload's pods over CPUs, memory, devices or topology."""
-    groups = rejected(node_state, pods, terminal)
+    groups = _with_fenced(rejected(node_state, pods, terminal), node_state.fences or ())
+    fenced = {(fence.pod.namespace, fence.pod.workload) for fence in node_state.fences or ()}
     explanations = _explained(node_state, groups)
     for group, explanation in zip(groups, explanations, strict=True):
         pod, advice = group.newest, explanation.advice
         recent = not pod.changed_at or wall_time - pod.changed_at <= RECENT
         yield Finding(
             "",
-            Severity.WARNING if recent else Severity.INFO,
+            Severity.WARNING if recent or (group.namespace, group.workload) in fenced else Severity.INFO,
             f"{_headline(group)} {advice.summary}",
             advice.remedy,
             namespace=pod.namespace,
@@ -48,7 +52,21 @@ def _explained(node_state: NodeState, groups: tuple[Rejected, ...]) -> list[Expl
     if not groups:
         return []
     now = Node.of(node_state)
-    return [explain_rejection(group.newest, node_state, now) for group in groups]
+    explanations = []
+    for group in groups:
+        found = explain_rejection(group.newest, node_state, now)
+        explanations.append(replace(found, advice=with_fencing(found.advice, group, node_state, now)))
+    return explanations
+
+
+def _with_fenced(groups: tuple[Rejected, ...], fences: Iterable[Fence]) -> tuple[Rejected, ...]:
+    """Adds the fenced workloads whose failed pods are gone, as a StatefulSet's always are."""
+    known = {(group.namespace, group.workload) for group in groups}
+    for pod in (fence.pod for fence in fences):
+        if pod.rejection and (pod.namespace, pod.workload) not in known:
+            known.add((pod.namespace, pod.workload))
+            groups += (Rejected(pod.namespace, pod.workload, pod.rejection.reason, 1, pod),)
+    return groups
 
 
 @total("pod_rejected")

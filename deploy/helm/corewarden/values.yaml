@@ -21,8 +21,12 @@ host:
   nriSocket: /var/run/nri/nri.sock  # manage mode; "" pins through CRI alone
   stateDir: /var/lib/corewarden  # manage mode's ledger and the shield's record
 
-# Audit mode only: drift, pod-cgroups. Either one mounts the node's cgroups writable.
+# rejections ends rejection loops: see docs/fence.md.
+# drift and pod-cgroups are for audit mode, and mount the node's cgroups writable.
 repair: []
+fence:
+  image: ""  # any image with sleep; by default the agent's
+  tooLarge: false  # also fence a pod that an empty node refuses, for which an autoscaler adds nodes in vain
 # Keeps others off exclusive CPUs: any of host, pause, irq, quota. See docs/shield.md.
 # Manage mode always has pause and quota. A part that is taken out is put back.
 shield: []

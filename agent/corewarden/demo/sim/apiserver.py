@@ -19,7 +19,7 @@ from corewarden.demo.sim.cluster import Cluster, Refusal
 from corewarden.demo.sim.files import Files
 from corewarden.demo.sim.manifest import Json
 
-_VERBS = {"POST": "create", "PATCH": "patch", "GET": "get"}
+_VERBS = {"POST": "create", "PATCH": "patch", "GET": "get", "DELETE": "delete"}
 
 
 class WatchFault(Enum):
@@ -173,12 +173,12 @@ class _Handler(BaseHTTPRequestHandler):
         except Refusal as refusal:
             self._reply(refusal.code, refusal.status)
 
-    do_POST = do_PATCH = do_GET
+    do_POST = do_PATCH = do_DELETE = do_GET
 
     def _route(self, body: bytes) -> None:
         url = urlsplit(self.path)
         query = dict(parse_qsl(url.query))
-        parts = [unquote(part) for part in url.path.removeprefix("/api/v1/").split("/")]
+        parts = [unquote(part) for part in url.path.partition("/v1/")[2].split("/")]
         namespace, parts = (parts[1], parts[2:]) if parts[0] == "namespaces" and parts[2:] else ("", parts)
         resource, name = "/".join(parts[::2]), "".join(parts[1:2])
         verb = _VERBS[self.command]
@@ -189,6 +189,18 @@ class _Handler(BaseHTTPRequestHandler):
         if resource.startswith("nodes") and name != self.cluster.node_name:
             raise Refusal(404, "NotFound", f'nodes "{name}" not found')
         match request:
+            case "list pods" if namespace:
+                selectors = query.get("labelSelector", ""), query.get("fieldSelector", "")
+                self._reply(200, {"metadata": {}, "items": self.cluster.select(namespace, *selectors)})
+            case "create pods":
+                self._reply(201, self.cluster.create_pod(_parse(body)))
+            case "delete pods":
+                self.cluster.delete_pod(self.cluster.named_pod(namespace, name)["metadata"]["uid"])
+                self._reply(200, {})
+            case "get replicasets" | "get statefulsets" | "get jobs":
+                if url.path not in self.cluster.objects:
+                    raise Refusal(404, "NotFound", f'{resource} "{name}" not found', name)
+                self._reply(200, self.cluster.objects[url.path])
             case "list pods":
                 self._list(_node_of(query), query)
             case "watch pods":

@@ -2,17 +2,20 @@
 
 import json
 import threading
+import time
 import uuid
 from typing import Any
 
 from corewarden.demo.sim.manifest import Json
+from corewarden.explain.phrases import utc
 
 HISTORY = 4096  # a watch that falls further behind gets a 410
 MAX_EVENTS = 1000  # stands in for their time to live
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 class Refusal(Exception):
-    def __init__(self, code: int, reason: str, message: str) -> None:
+    def __init__(self, code: int, reason: str, message: str, name: str = "") -> None:
         super().__init__(message)
         self.code = code
         self.status = {
@@ -22,6 +25,7 @@ class Refusal(Exception):
             "code": code,
             "reason": reason,
             "message": message,
+            "details": {"name": name},
         }
 
 
@@ -43,6 +47,7 @@ class Cluster:
                 "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
             },
         }
+        self.objects: dict[str, Json] = {}  # The controllers, by their path in the API.
         self._pods: dict[str, tuple[str, bytes]] = {}  # UID -> node name, JSON
         self._history: dict[int, tuple[str, bytes]] = {}  # version -> node name, watch event
 
@@ -59,6 +64,41 @@ class Cluster:
     def pods(self, node: str | None) -> list[bytes]:
         with self.changed:
             return [pod for bound, pod in self._pods.values() if node in (None, bound)]
+
+    def select(self, namespace: str, labels: str = "", fields: str = "") -> list[Json]:
+        """A namespace's pods, or every pod, that match selectors of the forms `key=value` and `!key`."""
+        found = []
+        for pod in map(json.loads, self.pods(None)):
+            meta, phase = pod["metadata"], pod["status"]["phase"]
+            own_fields = {"spec.nodeName": pod["spec"].get("nodeName", ""), "status.phase": phase}
+            selected = _matches(meta.get("labels", {}), labels) and _matches(own_fields, fields)
+            if selected and namespace in ("", meta["namespace"]):
+                found.append(pod)
+        return found
+
+    def create_pod(self, pod: Json) -> Json:
+        """Stores a pod that a client has made. kubelet admits it, and runs nothing of it."""
+        now = utc(time.time())
+        pod["metadata"].update(uid=str(uuid.uuid4()), creationTimestamp=now)
+        self.put_pod(pod | {"status": {"phase": "Pending", "qosClass": "BestEffort", "startTime": now}})
+        return pod
+
+    def named_pod(self, namespace: str, name: str) -> Json:
+        for pod in self.select(namespace):
+            if pod["metadata"]["name"] == name:
+                return pod
+        raise Refusal(404, "NotFound", f'pods "{name}" not found')
+
+    def repels(self, namespace: str, labels: Json) -> bool:
+        """True if the required anti-affinity of a pod on the node keeps a pod with these labels away."""
+        with self.changed:
+            repelling = [json.loads(pod) for _, pod in self._pods.values() if b'"podAntiAffinity"' in pod]
+        return any(
+            namespace in term["namespaces"] and term["labelSelector"]["matchLabels"].items() <= labels.items()
+            for pod in repelling
+            for term in pod["spec"]["affinity"]["podAntiAffinity"][_REQUIRED]
+            if pod["status"]["phase"] not in ("Succeeded", "Failed")
+        )
 
     def changes(self, since: int, node: str | None) -> list[bytes]:
         with self.changed:
@@ -114,6 +154,11 @@ class Cluster:
         self._history.pop(self.version - HISTORY, None)
         self.changed.notify_all()
         return node, text
+
+
+def _matches(values: Json, selector: str) -> bool:
+    terms = (term.partition("=") for term in selector.split(",") if term)
+    return all(values.get(key) == value if equals else key[1:] not in values for key, equals, value in terms)
 
 
 def _merged(old: Any, patch: Any, strategic: bool) -> Any:

@@ -1,5 +1,7 @@
 """What a user asks for: `guaranteed("db", init("warm", 4), app("db", 1))`."""
 
+import hashlib
+import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -8,7 +10,6 @@ from corewarden.model.pods import Role
 from corewarden.model.shield import NO_QUOTA
 
 GRACE_SECONDS = 30
-TEMPLATE_HASH = "5d8f7c9b6"
 
 Json = dict[str, Any]
 
@@ -60,8 +61,21 @@ class Manifest:
 
     def ownership(self) -> tuple[Json, Json]:
         """The labels and the owner reference that a Deployment's controllers give it."""
-        owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": f"{self.deployment}-{TEMPLATE_HASH}"}
-        return {"pod-template-hash": TEMPLATE_HASH}, owner | {"controller": True}
+        revision = hashlib.sha256(f"{self.deployment} {self.members}".encode()).hexdigest()[:9]
+        owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": f"{self.deployment}-{revision}"}
+        uid = str(uuid.uuid5(uuid.NAMESPACE_URL, f"{self.namespace}/{owner['name']}"))
+        return {"pod-template-hash": revision}, owner | {"uid": uid, "controller": True}
+
+    def replica_set(self) -> tuple[str, Json]:
+        """The path and the object of the ReplicaSet that makes it."""
+        labels, owner = self.ownership()
+        deployment = {"kind": "Deployment", "uid": f"uid-of-{self.deployment}", "controller": True}
+        template = {"metadata": {"labels": labels}, "spec": self.spec()}
+        made = {
+            "metadata": {"uid": owner["uid"], "ownerReferences": [deployment]},
+            "spec": {"template": template},
+        }
+        return f"/apis/apps/v1/namespaces/{self.namespace}/replicasets/{owner['name']}", made
 
     def spec(self) -> Json:
         spec: Json = {"restartPolicy": self.restart_policy, "terminationGracePeriodSeconds": GRACE_SECONDS}

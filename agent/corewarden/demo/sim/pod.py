@@ -35,7 +35,16 @@ class SimPod(PodState):
         self._previous: dict[str, SimContainer] = {}
         self._abandoned: list[SimContainer] = []
         self._teardown = list(_FAULTY_ORDER if Fault.F5 in kubelet.faults else Phase)
-        if not kubelet.request(self.uid, manifest.millis):
+        if manifest.deployment:
+            kubelet.cluster.objects.update([manifest.replica_set()])
+        self.schedule()
+
+    def schedule(self) -> None:
+        """The scheduler tries to place the pod, and if it does, kubelet admits or rejects it."""
+        kubelet, manifest = self._kubelet, self.manifest
+        self.reason = ""
+        fenced = manifest.deployment and kubelet.cluster.repels(manifest.namespace, manifest.ownership()[0])
+        if fenced or not kubelet.request(self.uid, manifest.millis):
             self.reason = "Unschedulable"
         elif error := kubelet.cpu.admit(self.uid, manifest):
             self.phase, self.reason = "Failed", "UnexpectedAdmissionError"

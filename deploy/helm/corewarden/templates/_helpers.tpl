@@ -60,7 +60,7 @@ Folders, not files: a restarted runtime makes a new socket, and kubelet replaces
 {{- $host := include "corewarden.host" $ | fromYaml }}
 {{- $parts := eq $mode "release" | ternary "host,pause,irq,quota" (include "corewarden.shield" $) | splitList "," }}
 {{- $live := not $.Values.dryRun }}
-{{- $writes := and (or (ne $mode "audit") $.Values.repair (has "pause" $parts) (has "quota" $parts)) $live }}
+{{- $writes := and (or (ne $mode "audit") (without $.Values.repair "rejections") (has "pause" $parts) (has "quota" $parts)) $live }}
 runtime: {path: {{ dir $host.criSocket | quote }}}
 kubelet: {path: {{ quote $host.kubeletDir }}}
 {{- with $host.kubeletConfig }}
@@ -177,6 +177,9 @@ env:
     valueFrom:
       fieldRef:
         fieldPath: metadata.name
+  {{- end }}
+  {{- if include "corewarden.fences" $ }}
+  {{- include "corewarden.fenceEnv" $ | nindent 2 }}
   {{- end }}
   {{- range $name, $value := include "corewarden.settings" . | fromYaml }}
   {{- if $value }}

@@ -1,5 +1,5 @@
-{{- if and .Values.repair (ne .Values.mode "audit") }}
-{{- fail "repair is for mode audit: set repair to [] (manage mode undoes drift by itself)" }}
+{{- if and (without .Values.repair "rejections") (ne .Values.mode "audit") }}
+{{- fail "the repairs drift and pod-cgroups are for mode audit: take them out of repair (manage mode undoes drift by itself)" }}
 {{- end }}
 {{- if and .Values.dryRun (eq .Values.mode "release") }}
 {{- fail "with dryRun, mode release would finish and leave every pin in place: set dryRun to false" }}
