@@ -35,6 +35,11 @@ import json, sys
 from corewarden.cli import main
 main(["cluster", "--output=json", *sys.argv[1:]])
 {_USED}"""
+_FIT = f"""
+import json, sys
+from corewarden.cli import main
+main(["fit", *sys.argv[1:]])
+{_USED}"""
 _BARE = f"""
 import gc, json, sys, urllib3
 gc.set_threshold(200_000)  # as `cluster` does: the default would double this program's time
@@ -125,14 +130,31 @@ def simulated(nodes: int) -> Iterator[Row]:
 def agents(nodes: int) -> Iterator[Row]:
     with _simulated(nodes) as api:
         api.latency = LATENCY
+        snapshots = fleet.snapshots(50)
         for number in range(nodes):
             api.add(pod := objects.agent(fleet.node_name(number)))
-            api.ports[pod["metadata"]["name"], 9770] = answering(report=(200, fleet.report(number)))
+            pages = {"report": (200, fleet.report(number)), "snapshot": (200, snapshots[number % 50])}
+            api.ports[pod["metadata"]["name"], 9770] = answering(**pages)
         cost = _cluster(api.kubeconfig, "agents", nodes)
+        fitting = _fit(api.kubeconfig)
     what = f"agents, {nodes:,} simulated nodes"
     figure = f"{amount(cost.wall, 's')} ({amount(cost.cpu, 's')} of CPU)"
     yield Row(f"{what}, {amount(LATENCY, 'ms')} away: time", figure, "", "under 60 s", cost.wall < 60)
     yield _peak(what, cost)
+    yield ratio(f"fit, {nodes:,} simulated nodes, against that: time", fitting.wall, cost.wall, "s", 1.5)
+    yield _peak("fit", fitting)
+
+
+def _fit(kubeconfig: Path) -> Cost:
+    """Some nodes must admit the workload and some refuse it, and each must have been judged."""
+    template = {"spec": {"containers": [objects.container("app", 6)]}}
+    workload = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "api"}}
+    manifest = kubeconfig.with_name("api.json")
+    manifest.write_text(json.dumps(workload | {"spec": {"replicas": 8, "template": template}}))
+    cost, output = _run(_FIT, str(manifest), f"--kubeconfig={kubeconfig}")
+    if "8 of 8 replicas fit;" not in output or "judged" in output:
+        raise BenchError(f"fit said: {output[:1000]}")
+    return cost
 
 
 def _store(etcd: str, entries: Iterable[tuple[str, bytes]]) -> None:

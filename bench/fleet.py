@@ -1,9 +1,18 @@
 """A large cluster's nodes, pods and reports, at about the size that they have in an apiserver."""
 
 import json
+import random
 from collections.abc import Iterator
 from functools import partial
 
+from bench.process import MEMORY
+from corewarden.agent.loop import Agent
+from corewarden.demo.sim.machine import Shape
+from corewarden.demo.sim.manifest import app, burstable, guaranteed
+from corewarden.demo.sim.node import SimNode
+from corewarden.dumps.snapshot import for_admission, take
+from corewarden.formats.codec import encode
+from corewarden.settings import kubelet_flags
 from tests.fleet import objects
 from tests.fleet.apiserver import Stored
 from tests.fleet.objects import Json, container
@@ -23,7 +32,8 @@ def node(number: int) -> Json:
     images = [
         {"names": [f"team/app-{n}@sha256:{n:064}", f"team/app-{n}:1"], "sizeBytes": n} for n in range(25)
     ]
-    made["status"]["images"] = images
+    allocatable = {"cpu": "31", "memory": "64Gi", "pods": "110"}
+    made["status"] |= {"images": images, "allocatable": allocatable, "capacity": allocatable | {"cpu": "32"}}
     return {"apiVersion": "v1", "kind": "Node"} | made
 
 
@@ -35,8 +45,8 @@ def _shape(place: int) -> Json:
         return objects.pod("@POD@", "@NODE@", container("app", 3), owner="@OWNER@") | {
             "status": objects.rejected("", "")["status"]
         }
-    app = container("app", 2 if place < 22 else "250m", "1Gi" if place < 20 else "")
-    return objects.pod("@POD@", "@NODE@", app, container("proxy", "100m"), owner="@OWNER@")
+    main = container("app", 2 if place < 22 else "250m", "1Gi" if place < 20 else "")
+    return objects.pod("@POD@", "@NODE@", main, container("proxy", "100m"), owner="@OWNER@")
 
 
 def _fields(value: object) -> Json:
@@ -94,6 +104,9 @@ def report(number: int) -> Json:
             "severity": "warning",
             "workload": {"kind": "Deployment", "name": name, "guessed": False},
             "cpus": f"{8 + n * WARM}-{7 + (n + 1) * WARM}",
+            "cause": "",
+            "resources": [],
+            "count": 1,
             **{key: f"{each['pod']} {key} ".ljust(200, "x") for key in ("summary", "remedy", "command")},
         }
         for n, (name, each) in enumerate(zip(names[:3], where, strict=False))
@@ -105,3 +118,25 @@ def report(number: int) -> Json:
         "findings": findings,
         "error": None,
     }
+
+
+def snapshots(count: int) -> list[str]:
+    """What the agents of so many differently used nodes give `fit`. Each has 32 CPUs and 30 pods."""
+    made = []
+    for seed in range(count):
+        draw = random.Random(seed)
+        with SimNode("static", shape=Shape(cores=8), parent=MEMORY) as sim:
+            for number in range(PODS_PER_NODE):
+                name = f"app{seed:06}-{number}"
+                pinned = guaranteed(name, app("app", draw.randint(3, 5)), deployment=name)
+                sim.run(
+                    pinned
+                    if number < 6
+                    else burstable(name, app("app", 0.02), app("proxy", 0.01), deployment=name)
+                )
+            with Agent(
+                sim.settings(kubelet_flags=kubelet_flags("--topology-manager-policy=single-numa-node")),
+                read_only=True,
+            ) as agent:
+                made.append(encode(for_admission(take(agent.run_pass(), ""))).decode())
+    return made

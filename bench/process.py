@@ -39,10 +39,15 @@ def free_port() -> int:
         return int(server.getsockname()[1])
 
 
-def python(*args: str, stdin: str = "") -> str:
+def python(*args: str, stdin: str = "", **variables: str) -> str:
     """Run Python to its end, and give its output."""
     done = subprocess.run(
-        [sys.executable, *args], input=stdin, capture_output=True, text=True, cwd=ROOT, env=environment()
+        [sys.executable, *args],
+        input=stdin,
+        capture_output=True,
+        text=True,
+        cwd=ROOT,
+        env=environment() | variables,
     )
     if done.returncode:
         raise BenchError(f"python {' '.join(args[:2])} exited with {done.returncode}: {done.stderr[-2000:]}")

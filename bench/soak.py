@@ -20,6 +20,7 @@ from corewarden.demo.sim.pod import SimPod
 from corewarden.model.cpuset import CpuSet, union
 from corewarden.model.shield import Part
 from corewarden.settings import Mode
+from tests.sim.devices import Plugin
 from tests.sim.host import Host
 
 MOST_GROWTH = 0.02
@@ -27,6 +28,8 @@ LARGEST_BATCH = 125
 RESERVED = CpuSet([0])
 # With so short a grace period findings open and close, so their series and Events are soaked too.
 FLAGS = "--grace=100ms", "--interval=500ms", f"--shield={','.join(Part)}"
+FENCING = "--repair=rejections", "--fence-image=sleep", "--fence-namespace=corewarden"
+LOOPS = 4  # So many workloads are rejected and fenced after each batch under kubelet's `static` policy.
 _FAULT = re.compile(r'^[^{]|"level": "error"|"event": "(shield_down|backing_off)"')
 WITHOUT_SWEEP = (
     "-c",
@@ -47,8 +50,8 @@ class Sizes:
             "maps": self.maps != start.maps,
             "series": self.series != start.series,
             "threads": self.threads > start.threads,
-            # The apiserver client holds the watch's connection, and at times an idle one for Events.
-            "descriptors": self.descriptors > start.descriptors + 1,
+            # The apiserver client holds the watch's connection, and idle ones for Events and fences.
+            "descriptors": self.descriptors > start.descriptors + 2,
         }
         return [f"{name} did not return to the start" for name, grew in leaked.items() if grew]
 
@@ -103,8 +106,9 @@ def manifests(seed: int) -> Iterator[Manifest]:
 
 
 class Soak:
-    def __init__(self, node: SimNode, agent: AgentProcess, mode: Mode) -> None:
-        self._node, self._agent, self._mode = node, agent, mode
+    def __init__(self, node: SimNode, agent: AgentProcess, mode: Mode, gpus: Plugin) -> None:
+        self._node, self._agent, self._mode, self._gpus = node, agent, mode, gpus
+        self._loops = itertools.count()
         self._manifests = manifests(0)
         self._usual = True
 
@@ -128,6 +132,8 @@ class Soak:
             raise BenchError(f"the simulated kubelet refused a pod: {refused[0]}")
         exclusive = [pod for pod in pods if _exclusive(pod)]
         shared = [pod for pod in pods if not _exclusive(pod)]
+        for pod, device in zip(exclusive, self._gpus.numa, strict=False):
+            self._gpus.give(pod, device)
         # Owners first and last: each change of the shared pool costs a write for each of its containers.
         for pod in exclusive:
             pod.settle(until="warm")
@@ -149,7 +155,22 @@ class Soak:
                 pod.exit()
         for index, pod in enumerate(shared + exclusive):
             pod.delete(force=index % 20 == 0).settle()
+        self._gpus.take_back_all()
         self._node.kubelet.tick()
+        self.await_agent()
+        if self._mode is Mode.AUDIT and self._usual:
+            self._reject_and_fence()
+
+    def _reject_and_fence(self) -> None:
+        """A leak gets some Deployments rejected, and their fences go when the leaking pod does."""
+        node, free = self._node, len(self._node.machine.online - RESERVED)
+        leaking = node.run(guaranteed("leaking", init("warm", free // 2 + 1), app("app", 1)))
+        names = (f"rejected-{number}" for number in itertools.islice(self._loops, LOOPS))
+        failed = [node.run(guaranteed(name, app("app", free // 2), deployment=name)) for name in names]
+        self._agent.until("the fences", lambda scrape: scrape.total("fenced_workloads") == LOOPS)
+        node.remove(leaking, *failed)
+        node.cluster.objects.clear()
+        self._agent.until("the fences to go", lambda scrape: not scrape.total("fenced_workloads"))
         self.await_agent()
 
     def sizes(self) -> Sizes:
@@ -183,9 +204,11 @@ def soak(mode: Mode, lifecycles: int, *, sweep: bool = True) -> Result:
     with SimNode("none" if managed else "static", shape=Shape(cores=32), nri=managed, parent=MEMORY) as node:
         node.run(best_effort("resident"))
         launcher = ("-m", "corewarden") if sweep else WITHOUT_SWEEP
-        with Host(node) as host, AgentProcess(node, f"--mode={mode}", *FLAGS, launcher=launcher) as agent:
+        gpus = Plugin(node, {f"gpu{number}": [number % 2] for number in range(8)})
+        flags = f"--mode={mode}", *FLAGS, *FENCING
+        with Host(node) as host, AgentProcess(node, *flags, launcher=launcher) as agent:
             agent.until("the first pass", lambda scrape: scrape.passes)
-            run = Soak(node, agent, mode)
+            run = Soak(node, agent, mode, gpus)
             if managed:
                 node.nri.wait_for_plugin()
                 # Which of a pass and the NRI reply assigns these CPUs must not be left to the machine's load.

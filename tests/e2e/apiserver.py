@@ -100,15 +100,15 @@ def _free_ports(count: int) -> list[int]:
 
 
 @contextmanager
-def _process(program: Path, folder: Path, *flags: str) -> Iterator[subprocess.Popen[bytes]]:
+def process(program: Path, folder: Path, *flags: str) -> Iterator[subprocess.Popen[bytes]]:
     with (
         (folder / f"{program.name}.log").open("w") as log,
-        subprocess.Popen([program, *flags], stdout=log, stderr=log) as process,
+        subprocess.Popen([program, *flags], stdout=log, stderr=log) as child,
     ):
         try:
-            yield process
+            yield child
         finally:
-            process.kill()
+            child.kill()
 
 
 @contextmanager
@@ -147,8 +147,8 @@ def apiserver(folder: Path, *flags: str) -> Iterator[ApiServer]:
         "--service-cluster-ip-range=198.51.100.0/24",
     )
     with (
-        _process(programs / "etcd", folder, *etcd_flags) as etcd,
-        _process(programs / "kube-apiserver", folder, *server_flags, *flags) as server,
+        process(programs / "etcd", folder, *etcd_flags) as etcd,
+        process(programs / "kube-apiserver", folder, *server_flags, *flags) as server,
     ):
 
         def ready() -> bool:

@@ -29,6 +29,10 @@ class Plugin:
         self._held.append((pod, container, ids))
         self._save()
 
+    def take_back_all(self):
+        self._held.clear()
+        self._save()
+
     def _save(self):
         entries = []
         for pod, container, ids in self._held:

@@ -18,6 +18,7 @@ from corewarden.rules.engine import audit
 from corewarden.settings import Settings
 
 _NO_PRESSURE = "Contention cannot be told: this kernel gives cgroups no CPU pressure."
+_MEASURED = "sibling_busy", "threads_piled", "memory_remote"
 _NO_INTERRUPTS = "Interrupts cannot be told: their folder is missing. Check --irq-root."
 _SPECS = "Pods alone show rejections and risks. Add --cpu-state to measure leaks."
 _OFFLINE = "Saved files do not show drift, unowned CPUs, the reservation, NUMA or teardown."
@@ -116,7 +117,15 @@ def _text(node_state: NodeState, result: Audit, complete: bool) -> str:
         findings_text(result.findings, colour=colour),
         totals(result, complete=complete),
         _OFFLINE if node_state.offline else "",
-        _NO_PRESSURE if node_state.contention is not None and "cpu_contended" not in result.judged else "",
+        _unmeasured(result) if node_state.contention is not None else "",
         _NO_INTERRUPTS if node_state.shows_interrupts is False and result.containers else "",
     )
     return "\n\n".join(filter(None, sections))
+
+
+def _unmeasured(result: Audit) -> str:
+    """Says which causes of slowness are unknown, because the kernel lacks their counters."""
+    lines = [] if "cpu_contended" in result.judged else [_NO_PRESSURE]
+    if unknown := [kind for kind in _MEASURED if kind not in result.judged]:
+        lines.append(paragraph(f"Unknown, for lack of the kernel's counters: {', '.join(unknown)}."))
+    return "\n".join(lines)

@@ -45,6 +45,7 @@ def for_admission(snapshot: Snapshot) -> Snapshot:
         pod_folders=None,
         outsiders=None,
         contention=None,
+        anonymous_memory=None,
     )
     return replace(snapshot, state=state, history=History(stalled=snapshot.history.stalled), partial=True)
 

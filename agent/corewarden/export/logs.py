@@ -6,12 +6,14 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stderr, suppress
 
 import structlog
 
+from corewarden.model.cpuset import EMPTY
 from corewarden.model.findings import Finding, Severity
+from corewarden.model.neighbours import Pinned
 from corewarden.model.report import Report
 
 log = structlog.get_logger()
@@ -108,8 +110,12 @@ class ChangeLog:
         self._sources: dict[str, bool] = {}
         self._failed: set[str] = set()
         self._open: dict[object, Finding] = {}
+        self._holders: tuple[Pinned, ...] = ()
 
     def note(self, report: Report) -> None:
+        # Manage mode logs its own assignments, at the moment that it makes them.
+        if report.node_state.pinner.assigns_once:
+            self._note_holders(report.audit.containers)
         for source, down in report.node_state.health.items():
             if down and self._sources.get(source, True):
                 log.warning("source_down", source=source, error=down.reason)
@@ -134,6 +140,21 @@ class ChangeLog:
             else:
                 current[key] = finding  # A finding that cannot be judged now has not closed.
         self._open = current
+
+    def _note_holders(self, holders: tuple[Pinned, ...] | None) -> None:
+        if holders is not None and holders != self._holders:
+            log_cpu_changes(self._holders, holders)
+            self._holders = holders
+
+
+def log_cpu_changes(before: Iterable[Pinned], after: Iterable[Pinned]) -> None:
+    """One line for each container that has lost exclusive CPUs, then one for each that has gained some."""
+    old, new = ({(each.pod_uid, each.container): each for each in side} for side in (before, after))
+    for event, own, other in ("cpus_released", old, new), ("cpus_assigned", new, old):
+        for key, held in own.items():
+            if cpus := held.cpus - (other[key].cpus if key in other else EMPTY):
+                pod = {"namespace": held.namespace, "pod": held.pod, "pod_uid": held.pod_uid}
+                log.info(event, **pod, container=held.container, cpus=str(cpus))
 
 
 def _fields(finding: Finding) -> dict[str, str]:

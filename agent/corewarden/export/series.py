@@ -8,6 +8,7 @@ from corewarden.model.fences import FenceState
 from corewarden.model.findings import Audit, Reason
 from corewarden.model.leftovers import OrphanState
 from corewarden.model.nodestate import NodeState
+from corewarden.model.records import PodRecord
 from corewarden.model.report import Report
 from corewarden.pods.pinned import pools, running_pinned
 from corewarden.rules.engine import RULES
@@ -121,7 +122,18 @@ def _containers(node_state: NodeState, audit: Audit) -> Iterator[Family]:
     # A series must not repeat, and a pod that was deleted by force can share its name with its successor.
     measured = (c for c, _ in running_pinned(node_state) if c.id in contention)
     named = {(*pods[c.pod_uid].identity[1:], c.name): contention[c.id] for c in measured}
+    used = {
+        (*pods[c.pod_uid].identity[1:], c.name, _workload(pods[c.pod_uid])): contention[c.id].used
+        for c, _ in running_pinned(node_state)
+        if c.id in contention
+    }
+    known = {name: seconds for name, seconds in used.items() if seconds is not None}
+    yield "container_cpu_usage_seconds_total", "CPU time that it has used.", f"{labels} workload", known
     waited = {name: each.waited for name, each in named.items() if each.waited is not None}
     yield "container_cpu_wait_seconds_total", "CPU time that it lost to others.", labels, waited
     held = {name: each.throttled for name, each in named.items() if each.throttled is not None}
     yield "container_cpu_throttled_seconds_total", "CPU time that its quota withheld.", labels, held
+
+
+def _workload(pod: PodRecord) -> str:
+    return str(pod.spec.workload) if pod.spec and pod.spec.workload else ""

@@ -4,12 +4,18 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from corewarden.linux.cgroups import TOPS, Cgroups
 from corewarden.linux.files import read_optional, subfolders
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.neighbours import Counters
 from corewarden.model.shield import NO_QUOTA
+
+_TICKS = os.sysconf("SC_CLK_TCK")
+_CPU_ROW = re.compile(r"^cpu([0-9]+)((?: [0-9]+){5,7})", re.MULTILINE)
+_PRESSURE_ROW = re.compile(r"^(some|full) .*total=([0-9]+)", re.MULTILINE)
+_STAT_ROW = re.compile(r"^(usage_usec|nr_periods|nr_throttled|throttled_\w+) ([0-9]+)$", re.MULTILINE)
 
 
 def counters(cgroups: Cgroups, folder: str) -> Counters | None:
@@ -18,12 +24,13 @@ def counters(cgroups: Cgroups, folder: str) -> Counters | None:
     own = _stat(cgroups.beside(folder, "cpu"))
     outer = {} if scope == folder else _stat(cgroups.beside(scope, "cpu"))
     pod = _stat(cgroups.beside(scope.rpartition("/")[0], "cpu"))
-    stalled = _pressure(folder, "full")
-    if not own and stalled is None:
+    pressure = _pressure(folder)
+    if not own and "full" not in pressure:
         return None
     return Counters(
-        ran=own.get("usage_usec", 0) / 1e6,
-        stalled=stalled,
+        ran=_ran(cgroups, folder, own),
+        stalled=pressure.get("full"),
+        delayed=pressure.get("some"),
         throttled=_throttled(own),
         pod_throttled=(_throttled(outer) or 0.0) + (_throttled(pod) or 0.0),
         periods=max(own.get("nr_periods", 0), outer.get("nr_periods", 0)),
@@ -45,10 +52,19 @@ def quota(cgroups: Cgroups, folder: str) -> tuple[int, int] | None:
     return (NO_QUOTA if found[1] == "max" else int(found[1]), int(found[2])) if found else None
 
 
-def idle_seconds(proc_root: Path) -> dict[int, float]:
-    """By CPU, with the time that it spent waiting for I/O."""
-    rows = re.findall(r"^cpu([0-9]+)(?: [0-9]+){3} ([0-9]+) ([0-9]+)", _text(f"{proc_root}/stat"), re.M)
-    return {int(cpu): (int(idle) + int(io)) / os.sysconf("SC_CLK_TCK") for cpu, idle, io in rows}
+class CpuTimes(NamedTuple):
+    """One CPU's seconds since the boot. What a hypervisor has stolen is in neither."""
+
+    busy: float
+    idle: float  # This includes the time that it spent waiting for I/O.
+
+
+def cpu_times(proc_root: Path) -> dict[int, CpuTimes]:
+    times = {}
+    for cpu, columns in _CPU_ROW.findall(_text(f"{proc_root}/stat")):
+        user, nice, system, idle, io, *interrupts = map(int, columns.split())
+        times[int(cpu)] = CpuTimes((user + nice + system + sum(interrupts)) / _TICKS, (idle + io) / _TICKS)
+    return times
 
 
 def host_cgroups(cgroups: Cgroups, depth: int) -> Iterator[tuple[str, str, CpuSet]]:
@@ -73,12 +89,19 @@ def host_cgroups(cgroups: Cgroups, depth: int) -> Iterator[tuple[str, str, CpuSe
 
 
 def ran_and_queued(folder: str) -> tuple[float, float]:
-    return _stat(folder).get("usage_usec", 0) / 1e6, _pressure(folder, "some") or 0.0
+    return _stat(folder).get("usage_usec", 0) / 1e6, _pressure(folder).get("some", 0.0)
 
 
-def _pressure(folder: str, line: str) -> float | None:
-    found = re.search(rf"^{line} .*total=([0-9]+)", _text(f"{folder}/cpu.pressure"), re.MULTILINE)
-    return int(found[1]) / 1e6 if found else None
+def _ran(cgroups: Cgroups, folder: str, stat: dict[str, int]) -> float | None:
+    if cgroups.version == 1:
+        nanoseconds = _text(f"{cgroups.beside(folder, 'cpuacct')}/cpuacct.usage").strip()
+        return int(nanoseconds) / 1e9 if nanoseconds.isdecimal() else None
+    return stat["usage_usec"] / 1e6 if "usage_usec" in stat else None
+
+
+def _pressure(folder: str) -> dict[str, float]:
+    """The seconds of the lines `some` and `full`, as far as the kernel has them."""
+    return {line: int(total) / 1e6 for line, total in _PRESSURE_ROW.findall(_text(f"{folder}/cpu.pressure"))}
 
 
 def _throttled(stat: dict[str, int]) -> float | None:
@@ -88,7 +111,7 @@ def _throttled(stat: dict[str, int]) -> float | None:
 
 
 def _stat(folder: str) -> dict[str, int]:
-    return {key: int(n) for key, n in re.findall(r"^(\S+) ([0-9]+)$", _text(f"{folder}/cpu.stat"), re.M)}
+    return {key: int(n) for key, n in _STAT_ROW.findall(_text(f"{folder}/cpu.stat"))}
 
 
 def _text(file: str) -> str:

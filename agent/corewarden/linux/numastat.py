@@ -20,15 +20,24 @@ def resident_bytes(cgroups: Cgroups, container: Container) -> Counter[int]:
     folder = cgroups.folder(container)
     if folder is None:
         return sizes
-    memory = f"{cgroups.beside(folder, 'memory')}/memory.numa_stat"
-    if cgroups.version == 1:  # It counts pages, and shared memory as anonymous.
-        sizes += _per_node(memory, ("anon=",), os.sysconf("SC_PAGE_SIZE"))
-    else:
-        sizes += _per_node(memory, ("anon ", "shmem "))
+    sizes += _memory(cgroups, folder, ("anon ", "shmem "))
     for file in entries(cgroups.beside(folder, "hugetlb")):
         if file.name.startswith("hugetlb.") and file.name.endswith(".numa_stat"):
             sizes += _per_node(file.path, ("total=",))
     return sizes
+
+
+def anonymous_bytes(cgroups: Cgroups, container: Container) -> Counter[int]:
+    """Its anonymous memory by NUMA node. It has no keys if the kernel does not tell."""
+    folder = cgroups.folder(container)
+    return _memory(cgroups, folder, ("anon ",)) if folder else Counter()
+
+
+def _memory(cgroups: Cgroups, folder: str, rows: tuple[str, ...]) -> Counter[int]:
+    file = f"{cgroups.beside(folder, 'memory')}/memory.numa_stat"
+    if cgroups.version == 1:  # It counts pages, and shared memory as anonymous.
+        return _per_node(file, ("anon=",), os.sysconf("SC_PAGE_SIZE"))
+    return _per_node(file, rows)
 
 
 def _per_node(file: str, rows: tuple[str, ...], unit: int = 1) -> Counter[int]:

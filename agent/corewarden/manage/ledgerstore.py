@@ -14,12 +14,14 @@ from corewarden.allocate.pod import Machine
 from corewarden.allocate.sweep import sweep_ledger
 from corewarden.enforce.foreign import Foreign
 from corewarden.enforce.ledgerfile import LedgerFile
+from corewarden.export.logs import log_cpu_changes
 from corewarden.linux.files import boot_id
 from corewarden.linux.netlink import interface_nodes
 from corewarden.manage.machine import MachineReader
 from corewarden.memo import remember_last
 from corewarden.model.errors import InputError, RefusedError, SourceError
 from corewarden.model.ledger import Entry, Ledger
+from corewarden.model.neighbours import Pinned
 from corewarden.model.records import PodRecord, Records
 from corewarden.model.runtime import Pin
 from corewarden.pods.podmap import PodMap
@@ -137,13 +139,13 @@ def _log_changes(old: Ledger, new: Ledger, records: Records) -> None:
             continue
         record = records.get(uid) or PodRecord(uid)
         pod = {"namespace": record.namespace, "pod": record.name, "pod_uid": uid}
-        for name, cpus in after.cpus.items():
-            if cpus != before.cpus.get(name):
-                log.info("cpus_assigned", **pod, container=name, cpus=str(cpus))
-        if freed := before.held - after.held:
-            log.info("cpus_released", **pod, cpus=str(freed))
+        log_cpu_changes(_holders(record, before), _holders(record, after))
         for name, grant in after.memory.items():
             if grant != before.memory.get(name):
                 log.info("memory_assigned", **pod, container=name, numa_nodes=sorted(grant))
         for name in before.memory.keys() - after.memory.keys():
             log.info("memory_released", **pod, container=name)
+
+
+def _holders(pod: PodRecord, entry: Entry) -> list[Pinned]:
+    return [Pinned(*pod.identity, name, cpus, None) for name, cpus in entry.cpus.items()]

@@ -40,7 +40,7 @@ class Affinity:
 class Counters:
     """A cgroup's counters since it was made. Times are in seconds, or None if the kernel has none."""
 
-    ran: float
+    ran: float | None
     stalled: float | None  # This is its `full` pressure.
     throttled: float | None
     pod_throttled: float  # This is the time that the cgroups above it were throttled, up to its pod's.
@@ -49,6 +49,7 @@ class Counters:
     idle: float | None = None  # This is the idle time of all its CPUs since the boot.
     pod_periods: int = 0  # This and the next are counted in its pod's cgroup.
     pod_throttled_periods: int = 0
+    delayed: float | None = None  # This is its `some` pressure, which includes its threads' own queueing.
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +73,7 @@ class Candidate:
 
 @dataclass(frozen=True, slots=True)
 class Contention:
-    """What an exclusive container has lost: in all, and over the last seconds."""
+    """What an exclusive container has used and lost: in all, and over the last seconds."""
 
     waited: float | None  # It has lost this many CPU-seconds to host workloads and other containers.
     throttled: float | None
@@ -82,3 +83,7 @@ class Contention:
     candidates: tuple[Candidate, ...] = ()
     # Each fires this many times a second on its CPUs.
     interrupts: Mapping[str, float] = field(default_factory=dict)
+    used: float | None = None  # It has run for this many CPU-seconds.
+    queued: float | None = None  # For this share of the time, its threads wait for each other.
+    # Each of its CPUs and of their sibling threads is busy for this share of the time, whoever runs there.
+    busy: Mapping[int, float] = field(default_factory=dict)

@@ -82,6 +82,8 @@ class Reading:
     shows_interrupts: bool | None = None  # False without the interrupt folder: `outsiders` then has none.
     # The keys are the IDs of exclusive containers.
     contention: Mapping[str, Contention] | None = field(default=None, compare=False)
+    # Each exclusive container's ID maps to its bytes on each NUMA node, or to nothing if those are unknown.
+    anonymous_memory: Mapping[str, Mapping[int, int]] | None = field(default=None, compare=False)
     # Each interface that a pod names maps to its NUMA node, to -1 if it has none, or to why that is unknown.
     interfaces: Mapping[str, int | str] | None = None
 

@@ -1,26 +1,38 @@
-"""What exclusive containers lose to throttling and to others, from their cgroups' counters."""
+"""What exclusive containers use, and lose to throttling and to others, from their cgroups' counters."""
 
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from typing import NamedTuple
 
 from corewarden.linux import cpustat, interrupts
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.health import Need, Source
 from corewarden.model.neighbours import CONTENDED, Candidate, Contention, Counters
 from corewarden.model.nodestate import Reading
+from corewarden.model.topology import Topology
 from corewarden.pods.pinned import running_pinned
 from corewarden.sources.reader import Clients, Reader
 
 SHORTEST, LONGEST = 1.0, 10.0  # A rate is taken over at least and at most this many seconds.
 
 
+Times = Mapping[int, cpustat.CpuTimes]
+
+
+class _Sample(NamedTuple):
+    at: float
+    counters: Counters
+    times: Times
+
+
 @dataclass(slots=True)
 class _History:
-    samples: deque[tuple[float, Counters]]
+    samples: deque[_Sample]
     contention: Contention
     cpus: CpuSet
+    watched: CpuSet  # These are its CPUs and their sibling threads.
     # While it is losing, this holds the time and the counters of the host's cgroups and the interrupts.
     around: tuple[float, Mapping[str, tuple[float, float]], Mapping[str, int]] | None = None
 
@@ -35,7 +47,7 @@ def waited(before: Counters, after: Counters, seconds: float, cpus: int) -> floa
     """
     if before.stalled is None or after.stalled is None:
         return None
-    stalled, ran = after.stalled - before.stalled, after.ran - before.ran
+    stalled, ran = after.stalled - before.stalled, (after.ran or 0) - (before.ran or 0)
     busy = min(max(1.0, ran / (seconds - stalled) if stalled < seconds else 1.0), cpus)
     held = (after.throttled or 0) - (before.throttled or 0) + after.pod_throttled - before.pod_throttled
     lost = stalled * busy - held
@@ -44,13 +56,30 @@ def waited(before: Counters, after: Counters, seconds: float, cpus: int) -> floa
     return max(0.0, lost)
 
 
+def _queued(before: Counters, after: Counters, seconds: float) -> float | None:
+    """The share of the time in which one of its threads waited for a CPU on which another of them ran."""
+    if before.delayed is None or before.stalled is None or after.delayed is None or after.stalled is None:
+        return None
+    return max(0.0, (after.delayed - before.delayed) - (after.stalled - before.stalled)) / seconds
+
+
+def _busy(before: Times, after: Times, cpus: CpuSet) -> dict[int, float]:
+    shares = {}
+    for cpu in cpus:
+        if cpu in before and cpu in after:
+            busy, idle = after[cpu].busy - before[cpu].busy, after[cpu].idle - before[cpu].idle
+            if busy + idle > 0:
+                shares[cpu] = busy / (busy + idle)
+    return shares
+
+
 def _share(throttled: int, periods: int) -> float:
     """The share of periods that were throttled. It is capped, since under crun two cgroups count each."""
     return min(1.0, throttled / max(1, periods))
 
 
 class CpuCounters(Reader):
-    source = Source("cpu_counters", Need.NOTHING, "Exclusive containers' `cpu.stat` and `cpu.pressure`")
+    source = Source("cpu_counters", Need.NOTHING, "Exclusive containers' CPU counters, and `/proc/stat`")
     gives, after = "contention", ("pods",)
 
     def __init__(self, clients: Clients) -> None:
@@ -64,7 +93,7 @@ class CpuCounters(Reader):
             return None
         # Each of these is read at most once in a pass, however many containers ask.
         known, settings = {}, self.clients.settings
-        idle_seconds = cache(partial(cpustat.idle_seconds, settings.proc_root))
+        cpu_times = cache(partial(cpustat.cpu_times, settings.proc_root))
         self._hosts = cache(lambda: list(cpustat.host_cgroups(self.clients.cgroups, depth=2)))
         self._interrupts = cache(lambda: list(interrupts.interrupts(settings.irq)))
         for container, cpus in running_pinned(seen):
@@ -72,25 +101,29 @@ class CpuCounters(Reader):
             if history and seen.now - history.samples[-1][0] < SHORTEST:
                 known[container.id] = history
             elif folder and (now := cpustat.counters(self.clients.cgroups, folder)):
-                idle = idle_seconds()
-                if all(cpu in idle for cpu in cpus):
-                    now = replace(now, idle=sum(idle[cpu] for cpu in cpus))
-                known[container.id] = self._advance(history, seen.now, now, cpus)
+                times = cpu_times()
+                if all(cpu in times for cpu in cpus):
+                    now = replace(now, idle=sum(times[cpu].idle for cpu in cpus))
+                known[container.id] = self._advance(
+                    history, _Sample(seen.now, now, times), cpus, seen.topology
+                )
         self._known = known
         return {container_id: history.contention for container_id, history in known.items()}
 
-    def _advance(self, history: _History | None, at: float, now: Counters, cpus: CpuSet) -> _History:
-        if history is None:
-            so_far = waited(Counters(0, 0, 0, 0, 0, 0), now, 0, 1)
-            return _History(deque([(at, now)]), Contention(so_far, now.throttled), cpus)
-        if cpus != history.cpus:  # The container has been resized.
-            return _History(deque([(at, now)]), history.contention, cpus)
+    def _advance(
+        self, history: _History | None, sample: _Sample, cpus: CpuSet, topology: Topology | None
+    ) -> _History:
+        at, now, times = sample
+        if history is None or cpus != history.cpus:  # The container is new, or has been resized.
+            so_far = history.contention.waited if history else waited(Counters(0, 0, 0, 0, 0, 0), now, 0, 1)
+            watched = topology.with_siblings(cpus) if topology else cpus
+            return _History(deque([sample]), Contention(so_far, now.throttled, used=now.ran), cpus, watched)
         samples = history.samples
-        step = waited(samples[-1][1], now, at - samples[-1][0], len(cpus))
-        while len(samples) > 1 and at - samples[1][0] >= self._window:
+        step = waited(samples[-1].counters, now, at - samples[-1].at, len(cpus))
+        while len(samples) > 1 and at - samples[1].at >= self._window:
             samples.popleft()
-        began, then = samples[0]
-        samples.append((at, now))
+        began, then, times_then = samples[0]
+        samples.append(sample)
         lost = waited(then, now, at - began, len(cpus))
         history.contention = Contention(
             waited=None if step is None else (history.contention.waited or 0) + step,
@@ -102,6 +135,9 @@ class CpuCounters(Reader):
             pod_throttled_share=_share(
                 now.pod_throttled_periods - then.pod_throttled_periods, now.pod_periods - then.pod_periods
             ),
+            used=now.ran,
+            queued=_queued(then, now, at - began),
+            busy=_busy(times_then, times, history.watched),
         )
         if (history.contention.losing or 0) > CONTENDED:
             self._look_around(history, at, cpus)
