@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import urllib3
@@ -52,7 +53,7 @@ class Kubelets:
             if fencing:
                 settings = Settings(node_name=name, fence_image="sleep", fence_namespace="default")
                 api = stack.enter_context(closing(Api(server.kubeconfig)))
-                worker = fence_worker(api, settings, lambda uid=uid: uid, lambda *_: None, lambda: None)
+                worker = fence_worker(api, settings, partial(str, uid), lambda *_: None, lambda: None)
                 worker.start()
                 stack.callback(worker.close)
                 self.workers[name] = worker
@@ -63,11 +64,12 @@ class Kubelets:
 
     def _watch(self) -> None:
         with suppress(ApiError):  # It ends with the apiserver.
-            for kind, raw in watch_events(self._api, "/api/v1/pods", 3600):
+            response = self._api.open("GET", "/api/v1/pods", query={"watch": "true"}, read_timeout=600)
+            for event in watch_events(response):
                 if self._stopped:
                     return
-                if raw["spec"].get("nodeName") and kind != "DELETED":
-                    self._handle(parse_pod(raw), raw)
+                if event["type"] != "DELETED" and event["object"]["spec"].get("nodeName"):
+                    self._handle(parse_pod(event["object"]), event["object"])
 
     def _handle(self, pod: Pod, raw: Json) -> None:
         name, worker = pod.node_name, self.workers.get(pod.node_name)

@@ -171,7 +171,11 @@ def cluster_rows() -> Iterator[Row]:
     wanted = sum(replicas for _, replicas in WORKLOADS.values())
     took = [amount(each.seconds, "s") if each.seconds else f"not in {SECONDS} s" for each in (fenced, stock)]
     yield Row(
-        "time until every replica that fits somewhere runs", *took, "every one runs", bool(fenced.seconds)
+        "time until every replica that fits somewhere runs",
+        took[0],
+        took[1],
+        "every one runs",
+        bool(fenced.seconds),
     )
     yield Row(f"replicas running after {SECONDS} s, of {wanted}", str(fenced.running), str(stock.running))
     yield Row(f"failed pods in {SECONDS} s", str(fenced.failed), str(stock.failed))

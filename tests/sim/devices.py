@@ -2,7 +2,10 @@
 
 import base64
 import json
+from collections.abc import Mapping
 
+from corewarden.demo.sim.node import SimNode
+from corewarden.demo.sim.pod import SimPod
 from corewarden.runtime.stubs import podresources_pb2 as pb
 
 GPU = "example.com/gpu"
@@ -12,7 +15,7 @@ SECRET = "GPU_TOKEN=s3cret"
 class Plugin:
     """`numa` maps each device's id to its NUMA nodes. The test decides who gets which."""
 
-    def __init__(self, node, numa, resource=GPU):
+    def __init__(self, node: SimNode, numa: Mapping[str, list[int]], resource: str = GPU) -> None:
         self.node, self.numa, self.resource = node, numa, resource
         self.healthy = set(numa)
         self.checkpoint = node.kubelet.root / "device-plugins/kubelet_internal_checkpoint"
@@ -25,11 +28,11 @@ class Plugin:
         server.start()
         self._save()
 
-    def give(self, pod, *ids, container="app"):
+    def give(self, pod: SimPod, *ids: str, container: str = "app") -> None:
         self._held.append((pod, container, ids))
         self._save()
 
-    def take_back_all(self):
+    def take_back_all(self) -> None:
         self._held.clear()
         self._save()
 

@@ -27,6 +27,7 @@ class Cgroups:
         self.version = 1 if (root / "cpuset").is_dir() and not (root / "cgroup.controllers").exists() else 2
         self._found: dict[str, str] = {}  # container ID -> folder
         self._pods: dict[str, dict[str, str]] = {}  # controller -> folder -> UID
+        self._without_conmon: dict[str, int] = {}  # Each such pod's folder has its link count here.
 
     def pod_dirs(self, controller: str = "cpuset") -> dict[str, str]:
         """By pod UID."""
@@ -52,12 +53,19 @@ class Cgroups:
 
     def conmons(self) -> list[Container]:
         """CRI-O's monitors that lie in a pod's cgroup, each as a container whose ID is its cgroup's name."""
-        return [
-            Container(entry.name, "", uid, "conmon")
-            for uid, folder in self.pod_dirs().items()
-            for entry in subfolders(folder)
-            if entry.name.startswith(CONMON) and os.path.lexists(f"{entry.path}/cpuset.cpus")
-        ]
+        found: list[Container] = []
+        without: dict[str, int] = {}
+        for uid, folder in self.pod_dirs().items():
+            # Listing a cgroup costs far more than asking for its link count, which follows its children.
+            links = _link_count(folder)
+            children = () if self._without_conmon.get(folder) == links else subfolders(folder)
+            if monitors := [each for each in children if each.name.startswith(CONMON)]:
+                confinable = (each for each in monitors if os.path.lexists(f"{each.path}/cpuset.cpus"))
+                found += (Container(each.name, "", uid, "conmon") for each in confinable)
+            elif links > 2:  # With no container yet, or on a file system that keeps no count, it is listed.
+                without[folder] = links
+        self._without_conmon = without
+        return found
 
     def beside(self, folder: str, controller: str) -> str:
         """The same cgroup in another controller's hierarchy."""
@@ -159,6 +167,13 @@ class Cgroups:
         pids = f"{self.beside(folder, 'pids')}/pids.current"
         file, none = (pids, "0") if self.version == 1 else (f"{folder}/cgroup.events", "populated 0")
         return not (_populated(folder) or _populated(f"{folder}/container") or _has_other(file, none))
+
+
+def _link_count(folder: str) -> int:
+    try:
+        return os.stat(folder).st_nlink  # noqa: PTH116
+    except OSError:
+        return 0
 
 
 def _populated(folder: str) -> bool:

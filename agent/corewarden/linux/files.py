@@ -27,7 +27,6 @@ def vanished(error: BaseException) -> bool:
 
 def read_chunks(source: Path | str | int, limit: int) -> Iterator[bytes]:
     """A path never blocks, even if it is a FIFO. A descriptor is waited for, and left open."""
-    # Not open(): a pass reads hundreds of one-line files, and a buffered text file costs three times as much.
     try:
         size, total = os.fstat(source).st_size if isinstance(source, int) else 0, 0
         descriptor = source if isinstance(source, int) else os.open(source, os.O_RDONLY | os.O_NONBLOCK)
@@ -39,7 +38,7 @@ def read_chunks(source: Path | str | int, limit: int) -> Iterator[bytes]:
             if descriptor != source:
                 os.close(descriptor)
         if size > limit or total > limit:
-            raise OSError(errno.EFBIG, f"it is larger than {limit} bytes")
+            raise _too_large(limit)
     except OSError as error:
         raise SourceError(f"cannot read {source}: {error.strerror}") from error
 
@@ -51,11 +50,28 @@ def read_given(path: Path | None, limit: int) -> Iterator[bytes]:
 
 
 def read_bytes(path: Path | str, limit: int) -> bytes:
-    return b"".join(read_chunks(path, limit))
+    """It never blocks, even on a FIFO."""
+    # Not open(): a pass reads hundreds of one-line files, and a buffered file costs three times as much.
+    try:
+        descriptor, data = os.open(path, os.O_RDONLY | os.O_NONBLOCK), bytearray()
+        try:
+            while chunk := os.read(descriptor, 65536):
+                data += chunk
+                if len(data) > limit:
+                    raise _too_large(limit)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise SourceError(f"cannot read {path}: {error.strerror}") from error
+    return bytes(data)
 
 
 def read_text(path: Path | str, limit: int = 16 << 20) -> str:
-    return b"".join(read_chunks(path, limit)).decode(errors="replace")
+    return read_bytes(path, limit).decode(errors="replace")
+
+
+def _too_large(limit: int) -> OSError:
+    return OSError(errno.EFBIG, f"it is larger than {limit} bytes")
 
 
 def read_optional(path: Path | str, limit: int = 16 << 20, *, control: bool = False) -> str | None:

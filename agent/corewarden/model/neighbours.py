@@ -7,6 +7,9 @@ from enum import StrEnum
 from corewarden.model.cpuset import CpuSet
 
 CONTENDED = 0.05  # A container that loses more than this share of one CPU is contended.
+THROTTLED = 0.01  # A container may be throttled in this share of periods.
+QUEUED = 0.2  # Threads count as queueing from this share of the time.
+SIBLING_BUSY = 0.5  # A sibling thread counts as busy from this share of the time.
 
 
 @dataclass(frozen=True, slots=True)

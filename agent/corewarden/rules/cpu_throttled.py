@@ -3,15 +3,13 @@ from collections.abc import Iterator, Mapping
 from corewarden.explain.phrases import finding, pod_name
 from corewarden.model.errors import CannotTellError
 from corewarden.model.findings import Finding, Severity
-from corewarden.model.neighbours import Contention
+from corewarden.model.neighbours import THROTTLED, Contention
 from corewarden.model.nodestate import NodeState
 from corewarden.model.records import Records
 from corewarden.model.shield import Part
 from corewarden.model.state import CpuState
 from corewarden.pods.pinned import in_pod_set, running_pinned
 from corewarden.rules.declare import rule
-
-TOLERATED = 0.01  # A container may be throttled in this share of periods.
 
 
 @rule(Severity.INFO, usual=True)
@@ -27,7 +25,7 @@ def cpu_throttled(
             continue
         by_own = contention[container.id].throttled_share or 0
         by_pod = contention[container.id].pod_throttled_share or 0
-        if max(by_own, by_pod) <= TOLERATED:
+        if max(by_own, by_pod) <= THROTTLED:
             continue
         pod = pods[container.pod_uid]
         quota = "its CFS quota" if by_own >= by_pod else "the CFS quota of its pod's cgroup"

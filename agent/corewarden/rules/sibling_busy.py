@@ -4,14 +4,12 @@ from corewarden.explain.phrases import cpu_list, finding, pod_name
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import CannotTellError
 from corewarden.model.findings import Finding, Severity
-from corewarden.model.neighbours import Contention
+from corewarden.model.neighbours import SIBLING_BUSY, Contention
 from corewarden.model.nodestate import NodeState
 from corewarden.model.records import Records
 from corewarden.model.topology import Topology
 from corewarden.pods.pinned import running_pinned
 from corewarden.rules.declare import rule
-
-BUSY = 0.5  # A sibling thread counts as busy from this share of the time.
 
 
 @rule(Severity.INFO)
@@ -26,7 +24,7 @@ def sibling_busy(
         if container.id not in contention:
             continue
         shares = contention[container.id].busy
-        busy = {cpu: share for cpu, share in shares.items() if share >= BUSY and cpu not in cpus}
+        busy = {cpu: share for cpu, share in shares.items() if share >= SIBLING_BUSY and cpu not in cpus}
         if not busy:
             continue
         pod, siblings = pods[container.pod_uid], CpuSet(busy)

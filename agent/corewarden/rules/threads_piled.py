@@ -4,13 +4,11 @@ from corewarden.explain.phrases import cpu_list, finding, pod_name
 from corewarden.model.cpuset import EMPTY, CpuSet
 from corewarden.model.errors import CannotTellError
 from corewarden.model.findings import Finding, Severity
-from corewarden.model.neighbours import Contention
+from corewarden.model.neighbours import QUEUED, Contention
 from corewarden.model.nodestate import NodeState
 from corewarden.model.records import Records
 from corewarden.pods.pinned import running_pinned
 from corewarden.rules.declare import rule
-
-QUEUED = 0.2  # Threads count as queueing from this share of the time.
 
 
 @rule(Severity.INFO)

@@ -9,7 +9,15 @@ from typing import NamedTuple
 from corewarden.linux import cpustat, interrupts
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.health import Need, Source
-from corewarden.model.neighbours import CONTENDED, Candidate, Contention, Counters
+from corewarden.model.neighbours import (
+    CONTENDED,
+    QUEUED,
+    SIBLING_BUSY,
+    THROTTLED,
+    Candidate,
+    Contention,
+    Counters,
+)
 from corewarden.model.nodestate import Reading
 from corewarden.model.topology import Topology
 from corewarden.pods.pinned import running_pinned
@@ -35,6 +43,7 @@ class _History:
     watched: CpuSet  # These are its CPUs and their sibling threads.
     # While it is losing, this holds the time and the counters of the host's cgroups and the interrupts.
     around: tuple[float, Mapping[str, tuple[float, float]], Mapping[str, int]] | None = None
+    calm: bool = False  # True if its last rates came near no finding.
 
 
 def waited(before: Counters, after: Counters, seconds: float, cpus: int) -> float | None:
@@ -73,6 +82,18 @@ def _busy(before: Times, after: Times, cpus: CpuSet) -> dict[int, float]:
     return shares
 
 
+def _is_calm(contention: Contention, cpus: CpuSet) -> bool:
+    """True if every rate is below half of what would be reported."""
+    rates = [
+        (contention.losing, CONTENDED),
+        (contention.queued, QUEUED),
+        (contention.throttled_share, THROTTLED),
+        (contention.pod_throttled_share, THROTTLED),
+        *((share, SIBLING_BUSY) for cpu, share in contention.busy.items() if cpu not in cpus),
+    ]
+    return all((rate or 0) < limit / 2 for rate, limit in rates)
+
+
 def _share(throttled: int, periods: int) -> float:
     """The share of periods that were throttled. It is capped, since under crun two cgroups count each."""
     return min(1.0, throttled / max(1, periods))
@@ -86,6 +107,7 @@ class CpuCounters(Reader):
         super().__init__(clients)
         # The window lies well within the grace period, so that one burst cannot outlast it.
         self._window = min(max(clients.settings.grace / 3, SHORTEST), LONGEST)
+        self._calm_period = 3 * self._window
         self._known: dict[str, _History] = {}
 
     def read(self, seen: Reading) -> Mapping[str, Contention] | None:
@@ -97,10 +119,12 @@ class CpuCounters(Reader):
         self._hosts = cache(lambda: list(cpustat.host_cgroups(self.clients.cgroups, depth=2)))
         self._interrupts = cache(lambda: list(interrupts.interrupts(settings.irq)))
         for container, cpus in running_pinned(seen):
-            history, folder = self._known.get(container.id), self.clients.cgroups.folder(container)
-            if history and seen.now - history.samples[-1][0] < SHORTEST:
+            history = self._known.get(container.id)
+            if history and history.cpus == cpus and not self._is_due(history, seen.now):
                 known[container.id] = history
-            elif folder and (now := cpustat.counters(self.clients.cgroups, folder)):
+                continue
+            folder = self.clients.cgroups.folder(container)
+            if folder and (now := cpustat.counters(self.clients.cgroups, folder)):
                 times = cpu_times()
                 if all(cpu in times for cpu in cpus):
                     now = replace(now, idle=sum(times[cpu].idle for cpu in cpus))
@@ -109,6 +133,14 @@ class CpuCounters(Reader):
                 )
         self._known = known
         return {container_id: history.contention for container_id, history in known.items()}
+
+    def _is_due(self, history: _History, now: float) -> bool:
+        """A container that shows nothing is read seldom. From its first symptom, it is read in every pass."""
+        last = history.samples[-1].at
+        # The periods are the same for all containers, so that they share one read of the CPUs' times.
+        if history.calm and now // self._calm_period == last // self._calm_period:
+            return False
+        return now - last >= SHORTEST
 
     def _advance(
         self, history: _History | None, sample: _Sample, cpus: CpuSet, topology: Topology | None
@@ -139,6 +171,7 @@ class CpuCounters(Reader):
             queued=_queued(then, now, at - began),
             busy=_busy(times_then, times, history.watched),
         )
+        history.calm = _is_calm(history.contention, cpus)
         if (history.contention.losing or 0) > CONTENDED:
             self._look_around(history, at, cpus)
         else:

@@ -16,7 +16,7 @@ from corewarden.model.runtime import Container, Pin, Sandbox
 from corewarden.pods.pinned import running_pinned
 from corewarden.sources.reader import Clients, Reader
 
-REREAD = 30.0  # It costs a read for every pod and interrupt, and seldom changes.
+REREAD = 60.0  # It costs a read for every pod and interrupt, and seldom changes.
 
 
 class Outsiders(Reader):
@@ -42,7 +42,7 @@ class Outsiders(Reader):
         self._shield_writes, self._showed_interrupts = seen.shield.writes, seen.shows_interrupts
         if not running_pinned(seen):
             self._last = float("-inf"), ()
-        elif changed or seen.now - self._last[0] >= min(REREAD, self.clients.settings.grace):
+        elif changed or seen.now - self._last[0] >= min(REREAD, 2 * self.clients.settings.grace):
             pauses = [*self._pauses(seen.runtime.sandboxes), *self._cgroups.conmons()]
             pins, errors = self._cgroups.read_all(pauses, mems=False)
             if errors:

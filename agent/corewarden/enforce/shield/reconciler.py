@@ -186,9 +186,11 @@ class Reconciler:
         self._disputes.pop(key, None)
 
     def _same(self, one: Value, other: Value) -> bool:
+        if one == other:
+            return True
         if isinstance(one, CpuSet) and isinstance(other, CpuSet):
             return one & self._online == other & self._online
-        return one == other
+        return False
 
     def _whole(self, value: Value) -> Value:
         """What may use every online CPU may also use one that comes back."""

@@ -27,7 +27,10 @@ from corewarden.settings import Settings
 
 log = structlog.get_logger()
 
-REREAD = 30.0  # while nothing comes or goes, only another writer or a new interrupt can call for a write
+# While nothing comes or goes, only another writer or a new interrupt can call for a write.
+REREAD = 30.0
+# No common program writes pause containers' cpusets or quotas, which cost a read for each pod.
+SELDOM_WRITTEN, SELDOM = frozenset({Part.PAUSE, Part.QUOTA}), 4
 _GOALS = {Part.HOST: host.goals, Part.QUOTA: quota.goals, Part.PAUSE: pause.goals, Part.IRQ: irq.goals}
 
 
@@ -54,7 +57,10 @@ class Shield:
         by_pod = self._by_pod(state, node_state.pods, node_state.reserved) if state and known else None
         inputs = by_pod, topology, node_state.runtime, node_state.pins, node_state.pods, node_state.health
         settled = self._last[0] == inputs and not (self._reconciler and self._reconciler.disputed)
-        if settled and now - self._last[1] < min(REREAD, self._settings.grace):
+        reread = min(REREAD, self._settings.grace)
+        if self._parts and self._parts <= SELDOM_WRITTEN:
+            reread *= SELDOM
+        if settled and now - self._last[1] < reread:
             return self._status
         self._last = inputs, now
         desired = None if by_pod is None else Desired(node_state, topology, by_pod, union(by_pod.values()))
