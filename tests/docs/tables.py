@@ -1,4 +1,4 @@
-"""The manual's tables. `make docs` fills each `<!-- generated: NAME -->` ... `<!-- end -->` block."""
+"""The manual's tables and outputs. `make docs` fills each block after `<!-- generated: NAME -->`."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -14,9 +14,10 @@ from corewarden.manage.manager import LEDGER, NRI
 from corewarden.model.health import Need
 from corewarden.rules.engine import RULES
 from corewarden.sources.observer import READERS
+from tests.docs.outputs import OUTPUTS
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^<!-- generated: (\S+) -->\n.*?^<!-- end -->$", re.MULTILINE | re.DOTALL)
 
 
@@ -82,6 +83,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "rules": rules,
     "sources": sources,
     "command-flags": command_flags,
+    **OUTPUTS,
 }
 
 

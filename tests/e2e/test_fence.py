@@ -70,9 +70,8 @@ def test_a_loop_ends_and_its_pod_runs_once_there_is_room(node, fragmented, relea
     wake_scheduler(node)
     until("the waiting pod to run", lambda: node.pods_of("api", "Running"), 400)
     assert len(node.pods_of("api", "Failed")) == failed
-    cleanup = found["command"] or found["remedy"].rpartition("Afterwards, `")[2].partition("`")[0]
     if failed > 1:
-        assert node.paste(cleanup).returncode == 0
+        assert node.paste(found["cleanup"]).returncode == 0
         assert not node.pods_of("api", "Failed") and node.pods_of("api", "Running")
 
 

@@ -112,7 +112,7 @@ def test_a_leak_rejects_a_deployment_and_the_patch_cures_it(node, agent, static,
     (api,) = until("api to run", lambda: node.pods_of("api", "Running"))
     assert len(node.assigned(api["metadata"]["name"])["app"]) == 3
     assert node.pods_of("db", "Running")[0]["status"]["qosClass"] == "Guaranteed"
-    node.kubectl("delete", "pods", "-l", "app=api", "--field-selector", "status.phase=Failed")
+    assert node.paste(found["cleanup"]).returncode == 0
 
     @eventually
     def nothing_is_left():

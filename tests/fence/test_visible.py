@@ -44,7 +44,7 @@ def test_without_the_repair_the_finding_names_it_and_the_way_to_tidy_up(make_nod
     node = make_node("static")
     rig = audit(node)
     rig.run(LEAKER), rig.run(CACHE), rig.run(CACHE)
-    remedy = rejection(rig).remedy
+    remedy = rejection(rig).full_remedy
     assert "--repair rejections" in remedy and "--field-selector=status.phase=Failed" in remedy
     assert not node.cluster.select("fences")
 

@@ -74,11 +74,6 @@ def with_fencing(advice: Advice, group: Rejected, node_state: NodeState, node: N
         remedy = f"{advice.remedy} {note}".rstrip()
     else:
         return advice
-    cleanup = _cleanup_command(pod) if group.count > 1 else ""
-    if cleanup and fence and not advice.command:
-        return Advice(advice.summary, f"{remedy} The command deletes the failed pods.", cleanup)
-    if cleanup:
-        remedy += f" Afterwards, `{cleanup}` deletes the failed pods."
     return replace(advice, remedy=remedy)
 
 
@@ -124,7 +119,7 @@ def _without_a_fence(pod: Pod, expected: Outlook, *, repairing: bool) -> str:
     return "Meanwhile, --repair rejections (the chart's repair: [rejections]) stops the loop."
 
 
-def _cleanup_command(pod: Pod) -> str:
+def cleanup_command(pod: Pod) -> str:
     """Deletes the Failed pods that this revision has left on the node. Empty if no label marks them."""
     controller = pod.controller
     if controller is None or not controller.revision or controller.kind == "StatefulSet":

@@ -25,6 +25,7 @@ def finding_json(finding: Finding) -> dict[str, object]:
         "remedy": finding.full_remedy,
         "advice": finding.remedy,
         "command": finding.command,
+        "cleanup": finding.cleanup,
     }
 
 

@@ -95,6 +95,8 @@ def findings_text(findings: Iterable[Finding], *, colour: bool) -> str:
         lines = [paragraph(finding.summary, "  "), paragraph(finding.remedy, "  To do: ")]
         if finding.command:
             lines.append(f"  Run:   {printable(finding.command)}")  # It stays on one line, to be pasted.
+        if finding.cleanup:
+            lines.append(f"  Tidy:  {printable(finding.cleanup)}")
         blocks.append("\n".join((_paint(label, _SEVERITIES[finding.severity], colour) + head, *lines)))
     return "\n\n".join(blocks)
 

@@ -45,6 +45,7 @@ class _Finding(msgspec.Struct):
     remedy: str
     command: str
     advice: str = ""
+    cleanup: str = ""
 
 
 class _Report(msgspec.Struct):
@@ -103,6 +104,7 @@ def _finding(sent: _Finding) -> Finding:
         cpus=sent.cpus,
         workload=sent.workload,
         command=intern(sent.command),
+        cleanup=sent.cleanup,
         cause=intern(sent.cause),
         resources=sent.resources,
         count=sent.count,

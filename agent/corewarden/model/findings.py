@@ -63,6 +63,7 @@ class Finding:
     workload_uid: str = ""  # If it is set, the Event is on the workload.
     usual: bool = False  # True if it is usual on a healthy node.
     command: str = ""  # It is one line for a POSIX shell, which carries out the remedy.
+    cleanup: str = ""  # This command deletes the failed pods that a rejection loop has left.
     example: Pod | None = None  # A finding about all of a workload's pods has the newest of them here.
     cause: str = ""  # It is a Cause, or a code that a newer agent has reported.
     resources: tuple[str, ...] = ()  # These are at fault, such as "cpu" or "example.com/gpu".
@@ -72,7 +73,8 @@ class Finding:
 
     @property
     def full_remedy(self) -> str:
-        return f"{self.remedy} Run: {self.command}" if self.command else self.remedy
+        remedy = f"{self.remedy} `{self.cleanup}` deletes the failed pods." if self.cleanup else self.remedy
+        return f"{remedy} Run: {self.command}" if self.command else remedy
 
     @property
     def key(self) -> tuple[str, str, str, str]:

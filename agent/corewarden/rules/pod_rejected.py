@@ -4,7 +4,7 @@ from itertools import chain
 
 from corewarden.admission import Node
 from corewarden.explain.edits import workload_name
-from corewarden.explain.fence import with_fencing
+from corewarden.explain.fence import cleanup_command, with_fencing
 from corewarden.explain.phrases import plural, utc
 from corewarden.explain.rejection import Explanation, explain_rejection
 from corewarden.memo import remember_last
@@ -40,6 +40,7 @@ def pod_rejected(
             subject=f"{group.namespace}/{group.workload}/{group.reason}",
             workload=group.workload,
             command=advice.command,
+            cleanup=cleanup_command(pod) if group.workload and group.count > 1 else "",
             example=pod,
             cause=explanation.cause,
             resources=explanation.resources,

@@ -66,11 +66,14 @@ class Observer:
         self.clients.pod_resources.close()
 
     def _read(self, seen: R, *, late: bool) -> R:
-        # This costs half as much as `replace`.
         values = {each.name: getattr(seen, each.name) for each in fields(seen)}
+        health = values["health"] = dict(seen.health)
+        unseen: set[str] = set()  # A Reading is costly to build, so that waits until a reader needs these.
         for reader in self._readers:
             if ("pods" in reader.after) != late:
                 continue
+            if not unseen.isdisjoint(reader.after):
+                seen, unseen = type(seen)(**values), set()
             source, down = reader.source, None
             try:
                 value: Any = reader.read(seen)
@@ -81,7 +84,7 @@ class Observer:
             if down is None:
                 self._mentioned[reader.gives] = () if value is ABSENT else reader.pod_uids(value)
             if value is not ABSENT:
-                health = {**seen.health, source.name: seen.health.get(source.name) or down}
-                values |= {"health": health, reader.gives: value}
-                seen = type(seen)(**values)
-        return seen
+                health[source.name] = health.get(source.name) or down
+                values[reader.gives] = value
+                unseen.add(reader.gives)
+        return type(seen)(**values)
