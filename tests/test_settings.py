@@ -26,7 +26,7 @@ REFUSALS = ValueError, click.BadParameter
         (socket, "unix:///run/a.sock", Path("/run/a.sock")),
         (mode, "Manage", Mode.MANAGE),
         (repairs, "", frozenset()),
-        (repairs, "drift, Pod-Cgroups,drift,", frozenset(Repair)),
+        (repairs, "drift, Pod-Cgroups,drift,", {Repair.DRIFT, Repair.POD_CGROUPS}),
     ],
 )
 def test_good_values(parse, text, value):

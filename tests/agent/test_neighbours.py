@@ -280,7 +280,7 @@ def test_a_missing_interrupt_folder_makes_interrupts_unknown_and_nothing_else(ma
 
     rig = audit(make_node("static"))
     rig.run(DB), rig.run(best_effort("web"))
-    rig.outlast_grace()
+    rig.outlast_grace(), rig.outlast_grace()
     before = series()
     rig.settings.irq.rmdir()
     assert before ^ series() == {'corewarden_exposed_exclusive_cpus{to="irq"} 0.0'}

@@ -26,7 +26,9 @@ def test_the_story_is_told_whatever_the_environment(tmp_path):
             **dict.fromkeys(("NO_PROXY", "no_proxy"), ""),
         )
     assert (result.returncode, result.stderr) == (0, "")
-    kubelet, cured = result.stdout.split("3. Cure")
+    kubelet, fenced, cured = re.split("3. First aid|4. Cure", result.stdout)
+    assert re.search(r"cache-2 .* Unschedulable.*\n +api .* Running(?s:.*)cache-2 .* Running", fenced)
+    assert 'fenced_workloads{namespace="default",workload="Deployment/cache"} 1' in fenced
     assert re.search(r"cache .* UnexpectedAdmissionError", kubelet)
     assert 'pod_leaked_exclusive_cpus{namespace="default",pod="db",reason="init_container"} 4' in kubelet
     assert "LL LL" in kubelet
@@ -37,7 +39,7 @@ def test_the_story_is_told_whatever_the_environment(tmp_path):
     assert re.search(r"db +3999m for init, then 1 +Running", cured)
     assert re.search(r"Pods running +2 of 3 +3 of 3 +3 of 3\n +Leaked CPUs +4 +0 +0\n", cured)
     assert "\x1b" not in result.stdout
-    assert all(len(line) <= 80 for line in result.stdout.splitlines() if "{" not in line)
+    assert all(len(line) <= 80 for line in result.stdout.splitlines() if not re.search("{|Tidy:", line))
 
 
 @pytest.fixture

@@ -467,3 +467,13 @@ tests:
       - {series: 'corewarden_repairs_total{node="a", repair="drift", result="failed"}', values: 0x29 1x29 stale _x3 0x56}
       - {series: 'corewarden_nri_fallbacks_total{node="a", reason="no_spec"}', values: 0x9 10x49 stale _x3 0 5x55}
     promql_expr_test: [*nothing-fired]
+
+  - name: a workload that stays fenced pages, and one that has found another node does not
+    interval: 1m
+    input_series:
+      - {series: 'corewarden_fenced_workloads{node="a", namespace="shop", workload="Deployment/api"}', values: 1x30}
+      - {series: 'corewarden_fenced_workloads{node="a", namespace="shop", workload="Deployment/moved"}', values: 1x6 stale}
+    promql_expr_test:
+      - expr: count by (workload, severity) (count_over_time(ALERTS{alertname="CorewardenWorkloadFenced", alertstate="firing"}[1h]))
+        eval_time: 30m
+        exp_samples: [{labels: '{workload="Deployment/api", severity="critical"}', value: 1}]

@@ -290,7 +290,7 @@ def test_schema_offers_the_agents_own_choices():
         ({"mode": "static"}, "mode"),
         ({"repairs": ["drift"]}, "repairs"),
         ({"repair": ["everything"]}, "repair"),
-        ({"repair": ["drift"], "mode": "manage"}, "repair is for mode audit"),
+        ({"repair": ["drift"], "mode": "manage"}, "are for mode audit"),
         ({"dryRun": True, "mode": "release"}, "set dryRun to false"),
         ({"shield": ["all"]}, "shield"),
         ({"shield": ["host"], "daemonSet": False}, "needs the DaemonSet"),
@@ -325,5 +325,5 @@ def test_bad_value_is_refused_by_name(values, named):
 def test_every_value_is_documented():
     documented = set(re.findall(r"`([\w.]+)`", (ROOT / "docs/install.md").read_text()))
     for name, value in yaml.safe_load((CHART / "values.yaml").read_text()).items():
-        group = name in ("image", "host", "manage", "admission", "prometheus")
+        group = name in ("image", "host", "fence", "manage", "admission", "prometheus")
         assert ({f"{name}.{key}" for key in value} if group else {name}) <= documented

@@ -53,15 +53,25 @@ def fleet(tmp_path_factory):
     with ExitStack() as stack:
         audited, managed = (stack.enter_context(SimNode(policy)) for policy in ("static", "none"))
         agents = {
-            "audited": stack.enter_context(agent_on(audited, "--repair=drift")),
+            "audited": stack.enter_context(
+                agent_on(
+                    audited, "--repair=drift,rejections", "--fence-image=sleep", "--fence-namespace=fences"
+                )
+            ),
             "managed": stack.enter_context(agent_on(managed, "--mode=manage", "--shield=pause")),
         }
         for node in (audited, managed):
             node.run(best_effort("web"))
         passing = audited.run(best_effort("passing", volume=True))
-        audited.run(LEAKY)
+        db = audited.run(LEAKY)
+        (audited.cgroups.folder(db.containers["db"].id) / "memory.numa_stat").write_text(
+            "anon N0=0 N1=99000000\n"
+        )
         managed.run(LEAKY)
-        assert audited.run(guaranteed("refused", app("app", 3))).reason == "UnexpectedAdmissionError"
+        assert (
+            audited.run(guaranteed("refused", app("app", 3), deployment="refused")).reason
+            == "UnexpectedAdmissionError"
+        )
         server = stack.enter_context(prometheus(tmp_path_factory.mktemp("prometheus"), agents, "200ms"))
         until("the first scrapes", lambda: query(server, "count(corewarden_build_info) == 2"), 60)
         passing.delete()

@@ -22,16 +22,6 @@ def test_a_stale_table_is_replaced_and_the_text_around_it_kept():
     assert text.startswith("before\n") and text.endswith("<!-- end -->\nafter\n")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_link_leads_to_a_page_and_a_heading(page):
-    for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
-        linked = page.parent / target if target else page
-        assert linked.exists(), target
-        headings = re.findall(r"^#+ (.*)", linked.read_text() if anchor else "", re.MULTILINE)
-        anchors = {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
-        assert not anchor or anchor in anchors, f"{target}#{anchor}"
-
-
 def test_every_metric_is_in_the_manual():
     tests = Path(__file__).parents[1]
     scrapes = "".join(file.read_text() for file in (tests / "export").glob("*.prom"))

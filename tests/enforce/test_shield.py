@@ -371,7 +371,8 @@ def test_release_restores_what_was_found_after_a_kill_at_any_step(world, mode, m
     daemon = w.host.start_irqbalance(CpuSet([7]))
     w.host.systemd.allow("user.slice", CpuSet.parse("0-5"))
     w.rig.run(best_effort("web")), w.rig.run(ONE)
-    assert w.release() == 0  # Manage mode has begun to shield by itself.
+    if mode is Mode.MANAGE:  # It has begun to shield by itself.
+        assert w.release() == 0
     for steps in range(1, 16):
         before = w.truth()
         w.rig.settings = replace(w.rig.settings, shield=WHOLE)

@@ -28,6 +28,7 @@ FINDING = {
     "remedy": "Mend it. Run: mend",
     "advice": "Mend it.",
     "command": "mend",
+    "cleanup": "",
 }
 
 

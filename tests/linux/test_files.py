@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from corewarden.linux.files import read_bytes, read_text, subfolders
+from corewarden.linux.files import read_bytes, read_chunks, read_text, subfolders
 from corewarden.model.errors import SourceError
 
 
@@ -18,7 +18,7 @@ def test_an_open_file_past_the_limit_is_refused_unread_and_left_open(tmp_path):
     (tmp_path / "file").write_bytes(b"abc")
     with (tmp_path / "file").open("rb") as file:
         with pytest.raises(SourceError, match="larger"):
-            read_bytes(file.fileno(), 2)
+            list(read_chunks(file.fileno(), 2))
         assert file.read() == b"abc"
 
 
@@ -37,7 +37,7 @@ def test_an_open_pipe_is_read_to_its_end():
 
     threading.Thread(target=write).start()
     with os.fdopen(reading, "rb"):
-        assert read_bytes(reading, len(data)) == data
+        assert b"".join(read_chunks(reading, len(data))) == data
 
 
 def test_the_cause_tells_an_absent_file_from_an_unreadable_one(tmp_path):

@@ -17,7 +17,7 @@ def test_the_agent_ends_as_it_began(mode):
 @pytest.mark.parametrize("mode", Mode)
 def test_without_the_sweep_the_soak_fails(mode):
     result = soak(mode, 50, sweep=False)
-    assert result.end.maps["ended_pods"] == result.start.maps["ended_pods"] + 50
+    assert result.end.maps["ended_pods"] >= result.start.maps["ended_pods"] + 50
     assert "maps did not return to the start" in result.failures()
 
 

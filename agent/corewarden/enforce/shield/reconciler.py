@@ -77,7 +77,7 @@ class Reconciler:
         for key in keys:
             if goals.get(key, True) is not None and (change := self._try(self._plan, key, goals.get(key))):
                 changes.append(change)
-        self._goals = goals
+        self._goals = {key: goal or self._goals.get(key) for key, goal in goals.items()}
         if changes:
             self._save(self.held)
         for change in changes:

@@ -29,8 +29,7 @@ log = structlog.get_logger()
 
 # While nothing comes or goes, only another writer or a new interrupt can call for a write.
 REREAD = 30.0
-# No common program writes pause containers' cpusets or quotas, which cost a read for each pod.
-SELDOM_WRITTEN, SELDOM = frozenset({Part.PAUSE, Part.QUOTA}), 4
+REREAD_PAUSE = 120.0  # No common program writes pause containers' cpusets, and they cost a read for each pod.
 _GOALS = {Part.HOST: host.goals, Part.QUOTA: quota.goals, Part.PAUSE: pause.goals, Part.IRQ: irq.goals}
 
 
@@ -45,6 +44,7 @@ class Shield:
         self._reconciler: Reconciler | None = None
         self._by_pod = remember_last(_exclusive_by_pod)
         self._last: tuple[object, float] = None, 0.0
+        self._pause_read_at = 0.0
         self._status = ShieldStatus()
         self._said: dict[Part, str] = {}
         self._undoing = False
@@ -57,15 +57,18 @@ class Shield:
         by_pod = self._by_pod(state, node_state.pods, node_state.reserved) if state and known else None
         inputs = by_pod, topology, node_state.runtime, node_state.pins, node_state.pods, node_state.health
         settled = self._last[0] == inputs and not (self._reconciler and self._reconciler.disputed)
-        reread = min(REREAD, self._settings.grace)
-        if self._parts and self._parts <= SELDOM_WRITTEN:
-            reread *= SELDOM
-        if settled and now - self._last[1] < reread:
+        if settled and now - self._last[1] < min(REREAD, self._settings.grace):
             return self._status
         self._last = inputs, now
+        is_up = not self._status.parts.get(Part.PAUSE)
+        skips_pause = (
+            settled and is_up and now - self._pause_read_at < min(REREAD_PAUSE, 4 * self._settings.grace)
+        )
+        if not skips_pause:
+            self._pause_read_at = now
         desired = None if by_pod is None else Desired(node_state, topology, by_pod, union(by_pod.values()))
         try:
-            problems = self._turn(desired, topology, should_continue)
+            problems = self._turn(desired, topology, should_continue, skips_pause=skips_pause)
         except CorewardenError as error:  # of the record, without which nothing is changed
             problems = dict.fromkeys(self._parts or Part, str(error))
             self._last = None, now  # The next pass tries again: an agent that is ending may still hold it.
@@ -124,7 +127,12 @@ class Shield:
                 raise
 
     def _turn(
-        self, desired: Desired | None, topology: Topology, should_continue: Callable[[], bool]
+        self,
+        desired: Desired | None,
+        topology: Topology,
+        should_continue: Callable[[], bool],
+        *,
+        skips_pause: bool,
     ) -> dict[Part, str]:
         reconciler, problems = self._open(), {}
         goals: dict[str, Goal] = {}
@@ -132,7 +140,7 @@ class Shield:
             if part not in self._parts:
                 continue
             try:
-                if desired is None:
+                if desired is None or (skips_pause and part is Part.PAUSE):
                     raise CannotTellError
                 for key, goal in listed(self._node, desired):
                     goals[key] = goal
