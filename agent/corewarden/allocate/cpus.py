@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from collections.abc import Set as AbstractSet
 
-from corewarden.allocate.packing import Packer, around, ranked
+from corewarden.admission.packing import around, ranked
+from corewarden.allocate.packing import Packer
 from corewarden.model.cpuset import EMPTY, CpuSet
 from corewarden.model.errors import InputError
 from corewarden.model.policy import CONFLICTS, CpuOption, TopologyPolicy

@@ -3,6 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
+from corewarden.admission.cpumanager import cpu_hints
+from corewarden.admission.hints import least_width
+from corewarden.admission.packing import layout_of
+from corewarden.admission.verdict import UndecidedError
 from corewarden.allocate.cover import Amounts, first_fit, narrowest, remaining
 from corewarden.allocate.memory import allocatable_memory
 from corewarden.model.cpuset import EMPTY, CpuSet, union
@@ -52,26 +56,23 @@ def best_hint(
         return Hint(nodes, admissible=False)
     if policy.topology is TopologyPolicy.SINGLE_NUMA_NODE:
         return Hint(nodes, admissible=len(nodes) == 1)
-    # kubelet's test: for the CPUs, and for the memory, an idle machine would need just as many nodes.
-    fits = not memory or _memory_preferred(allocatable_memory(topology, reserved_memory), nodes, memory)
-    return Hint(nodes, admissible=fits and (not cpus or _cpus_preferred(topology, policy, nodes, cpus)))
+    try:
+        fits = not memory or _memory_preferred(allocatable_memory(topology, reserved_memory), nodes, memory)
+        return Hint(nodes, admissible=fits and (not cpus or _cpus_preferred(topology, policy, nodes, cpus)))
+    except UndecidedError:  # The machine has too many NUMA nodes to tell, so nothing is reported.
+        return Hint(nodes)
 
 
 def _memory_preferred(idle: NodeBytes, nodes: CpuSet, memory: Mapping[str, int]) -> bool:
+    """True if an idle machine would need just as many NUMA nodes, which is kubelet's test."""
     sizes = {node: tuple(own.get(name, 0) for name in memory) for node, own in idle.items()}
-    return len(nodes) == _width(sizes, tuple(memory.values()))
+    return len(nodes) == least_width(sizes, tuple(memory.values()))
 
 
 def _cpus_preferred(topology: Topology, policy: Policy, nodes: CpuSet, cpus: int) -> bool:
-    sizes: dict[int, Amounts] = {node: (len(own),) for node, own in topology.numa_nodes.items() if own}
-    least, per_socket = _width(sizes, (cpus,)), len(sizes) // len(topology.sockets)
-    if len(nodes) != least and CpuOption.ALIGN_BY_SOCKET in policy.options and per_socket:
-        return _sockets_spanned(topology, nodes) == -(-least // per_socket)
-    return len(nodes) == least
-
-
-def _width(supply: Mapping[int, Amounts], demand: Amounts) -> int:
-    return min(map(len, narrowest(supply, demand)), default=0)
+    by_socket = CpuOption.ALIGN_BY_SOCKET in policy.options
+    hints = cpu_hints(layout_of(topology), topology.online, EMPTY, cpus, by_socket=by_socket)
+    return len(nodes) == hints.width or bool(hints.also_preferred and hints.also_preferred(nodes.bits))
 
 
 def _sockets_spanned(topology: Topology, nodes: CpuSet) -> int:

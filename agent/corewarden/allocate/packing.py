@@ -1,30 +1,16 @@
-"""Taking CPUs out of one pool, in the largest whole pieces that fit."""
+"""Taking CPUs out of one pool, in the largest whole pieces that fit.
+
+The order is kubelet's, from the model of admission. Unlike kubelet, this adds up real cores of any size.
+"""
 
 from collections.abc import Sequence
 from collections.abc import Set as AbstractSet
 from itertools import islice
 
-from corewarden.model.cpuset import EMPTY, CpuSet, union
+from corewarden.admission.packing import Level, ranked
+from corewarden.model.cpuset import EMPTY, CpuSet
 from corewarden.model.policy import CpuOption
 from corewarden.model.topology import Topology
-
-Level = Sequence[CpuSet]
-
-
-def ranked(levels: Sequence[Level], free: CpuSet) -> list[CpuSet]:
-    """The last level's groups that have a free CPU: fullest first, within the fullest parent first."""
-    *parents, last = levels
-    pools = [free]
-    for level in parents:
-        pools = [
-            part
-            for pool in pools
-            for part in sorted((group & pool for group in level if not group.isdisjoint(pool)), key=len)
-        ]
-    order: list[CpuSet] = []
-    for pool in pools:
-        order += sorted((group for group in last if not group.isdisjoint(pool)), key=lambda g: len(g & free))
-    return list(dict.fromkeys(order))  # an L3 group can span several parents
 
 
 class Packer:
@@ -35,7 +21,7 @@ class Packer:
     ) -> None:
         self.topology, self.options = topology, options
         self.free, self.taken, self.count = free, taken, count
-        self.nodes = [cpus for _, cpus in sorted(topology.numa_nodes.items()) if cpus]
+        self.nodes = tuple(cpus for _, cpus in sorted(topology.numa_nodes.items()) if cpus)
         sockets = topology.sockets
         self._levels: list[Level] = (
             [sockets, self.nodes] if len(sockets) < len(self.nodes) else [self.nodes, sockets]
@@ -131,8 +117,3 @@ class Packer:
             ]
             order += [cpu for *_, cpu in sorted(turns)]
         return order
-
-
-def around(groups: Level, cpus: CpuSet) -> CpuSet:
-    """All CPUs that share a group with any of these."""
-    return union(group for group in groups if not group.isdisjoint(cpus))

@@ -7,7 +7,7 @@ from corewarden.dumps.saved import read_saved, saved_pods
 from corewarden.dumps.specs import judge_dump
 from corewarden.explain.phrases import cpu_count
 from corewarden.export.jsonreport import report_json
-from corewarden.export.terminal import cpu_map, findings_text, owners_text, paragraph, totals
+from corewarden.export.terminal import cpu_map, findings_text, labelled, owners_text, paragraph, totals
 from corewarden.model.errors import InputError
 from corewarden.model.findings import Audit
 from corewarden.model.health import outages
@@ -93,7 +93,7 @@ def _specs(pods: str, node_name: str, output: str) -> int:
         return _conclude(result, report_json(result), not result.failed)
     sections = (
         findings_text(result.findings, colour=wants_colour()),
-        f"{totals(result, complete=False)}\n{'Can leak:':<18}up to {cpu_count(at_risk)}",
+        f"{totals(result, complete=False)}\n{labelled({'Can leak': f'up to {cpu_count(at_risk)}'})}",
         _SPECS,
     )
     return _conclude(result, "\n\n".join(filter(None, sections)), not result.failed)

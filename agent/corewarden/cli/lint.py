@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from corewarden.cli.output import exit_code, wants_colour, write
 from corewarden.export.jsonreport import finding_json
-from corewarden.export.terminal import findings_text, printable, tally
+from corewarden.export.terminal import findings_text, labelled, printable, tally
 from corewarden.lint.judge import Linted, Located, lint_files
 from corewarden.lint.read import shown
 from corewarden.model.policy import CpuOption
@@ -41,10 +41,10 @@ def _text(result: Linted) -> str:
     colour = wants_colour()
     blocks = [f"{_where(each)}\n{findings_text([each.finding], colour=colour)}" for each in result.found]
     found = tally((each.finding for each in result.found), complete=not result.problems)
-    totals = f"Pod templates:    {result.templates}\nFindings:         {found}"
+    totals = {"Pod templates": result.templates, "Findings": found}
     if result.patches:
-        totals += f"\nPatches skipped:  {result.patches} (lint the output of `kustomize build`)"
-    return "\n\n".join([*blocks, totals])
+        totals["Patches skipped"] = f"{result.patches} (lint the output of `kustomize build`)"
+    return "\n\n".join([*blocks, labelled(totals)])
 
 
 def _where(found: Located) -> str:

@@ -114,7 +114,12 @@ def totals(audit: Audit, *, complete: bool) -> str:
         "Unaccounted CPUs": "unknown" if audit.unaccounted is None else str(audit.unaccounted_cpus),
         "Findings": tally(audit.findings, complete=complete),
     }
-    return "\n".join(paragraph(value, f"{name + ':':<18}") for name, value in rows.items())
+    return labelled(rows)
+
+
+def labelled(rows: Mapping[str, object]) -> str:
+    """Totals, each on a line of its own after its name."""
+    return "\n".join(paragraph(str(value), f"{name + ':':<18}") for name, value in rows.items())
 
 
 def _paint(text: str, style: str, colour: bool) -> str:

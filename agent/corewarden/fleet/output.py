@@ -6,14 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from corewarden.explain.phrases import counted
 from corewarden.export.jsonreport import report_fields
-from corewarden.export.terminal import findings_text, paragraph, printable, tally
+from corewarden.export.terminal import findings_text, labelled, paragraph, printable, tally
 from corewarden.fleet.results import ClusterSource, NodeResult, Total, by_workload, rejections
 from corewarden.model.errors import first_of
 from corewarden.model.findings import RANK, Severity
 from corewarden.rules.engine import RULES
 
 WORKLOADS, NODES, REASONS, FINDINGS = 8, 8, 4, 8  # the most that the text shows
-_MARGIN = 18
 
 
 def json_lines(results: Sequence[NodeResult]) -> Iterator[str]:
@@ -46,7 +45,7 @@ def _workload_json(total: Total) -> dict[str, object]:
 
 
 def text(results: Sequence[NodeResult], advice: Sequence[str] = (), *, colour: bool) -> str:
-    sections = (
+    sections: tuple[Iterable[str], ...] = (
         _totals(results),
         _workloads(results),
         _nodes(results),
@@ -75,7 +74,7 @@ def _standing(result: NodeResult) -> str:
     return "clean"
 
 
-def _totals(results: Sequence[NodeResult]) -> Iterator[str]:
+def _totals(results: Sequence[NodeResult]) -> list[str]:
     measured = [result for result in results if result.leaked is not None]
     standings, sources = Counter(map(_standing, results)), Counter(result.source for result in results)
     order = "not clean", "at risk", "unknown", "not measured", "clean"
@@ -98,7 +97,7 @@ def _totals(results: Sequence[NodeResult]) -> Iterator[str]:
     lines["From"] = ", ".join(
         f"{source} ({sources[source]:,})" for source in ClusterSource if sources[source]
     )
-    return (paragraph(value, f"{name + ':':<{_MARGIN}}") for name, value in lines.items())
+    return [labelled(lines)]
 
 
 def _workloads(results: Sequence[NodeResult]) -> Iterator[str]:

@@ -26,10 +26,6 @@ class Topology:
     socket_ids: tuple[int, ...] = ()
     l3_ids: tuple[int, ...] = ()
 
-    def with_siblings(self, cpus: CpuSet) -> CpuSet:
-        """These CPUs with their sibling threads."""
-        return cpus | union(core for core in self.cores if not core.isdisjoint(cpus))
-
     def nodes_of(self, cpus: CpuSet) -> CpuSet:
         """The ids of the NUMA nodes that these CPUs lie on."""
         return CpuSet(node for node, own in self.numa_nodes.items() if not own.isdisjoint(cpus))

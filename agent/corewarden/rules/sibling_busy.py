@@ -1,5 +1,6 @@
 from collections.abc import Iterator, Mapping
 
+from corewarden.admission.packing import around
 from corewarden.explain.phrases import cpu_list, finding, pod_name
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import CannotTellError
@@ -28,7 +29,7 @@ def sibling_busy(
         if not busy:
             continue
         pod, siblings = pods[container.pod_uid], CpuSet(busy)
-        slowed = cpus & topology.with_siblings(siblings)
+        slowed = cpus & around(topology.cores, siblings)
         yield finding(
             f"Container {container.name} of pod {pod_name(pod)} shares the core of its {cpu_list(slowed)} "
             f"with {cpu_list(siblings)}, which others keep {max(busy.values()):.0%} busy. The threads of a "

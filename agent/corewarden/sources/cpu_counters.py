@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import NamedTuple
 
+from corewarden.admission.packing import around
 from corewarden.linux import cpustat, interrupts
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.health import Need, Source
@@ -148,7 +149,7 @@ class CpuCounters(Reader):
         at, now, times = sample
         if history is None or cpus != history.cpus:  # The container is new, or has been resized.
             so_far = history.contention.waited if history else waited(Counters(0, 0, 0, 0, 0, 0), now, 0, 1)
-            watched = topology.with_siblings(cpus) if topology else cpus
+            watched = around(topology.cores, cpus) if topology else cpus
             return _History(deque([sample]), Contention(so_far, now.throttled, used=now.ran), cpus, watched)
         samples = history.samples
         step = waited(samples[-1].counters, now, at - samples[-1].at, len(cpus))
