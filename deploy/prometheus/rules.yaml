@@ -108,9 +108,11 @@ groups:
           runbook: docs/alerts.md#corewardenpodswererejected
           finding: docs/findings.md#{{ $labels.kind }}
 
-      # A fence goes about 5 minutes after its workload's last pod has found a node.
+      # A fence stays for some minutes after its workload's last pod has found a node, and is idle then.
       - alert: CorewardenWorkloadFenced
-        expr: group by (node, namespace, workload) (max_over_time(corewarden_fenced_workloads[1m]))
+        expr: |
+          group by (node, namespace, workload) (max_over_time(corewarden_fenced_workloads[1m]))
+          unless on (node, namespace, workload) min_over_time(corewarden_fenced_workloads_idle[1m]) == 1
         for: 10m
         labels: {severity: critical}
         annotations:

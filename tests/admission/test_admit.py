@@ -17,7 +17,8 @@ from corewarden.admission import (
     count_replicas,
     without_pinned_init,
 )
-from corewarden.admission.packing import reserved_by_quantity
+from corewarden.admission.packing import Layout, reserved_by_quantity, take_packed
+from corewarden.admission.versions import behaviours
 from corewarden.model.cpuset import EMPTY, CpuSet
 from corewarden.model.nodestate import NodeState
 from corewarden.model.policy import KubeletPolicy, Scope
@@ -243,3 +244,13 @@ def test_pod_level_resources_pin_nothing_unless_their_gate_is_on() -> None:
     assert refusal(admit(whole, greedy))[:2] == (ALIGNMENT, Detail.EMPTY_POD_POOL)
     lax = node("best-effort", version=(1, 36), pod_level_managers=True, topology_scope=Scope.POD)
     assert refusal(admit(lax, greedy))[0] == "EmptyPodSharedPoolError"
+
+
+@pytest.mark.parametrize(("minor", "expected"), [(37, "0-1"), (38, "4-5")])
+def test_from_1_38_a_core_is_free_only_if_all_its_own_threads_are(minor: int, expected: str) -> None:
+    """With cores of mixed sizes the mean has one thread, so older kubelets hand out a reserved CPU."""
+    cores = tuple(map(CpuSet.parse, ("0-1", "2-3", "4", "5")))
+    everything = CpuSet.parse("0-5")
+    layout = Layout(everything, (0,), (everything,), (everything,), (everything,), cores)
+    [behaviour] = behaviours((1, minor))
+    assert str(take_packed(layout, CpuSet.parse("1-5"), 2, behaviour=behaviour)) == expected

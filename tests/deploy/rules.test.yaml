@@ -472,7 +472,9 @@ tests:
     interval: 1m
     input_series:
       - {series: 'corewarden_fenced_workloads{node="a", namespace="shop", workload="Deployment/api"}', values: 1x30}
-      - {series: 'corewarden_fenced_workloads{node="a", namespace="shop", workload="Deployment/moved"}', values: 1x6 stale}
+      - {series: 'corewarden_fenced_workloads{node="a", namespace="shop", workload="Deployment/moved"}', values: 1x11 stale}
+      - {series: 'corewarden_fenced_workloads_idle{node="a", namespace="shop", workload="Deployment/api"}', values: 0x30}
+      - {series: 'corewarden_fenced_workloads_idle{node="a", namespace="shop", workload="Deployment/moved"}', values: 0x5 1x5 stale}
     promql_expr_test:
       - expr: count by (workload, severity) (count_over_time(ALERTS{alertname="CorewardenWorkloadFenced", alertstate="firing"}[1h]))
         eval_time: 30m

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -10,8 +11,12 @@ from corewarden.enforce.fence.pods import FencePods
 from corewarden.explain.phrases import utc
 from corewarden.formats.podjson import parse_pod
 from corewarden.kube.api import Api
+from corewarden.model.cpuset import CpuSet
 from corewarden.model.fences import FenceState
-from tests.admission.nodes import app, node, running
+from corewarden.model.pods import Controller
+from corewarden.model.state import DevicePool, DeviceState
+from tests.admission.nodes import GPU, app, node, running
+from tests.admission.nodes import container as model_container
 from tests.fleet.objects import container
 
 EMPTY_NODE = node("single-numa-node")
@@ -244,3 +249,75 @@ def test_a_dry_run_makes_nothing(make_world):
     world = make_world(dry_run=True)
     world.reject(world.workload())
     assert not world.pods and [each.state for each in world.fencer.fences] == [FenceState.DRY_RUN]
+
+
+def test_a_pod_that_does_not_fit_beside_the_daemon_sets_is_not_fenced(world):
+    daemons = [replace(app(2), controller=Controller("DaemonSet", name, name, "apps")) for name in "ab"]
+    world.node = running(EMPTY_NODE, *daemons)
+    world.reject(world.workload())
+    assert not world.pods
+
+
+def test_a_pod_that_only_this_nodes_unhealthy_devices_refuse_is_fenced(world):
+    pool = DevicePool({"a": CpuSet([0]), "b": CpuSet([1])}, unhealthy={"c": CpuSet([0]), "d": CpuSet([1])})
+    world.node = replace(EMPTY_NODE, devices=DeviceState({GPU: pool}))
+    world.reject(world.workload(containers=[model_container("app", 1, gpu=2)]))
+    assert len(world.pods) == 1
+
+
+def test_kubelets_reason_stands_in_for_an_unknown_topology_policy(world):
+    world.node = replace(FRAGMENTED, policy=replace(FRAGMENTED.policy, topology_policy=None))
+    world.reject(world.workload())
+    assert len(world.pods) == 1
+
+
+def test_a_job_that_has_failed_needs_no_fence(world):
+    template = world.workload("Job")
+    world.controller["status"]["conditions"] = [{"type": "FailureTarget", "status": "True"}]
+    world.reject(template)
+    assert not world.pods
+
+
+def test_a_stateful_set_that_remakes_its_old_revision_keeps_the_fence(world):
+    template = world.workload("StatefulSet")
+    world.controller["spec"]["updateStrategy"] = {"type": "RollingUpdate"}
+    world.controller["status"] = {"currentRevision": "api-1", "updateRevision": "api-2", "currentReplicas": 9}
+    world.reject(template)
+    assert len(world.pods) == 1
+
+
+def test_a_bare_replica_sets_corrected_pod_is_let_in(world):
+    old = world.workload(labels={"app": "api"})
+    corrected = world.workload(labels={"app": "api"}, cpus=2)
+    world.reject(old)
+    world.wait(corrected)
+    assert world.run(2 * POLL) == [1, 0]
+
+
+def test_a_lift_that_lets_a_replica_in_earns_no_back_off(world):
+    template = world.workload()
+    for _ in range(3):
+        world.node = FRAGMENTED
+        pod = world.rejection(template)
+        newcomer = replace(app(2), namespace=pod.namespace, workload=pod.workload)
+        world.fencer.step(running(running(EMPTY_NODE, app(2)), newcomer), [pod])
+        assert len(world.pods) == 1
+        world.node = EMPTY_NODE
+        assert world.run(1, 1) == [0]
+
+
+def test_a_fence_says_whether_a_pod_waits_behind_it(world):
+    template = world.workload()
+    world.reject(template)
+    waiting = world.wait(template)
+    world.run(POLL)
+    assert [each.idle for each in world.fencer.fences] == [False]
+    world.cluster.delete_pod(waiting["metadata"]["uid"])
+    world.run(POLL)
+    assert [each.idle for each in world.fencer.fences] == [True]
+
+
+def test_two_agents_of_a_hand_over_leave_each_others_fences(make_world):
+    old, new = make_world(fence_owner="old/1"), make_world(fence_owner="new/2")
+    old.reject(old.workload())
+    assert new.run(2 * POLL) == [1, 1]

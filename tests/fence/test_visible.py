@@ -1,12 +1,16 @@
 """The agent with `--repair rejections` on the simulated node, and what the chart gives it."""
 
+import time
+
 import pytest
 
 from corewarden.demo.sim.manifest import app, guaranteed
+from corewarden.explain.phrases import utc
 from corewarden.model.errors import InputError
 from corewarden.settings import Repair
 from tests.agent.harness import LEAKER, wait_for
 from tests.deploy.chart import environment, host_mounts, pod_spec, render
+from tests.sim.storm import rejected_pod
 
 CACHE = guaranteed("cache", app("app", 3), deployment="cache")
 FENCING = {"repair": frozenset([Repair.REJECTIONS]), "fence_image": "image", "fence_namespace": "fences"}
@@ -71,3 +75,38 @@ def test_the_chart_adds_no_writable_mount_and_always_brings_the_policy():
     )
     assert {"Role", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"} <= objects.keys()
     assert "Role" not in render(repair=["rejections"], dryRun=True)
+
+
+def test_fences_keep_the_charts_class_where_the_agent_has_a_system_one():
+    objects = render(repair=["rejections"], priorityClassName="system-node-critical")
+    [agent] = pod_spec(objects)["containers"]
+    assert (
+        environment(agent)["COREWARDEN_FENCE_PRIORITY_CLASS"] == objects["PriorityClass"]["metadata"]["name"]
+    )
+
+
+def test_a_stateful_sets_loop_is_reported_though_its_failed_pods_are_deleted_at_once(make_node, audit):
+    node = make_node("static")
+    rig = audit(node)
+    rig.run(LEAKER)
+    owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "api", "uid": "set", "controller": True}
+    for number in range(8):
+        failed = rejected_pod(number, "sim")
+        failed["metadata"] |= {"name": "api-0", "labels": {}, "ownerReferences": [owner]}
+        node.cluster.put_pod(failed)
+        node.cluster.delete_pod(failed["metadata"]["uid"])
+        rig.look(5)
+    found = rejection(rig)
+    assert (str(found.workload), found.count, found.severity) == ("StatefulSet/api", 8, "warning")
+    assert rig.scrape().by("rejected_pods", "workload") == {"StatefulSet/api": 8}
+    assert not [each for each in rig.look(301).audit.findings if each.kind == "pod_rejected"]
+
+
+def test_a_topology_error_disproves_a_configuration_without_a_strict_policy(make_node, audit):
+    node = make_node("static")
+    rig = audit(node)
+    assert rig.look().node_state.kubelet_policy.topology_policy == "none"
+    failed = rejected_pod(0, "sim", reason="TopologyAffinityError")
+    failed["status"]["startTime"] = utc(time.time() + 10)
+    node.cluster.put_pod(failed)
+    assert rig.look().node_state.kubelet_policy.topology_policy is None

@@ -24,8 +24,8 @@ def take_distributed(
     """`count` of the free CPUs, or None if there are too few."""
     step = layout.threads_per_core if CpuOption.FULL_PCPUS_ONLY in options else 1
     if count % step or not 0 < count <= len(free):
-        return take_packed(layout, free, count)
-    search = _Search(Accumulator(layout, free, count), step, options, behaviour)
+        return take_packed(layout, free, count, behaviour=behaviour)
+    search = _Search(Accumulator(layout, free, count, behaviour), step, options, behaviour)
     steps_in_node = _divide_up(_divide_up(len(layout.online), step), len(layout.nodes))
     fewest = _divide_up(count // step, steps_in_node)
     most = min(count // step, len(search.nodes))
@@ -34,7 +34,7 @@ def take_distributed(
     for width in range(fewest, most + 1):
         if best := search.best(width):
             return search.take(*best)
-    return take_packed(layout, free, count)
+    return take_packed(layout, free, count, behaviour=behaviour)
 
 
 def _divide_up(amount: int, size: int) -> int:
@@ -109,7 +109,8 @@ class _Search:
 
     def _take_from(self, node: int, count: int) -> None:
         cpus = self._cpus
-        cpus.take(take_packed(cpus.layout, self.nodes[node] & cpus.free, count) or EMPTY)
+        here = self.nodes[node] & cpus.free
+        cpus.take(take_packed(cpus.layout, here, count, behaviour=cpus.behaviour) or EMPTY)
 
     def _share(self, chosen: list[int], *, clip: bool) -> int:
         share = self._cpus.count // len(chosen)

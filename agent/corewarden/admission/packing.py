@@ -89,8 +89,9 @@ def ranked(levels: Sequence[Level], free: CpuSet) -> list[CpuSet]:
 class Accumulator:
     """One selection in progress: `taken` grows out of `free` until it has `count` CPUs."""
 
-    def __init__(self, layout: Layout, free: CpuSet, count: int, taken: CpuSet = EMPTY) -> None:
-        self.layout, self.free, self.count, self.taken = layout, free, count, taken
+    def __init__(self, layout: Layout, free: CpuSet, count: int, behaviour: Behaviour) -> None:
+        self.layout, self.free, self.count, self.taken = layout, free, count, EMPTY
+        self.behaviour = behaviour
 
     @property
     def missing(self) -> int:
@@ -101,8 +102,9 @@ class Accumulator:
         self.free -= cpus
 
     def is_free(self, group: CpuSet, level: Level) -> bool:
-        """kubelet calls a socket or a core free if it has as many free CPUs as the mean one has CPUs."""
-        if level is self.layout.sockets or level is self.layout.cores:
+        """Before 1.38, a socket or a core is free if it has as many free CPUs as the mean one has CPUs."""
+        by_mean = Change.FREE_BY_OWN_SIZE not in self.behaviour
+        if by_mean and (level is self.layout.sockets or level is self.layout.cores):
             return len(group & self.free) == self.layout.mean_size(level)
         return group <= self.free
 
@@ -148,7 +150,7 @@ def take_packed(
     """`count` of the free CPUs, or None if there are too few."""
     if count > len(free):
         return None
-    cpus = Accumulator(layout, free, count)
+    cpus = Accumulator(layout, free, count, behaviour)
     cpus.take_nodes_and_sockets()
     if CpuOption.PREFER_UNCORE_CACHE in options:
         _take_caches(cpus, behaviour)

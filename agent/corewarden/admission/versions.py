@@ -32,6 +32,8 @@ class Change(Enum):
     UNCORE_WHOLE_FIRST = auto()
     # A pod-level set of CPUs outlasts a restart as it is.
     RESTORES_POD_LEVEL = auto()
+    # A socket or a core is free if all its own CPUs are, whatever the size of the others.
+    FREE_BY_OWN_SIZE = auto()
 
 
 Behaviour = frozenset[Change]
@@ -48,6 +50,7 @@ _SINCE = {
     Change.SPREADS_BY_CORE: (1, 38),
     Change.UNCORE_WHOLE_FIRST: (1, 38),
     Change.RESTORES_POD_LEVEL: (1, 38),
+    Change.FREE_BY_OWN_SIZE: (1, 38),
 }
 # Some builds of these versions have a later change too.
 _BACKPORTS = {

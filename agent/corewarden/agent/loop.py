@@ -30,6 +30,7 @@ from corewarden.model.health import Need, outages
 from corewarden.model.pods import Pod
 from corewarden.model.report import Report
 from corewarden.model.shield import Part
+from corewarden.pods.erased import ErasedRejections
 from corewarden.pods.podmap import PodMap
 from corewarden.rules.grace import Grace
 from corewarden.settings import Mode, Repair, Settings
@@ -72,6 +73,7 @@ class Agent:
         if settings.mode is Mode.MANAGE and not (read_only or settings.dry_run):
             resumed = LedgerFile(settings.state_dir).path.exists()
             self._unpinned_starts = UnpinnedStarts(metrics.count_unpinned_start, resumed=resumed)
+        self._erased = ErasedRejections(clock)
         self._fencing = None
         if Repair.REJECTIONS in settings.repair and not read_only:
             self._fencing = fence_worker(self._api, settings, self._node_uid, metrics.count_repair, self.wake)
@@ -83,6 +85,7 @@ class Agent:
             stranded,
             self._unpinned_starts,
             self._fencing,
+            self._erased,
             metrics,
             clock,
             grace,
@@ -250,6 +253,8 @@ class Agent:
 
     def _pod_changed(self, pod: Pod | None) -> bool:
         """Asks for a pass. Returns True if the watch may read in batches for a while."""
+        if pod:
+            self._erased.saw(pod)
         if pod and self._fencing:
             self._fencing.saw(pod)
         if pod is None or is_urgent(pod, self._pods.records.get(pod.uid)):

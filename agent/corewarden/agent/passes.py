@@ -16,6 +16,7 @@ from corewarden.memo import remember_last
 from corewarden.model.leftovers import Teardown
 from corewarden.model.nodestate import Reading
 from corewarden.model.report import Report
+from corewarden.pods.erased import ErasedRejections
 from corewarden.pods.podmap import PodMap
 from corewarden.pods.teardown import follow
 from corewarden.rules.engine import audit, audit_steady
@@ -34,6 +35,7 @@ class Passes:
     stranded: StrandedFinder
     unpinned_starts: UnpinnedStarts | None
     fencing: FenceWorker | None
+    erased: ErasedRejections
     metrics: Metrics
     clock: Callable[[], float]
     grace: Grace
@@ -59,7 +61,9 @@ class Passes:
         for phase, seconds in finished:
             self.metrics.time_teardown(phase, seconds)
         fences = self.fencing.fences if self.fencing else None
-        node_state = replace(node_state, teardowns=self._teardowns, fences=fences)
+        node_state = replace(
+            node_state, teardowns=self._teardowns, fences=fences, erased=self.erased.current()
+        )
         found = audit(node_state, self._steady)
         records = (node_state.pods or self.pods.records).values()
         live, containers = sum(r.live for r in records), sum(len(r.containers) for r in records)

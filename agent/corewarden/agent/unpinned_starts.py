@@ -57,8 +57,11 @@ class UnpinnedStarts:
                 pod = pods.get(container.pod_uid)
                 if pod and pod.unconfirmed:
                     continue
-                del self._undecided[key]
                 own = cpu_state.entries.get(container.pod_uid, {}).get(container.name, EMPTY)
+                wanted = pod.spec.container(container.name) if pod and pod.spec else None
+                if wanted and wanted.exclusive_cpus and not own:
+                    continue  # Its CPUs are still to come, as after a failed write of the ledger.
+                del self._undecided[key]
                 if pod and own and cpu_state.default <= first_cpus and key not in node_state.foreign:
                     self._report(pod, container, first_cpus, own)
         return tuple(self._notices.values())

@@ -6,7 +6,9 @@ from dataclasses import replace
 from enum import Enum, auto
 
 from corewarden.admission import Admitted, Node, Unknown, admit
+from corewarden.admission.verdict import UNEXPECTED_ADMISSION_ERROR
 from corewarden.explain.edits import Advice
+from corewarden.explain.hindsight import possible_nodes
 from corewarden.model.fences import FENCEABLE, Fence, FenceState
 from corewarden.model.findings import Finding, Severity
 from corewarden.model.nodestate import NodeState
@@ -20,21 +22,60 @@ class Outlook(Enum):
     FITS = auto()
     NO_ROOM = auto()
     TOO_LARGE = auto()  # It would be refused on the empty node too.
+    MAY_BE_TOO_LARGE = auto()  # It would be refused here, and the answer for a new node is unknown.
     UNKNOWN = auto()
 
 
+_IN_VAIN = (
+    "A Pending pod would then make an autoscaler add nodes in vain. --fence-too-large (the chart's "
+    "fence.tooLarge) fences it all the same."
+)
+_WHY_UNFENCED = {
+    Outlook.TOO_LARGE: "It is not fenced, because a node with only its DaemonSets' and static pods would "
+    f"refuse it too. {_IN_VAIN}",
+    Outlook.MAY_BE_TOO_LARGE: f"It is not fenced, because an empty node may refuse it too. {_IN_VAIN}",
+    Outlook.UNKNOWN: "It is not fenced, because it cannot be told whether its next pod would be refused.",
+}
+
+
 def outlook(node: Node, pod: Pod) -> Outlook:
+    """Takes a rejected pod, since kubelet's reason can rule out values of a setting that is unknown."""
+    assert pod.rejection
     # The scheduler itself keeps a pod from a node whose totals are used up, so they are left out.
-    node = replace(node, allocatable=None)
+    nodes = possible_nodes(replace(node, allocatable=None), pod.rejection)
+    outlooks = {_outlook(each, pod) for each in nodes}
+    if len(outlooks) == 1:
+        return outlooks.pop()
+    return Outlook.UNKNOWN if outlooks & {Outlook.FITS, Outlook.UNKNOWN} else Outlook.MAY_BE_TOO_LARGE
+
+
+def _outlook(node: Node, pod: Pod) -> Outlook:
     verdict = admit(node, pod)
     if isinstance(verdict, Admitted):
         return Outlook.FITS
     if isinstance(verdict, Unknown):
         return Outlook.UNKNOWN
-    when_empty = admit(node.emptied(), pod)
-    if isinstance(when_empty, Admitted):
+    when_new = admit(_as_new(node), pod)
+    if isinstance(when_new, Admitted):
         return Outlook.NO_ROOM
-    return Outlook.UNKNOWN if isinstance(when_empty, Unknown) else Outlook.TOO_LARGE
+    if not isinstance(when_new, Unknown):
+        return Outlook.TOO_LARGE
+    # A plain shortage comes after the tests of alignment and of whole cores, so the pod has passed those.
+    is_shortage = pod.rejection and pod.rejection.reason == UNEXPECTED_ADMISSION_ERROR
+    return Outlook.NO_ROOM if is_shortage else Outlook.MAY_BE_TOO_LARGE
+
+
+def _as_new(node: Node) -> Node:
+    """The node that an autoscaler would add. It has healthy devices, and the pods that every node has."""
+    staying = {uid for uid, pod in node.pods.items() if _is_on_every_node(pod) and node.holdings(uid)}
+    node = node.without(node.holders() - staying) if staying else node.emptied()
+    for resource in node.devices.pools if node.devices else {}:
+        node = node.healed(resource, 0)
+    return node
+
+
+def _is_on_every_node(pod: Pod) -> bool:
+    return pod.static or (pod.controller is not None and pod.controller.kind == "DaemonSet")
 
 
 def why_no_fence(pod: Pod) -> str:
@@ -103,20 +144,15 @@ def _state_in_words(fence: Fence) -> str:
 
 def _without_a_fence(pod: Pod, expected: Outlook, *, repairing: bool) -> str:
     """What a finding without a fence says of one. `repairing` tells that `--repair rejections` is on."""
-    if expected not in (Outlook.NO_ROOM, Outlook.TOO_LARGE):
+    if expected is Outlook.FITS or (expected is Outlook.UNKNOWN and not repairing):
         return ""
     if why := why_no_fence(pod):
         return f"No fence applies, because {why}."
-    if expected is Outlook.TOO_LARGE:
-        if not repairing:
-            return ""
-        return (
-            "It is not fenced, because a Pending pod that an empty node refuses too would make an autoscaler "
-            "add nodes in vain. --fence-too-large (the chart's fence.tooLarge) fences it all the same."
-        )
     if repairing:
-        return ""
-    return "Meanwhile, --repair rejections (the chart's repair: [rejections]) stops the loop."
+        return _WHY_UNFENCED.get(expected, "")
+    if expected is Outlook.NO_ROOM:
+        return "Meanwhile, --repair rejections (the chart's repair: [rejections]) stops the loop."
+    return ""
 
 
 def cleanup_command(pod: Pod) -> str:

@@ -74,9 +74,12 @@ def _findings(audit: Audit) -> Iterator[Family]:
 
 
 def _fences(node_state: NodeState) -> Iterator[Family]:
-    standing = (fence.pod for fence in node_state.fences or () if fence.state is FenceState.STANDING)
-    fenced = {(pod.namespace, str(pod.workload)): 1 for pod in standing}
+    standing = [fence for fence in node_state.fences or () if fence.state is FenceState.STANDING]
+    fenced = {(fence.pod.namespace, str(fence.pod.workload)): 1 for fence in standing}
     yield "fenced_workloads", "1 while a fence keeps a workload off the node.", "namespace workload", fenced
+    waiting = {(fence.pod.namespace, str(fence.pod.workload)) for fence in standing if not fence.idle}
+    idle = {workload: workload not in waiting for workload in fenced}
+    yield "fenced_workloads_idle", "1 while no pod of a fenced workload waits.", "namespace workload", idle
 
 
 def _node(node_state: NodeState, audit: Audit) -> Iterator[Family]:

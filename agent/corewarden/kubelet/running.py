@@ -6,7 +6,7 @@ from typing import Any
 from corewarden.formats.kubeletconfig import overridden
 from corewarden.model.cpuset import CpuSet
 from corewarden.model.kubelet import KubeletConfig
-from corewarden.model.policy import KubeletPolicy
+from corewarden.model.policy import KubeletPolicy, TopologyPolicy
 from corewarden.model.state import CpuState, MemoryState
 
 _NEWEST_KNOWN = 1, 37  # a later kubelet may turn on a feature gate that these leave off
@@ -19,15 +19,20 @@ def running_policy(
     cpu: CpuState | None,
     memory: MemoryState | None,
     allocatable: CpuSet | None = None,
+    refuses_misaligned: bool = False,
 ) -> KubeletPolicy:
     """`config` is the one that kubelet read at its start, and `supplied` what --kubelet-flags gives.
 
-    The checkpoints and the allocatable CPUs prove some settings. If they contradict the configuration,
-    kubelet has flags that are out of sight, and those may also set whatever the files leave out.
+    The checkpoints, the allocatable CPUs and a TopologyAffinityError since that start prove some settings. If
+    they contradict the configuration, kubelet has flags that are out of sight, and those may also set
+    whatever the files leave out.
     """
     config = config or KubeletConfig()
     stated, policy = overridden(config.stated, supplied), overridden(config.policy, supplied)
-    if disproved := _disproved(policy, cpu, memory, allocatable):
+    disproved = _disproved(policy, cpu, memory, allocatable)
+    if refuses_misaligned and policy.topology_policy in (TopologyPolicy.NONE, TopologyPolicy.BEST_EFFORT):
+        disproved["topology_policy"] = None
+    if disproved:
         policy = replace(stated, **disproved)
     if version and version > _NEWEST_KNOWN:
         policy = replace(policy, pod_level_managers=stated.pod_level_managers)

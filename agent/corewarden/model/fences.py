@@ -29,4 +29,5 @@ class Fence:
     state: FenceState
     problem: str = ""  # It says why the fence could not be placed.
     workload_uid: str = ""  # It is empty if the apiserver did not tell.
+    idle: bool = False  # True if no pod of the workload was waiting for a node at the last look.
     since: float = 0.0  # It took this state then, in seconds since 1970.

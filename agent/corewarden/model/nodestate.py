@@ -13,6 +13,7 @@ from corewarden.model.neighbours import Affinity, Contention
 from corewarden.model.pods import NodeInfo, Pod
 from corewarden.model.policy import CpuOption, KubeletPolicy, Policy
 from corewarden.model.records import Records
+from corewarden.model.rejections import Rejected
 from corewarden.model.runtime import Pin, RuntimeView
 from corewarden.model.shield import ShieldStatus, Stranded
 from corewarden.model.state import CpuState, DeviceState, MemoryState
@@ -106,6 +107,7 @@ class NodeState(Reading):
     rival: str | None = None  # It says why the agent has stopped writing altogether.
     teardowns: Mapping[str, Teardown] | None = field(default=None, compare=False)
     fences: tuple[Fence, ...] | None = None  # It is None unless this agent repairs rejections.
+    erased: tuple[Rejected, ...] = ()  # The agent saw these rejections, whose pods were deleted at once.
     offline: bool = False
     read_twice: bool = False  # An offline state whose findings a later read must confirm, as a probe's.
     doubt: str | None = None  # It says why pods that look deleted may not be, as in a dump of one namespace.

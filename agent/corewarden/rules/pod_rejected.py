@@ -61,7 +61,7 @@ def _explained(node_state: NodeState, groups: tuple[Rejected, ...]) -> list[Expl
 
 
 def _with_fenced(groups: tuple[Rejected, ...], fences: Iterable[Fence]) -> tuple[Rejected, ...]:
-    """Adds the fenced workloads whose failed pods are gone, as a StatefulSet's always are."""
+    """Adds the fenced workloads whose failed pods have been deleted."""
     known = {(group.namespace, group.workload) for group in groups}
     for pod in (fence.pod for fence in fences):
         if pod.rejection and (pod.namespace, pod.workload) not in known:
@@ -75,7 +75,14 @@ def rejected(node_state: NodeState, pods: Records, terminal: Mapping[str, Pod]) 
     others = (
         r.spec for r in pods.values() if r.spec and r.spec.rejection and r.in_api and r.uid not in terminal
     )
-    return _groups(terminal, tuple(others))
+    listed = _groups(terminal, tuple(others))
+    if not node_state.erased:
+        return listed
+    erased = {(group.namespace, group.workload) for group in node_state.erased}
+    return (
+        *node_state.erased,
+        *(group for group in listed if (group.namespace, group.workload) not in erased),
+    )
 
 
 @remember_last  # There can be thousands, and they seldom change.

@@ -1,8 +1,10 @@
 """What kubelet shows of itself: whether it runs, its configuration and policy, and its devices."""
 
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 
+from corewarden.admission.verdict import TOPOLOGY_AFFINITY_ERROR
 from corewarden.formats.kubeletconfig import flag_policy
 from corewarden.kube.node import conditions, node_path
 from corewarden.kubelet.config import read_kubelet_config
@@ -16,7 +18,7 @@ from corewarden.model.errors import SourceError
 from corewarden.model.health import ABSENT, Absent, Need, Source
 from corewarden.model.kubelet import KubeletConfig, KubeletStatus, Liveness
 from corewarden.model.nodestate import Reading
-from corewarden.model.pods import NodeInfo
+from corewarden.model.pods import NodeInfo, Pod
 from corewarden.model.policy import KubeletPolicy
 from corewarden.model.runtime import RuntimeView
 from corewarden.model.state import DeviceState
@@ -123,9 +125,14 @@ class RunningPolicy(Reader):
         super().__init__(clients)
         self._supplied = flag_policy(clients.settings.kubelet_flags)
         self._policy = remember_last(running_policy)
+        self._last_misaligned = remember_last(_last_misaligned)
+        self._misaligned_at = 0.0
 
     def read(self, seen: Reading) -> KubeletPolicy:
         node = _node(self.clients)
+        if view := self.clients.watcher and self.clients.watcher.view():
+            self._misaligned_at = max(self._misaligned_at, self._last_misaligned(view.terminal))
+        started_at = seen.kubelet.started_at if seen.kubelet else None
         return self._policy(
             seen.started_config,
             self._supplied,
@@ -133,7 +140,16 @@ class RunningPolicy(Reader):
             seen.kubelet_cpu,
             seen.kubelet_memory,
             seen.kubelet.allocatable_cpus if seen.kubelet else None,
+            started_at is not None and self._misaligned_at > started_at + SLACK,
         )
+
+
+def _last_misaligned(terminal: Mapping[str, Pod]) -> float:
+    """When kubelet last refused a pod that it could not align, or 0."""
+    refused = (
+        pod for pod in terminal.values() if pod.rejection and pod.rejection.reason == TOPOLOGY_AFFINITY_ERROR
+    )
+    return max((pod.changed_at for pod in refused), default=0.0)
 
 
 class Devices(Reader):

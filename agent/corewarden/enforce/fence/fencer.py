@@ -49,7 +49,7 @@ class _Loop:
     retry_at: float = 0.0
     vain_lifts: int = 0
     hold_until: float = 0.0
-    running_at_lift: frozenset[str] | None = None  # These pods of it ran here when it last seemed to fit.
+    admitted_at_lift: frozenset[str] | None = None  # These pods of it were here when it last seemed to fit.
 
     @property
     def fenced(self) -> bool:
@@ -137,29 +137,35 @@ class Fencer:
             return
         if not self._settings.dry_run:
             self._place(key, loop)
-        if loop.running_at_lift is not None:
-            in_vain = _running(loop, node) <= loop.running_at_lift
+        if loop.admitted_at_lift is not None:
+            in_vain = _admitted(loop, node) <= loop.admitted_at_lift
             loop.vain_lifts = loop.vain_lifts + 1 if in_vain else 0
         loop.hold_until = now + backoff(loop.vain_lifts, FIRST_HOLD, LAST_HOLD) if loop.vain_lifts else now
         loop.look_at = now + POLL
         self._report(loop, FenceState.DRY_RUN if self._settings.dry_run else FenceState.STANDING)
 
     def _wants_fence(self, expected: Outlook) -> bool:
-        return expected is Outlook.NO_ROOM or (
-            expected is Outlook.TOO_LARGE and self._settings.fence_too_large
-        )
+        if expected in (Outlook.TOO_LARGE, Outlook.MAY_BE_TOO_LARGE):
+            return self._settings.fence_too_large
+        return expected is Outlook.NO_ROOM
 
     def _keep_or_lift(self, key: str, loop: _Loop, node: Node | None) -> None:
         now = self._clock()
         if node and now >= loop.hold_until and self._outlook(loop, node) is Outlook.FITS:
             self._lift(loop, "the pod fits")
-            loop.running_at_lift = _running(loop, node)
+            loop.admitted_at_lift = _admitted(loop, node)
         elif now >= loop.look_at:
             loop.look_at = now + POLL
             if reason := self._why_unneeded(loop):
                 self._lift(loop, reason)
             elif loop.fences and now - max(loop.fences.values()) >= RENEW and now >= loop.retry_at:
-                self._place(key, loop)
+                self._renew(key, loop, node)
+
+    def _renew(self, key: str, loop: _Loop, node: Node | None) -> None:
+        if node and self._outlook(loop, node) is Outlook.UNKNOWN:
+            self._lift(loop, "it can no longer be told whether the pod fits")
+        else:
+            self._place(key, loop)
 
     def _why_unneeded(self, loop: _Loop) -> str:
         assert loop.target
@@ -168,8 +174,14 @@ class Fencer:
         if present is None or present.template != loop.target.template:
             return "the workload has changed or gone"
         now = self._clock()
-        if waiting_pod(self._api, loop.target):
+        waiting = waiting_pod(self._api, loop.target)
+        assert loop.status
+        loop.status = replace(loop.status, idle=waiting is None)
+        if waiting:
             loop.active_at = now
+            # Without a revision label, the pod that waits can be of a newer template than the rejected one.
+            if loop.target.template and waiting.containers != loop.pod.containers:
+                loop.pod, loop.judged = replace(loop.pod, containers=waiting.containers), None
         elif now - loop.active_at >= IDLE:
             quiet_for = time.time() - last_rejection(self._api, loop.target)
             if quiet_for >= IDLE:
@@ -189,7 +201,7 @@ class Fencer:
 
     def _lift(self, loop: _Loop, reason: str) -> None:
         names = list(loop.fences)
-        loop.fences, loop.status, loop.unanswered, loop.running_at_lift = {}, None, False, None
+        loop.fences, loop.status, loop.unanswered, loop.admitted_at_lift = {}, None, False, None
         log.info("fence_lifted", reason=reason, dry_run=self._settings.dry_run, **_names(loop.pod))
         for name in names:
             self._delete(name)
@@ -213,7 +225,7 @@ class Fencer:
         if loop.status and (loop.status.state, loop.status.problem) == (state, problem):
             return
         uid = loop.target.workload_uid if loop.target else ""
-        loop.status = Fence(loop.pod, state, problem, uid, time.time())
+        loop.status = Fence(loop.pod, state, problem, uid, since=time.time())
         if state is FenceState.FAILED:
             log.warning("fence_failed", error=problem, **_names(loop.pod))
             self._count(Repair.REJECTIONS, "failed")
@@ -281,13 +293,11 @@ class Fencer:
         self._report(loop, FenceState.STANDING)
 
 
-def _running(loop: _Loop, node: Node) -> frozenset[str]:
+def _admitted(loop: _Loop, node: Node) -> frozenset[str]:
+    """The UIDs of the workload's pods that hold resources here, whether or not they have started."""
     same = loop.pod.namespace, loop.pod.workload
-    return frozenset(
-        uid
-        for uid, pod in node.pods.items()
-        if (pod.namespace, pod.workload) == same and pod.phase == "Running"
-    )
+    own = (uid for uid, pod in node.pods.items() if (pod.namespace, pod.workload) == same)
+    return frozenset(filter(node.holdings, own))
 
 
 def _names(pod: Pod) -> dict[str, str]:

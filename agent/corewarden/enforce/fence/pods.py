@@ -27,9 +27,14 @@ class FencePods:
 
     def list(self) -> list[FencePod]:
         labelled, here = f"{NAME_LABEL}={FENCE_NAME}", f"spec.nodeName={self._settings.node_name}"
-        return [
-            _parse(raw) for raw in list_all(self._api, self._path, labelSelector=labelled, fieldSelector=here)
-        ]
+        found = list_all(self._api, self._path, labelSelector=labelled, fieldSelector=here)
+        return [_parse(raw) for raw in found if self._is_ours(raw["metadata"])]
+
+    def _is_ours(self, metadata: Json) -> bool:
+        """False for a fence of another agent's pod, as during a hand-over. It goes with that pod."""
+        own_uid = self._settings.fence_owner.partition("/")[2]
+        owners = metadata.get("ownerReferences") or ()
+        return all(owner["kind"] != "Pod" or owner["uid"] == own_uid for owner in owners)
 
     def create(self, key: str, target: Target) -> str:
         """Returns the new pod's name."""

@@ -13,6 +13,7 @@ from corewarden.model.fences import FENCEABLE
 from corewarden.model.pods import Pod
 
 TIMEOUT = 5.0
+_JOB_ENDS = "Complete", "Failed", "FailureTarget"
 # Wide enough for every valid name and label, and without any character that a path or a selector reads.
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
 _LABEL = re.compile(r"[A-Za-z0-9./_-]*")
@@ -71,7 +72,7 @@ def present_target(api: Api, pod: Pod) -> Target | None:
         return Target(pod.namespace, Selector(revision))  # The label is enough to end the loop.
 
     metadata, template = found["metadata"], found["spec"]["template"]
-    if metadata["uid"] != controller.uid or metadata.get("deletionTimestamp"):
+    if metadata["uid"] != controller.uid or metadata.get("deletionTimestamp") or _has_ended(found):
         return None
     if template["spec"].get("nodeName"):
         raise InputError("its template names the node, so its pods bypass the scheduler")
@@ -89,11 +90,21 @@ def present_target(api: Api, pod: Pod) -> Target | None:
     return Target(pod.namespace, selector, uid, json.dumps(template, sort_keys=True))
 
 
+def _has_ended(controller: Json) -> bool:
+    """True for a Job that will make no more pods."""
+    conditions = (controller.get("status") or {}).get("conditions") or ()
+    return any(each["type"] in _JOB_ENDS and each["status"] == "True" for each in conditions)
+
+
 def _makes_revision(stateful_set: Json, pod: Pod) -> bool:
     """True if the StatefulSet would make this pod again as it was, as it does below a partition."""
     assert pod.controller
     spec, status = stateful_set["spec"], stateful_set.get("status") or {}
-    partition = (spec.get("updateStrategy", {}).get("rollingUpdate") or {}).get("partition", 0)
+    strategy = spec.get("updateStrategy", {})
+    partition = (strategy.get("rollingUpdate") or {}).get("partition", 0)
+    # Where only the type is written out, nothing is defaulted, and the controller goes by this count.
+    if strategy.get("type") == "RollingUpdate" and not strategy.get("rollingUpdate"):
+        partition = status.get("currentReplicas", 0)
     first = (spec.get("ordinals") or {}).get("start", 0)
     ordinal = pod.name.rpartition("-")[2]
     kept_back = ordinal.isdecimal() and int(ordinal) < first + partition

@@ -11,7 +11,7 @@
 {{/* kubelet would end running pods to admit a pod of a system class, so a fence never has one. */}}
 {{- define "corewarden.fencePriorityClass" -}}
 {{- $class := include "corewarden.priorityClass" . }}
-{{- if not (hasPrefix "system-" $class) }}{{ $class }}{{ end }}
+{{- hasPrefix "system-" $class | ternary (include "corewarden.name" .) $class }}
 {{- end }}
 
 {{/* The agent's variables for its fences. */}}

@@ -69,6 +69,9 @@ spec:
         variables.deleting ||
         variables.pod.metadata.labels.all(key, key == 'app.kubernetes.io/name' || key.startsWith('topology.kubernetes.io/')) &&
         variables.pod.metadata.?annotations.orValue({}).all(key,
+          {{- if eq .Values.distribution "openshift" }}
+          key.contains('openshift.io/') || key == 'seccomp.security.alpha.kubernetes.io/pod' ||
+          {{- end }}
           key == 'corewarden/fence-of' || key.startsWith('cluster-autoscaler.kubernetes.io/')) &&
         !has(variables.pod.metadata.finalizers) &&
         variables.pod.metadata.?ownerReferences.orValue([]).map(owner, owner.uid) ==
