@@ -61,8 +61,19 @@ def test_piled_threads_are_measured_and_clear(pinned):
     kernel, pod = pinned(4)
     assert str(pod.cpus()) == "4-7"
     found = kernel.run({4: 1, 5: 0.02}, some=0.95, used=1, anon=(0, MIB))["threads_piled"]
-    assert str(found.cpus) == "4" and "for 95% of the time, and leave its CPUs 5-7 98% idle" in found.summary
+    assert str(found.cpus) == "4" and "for 97% of the time, and leave its CPUs 5-7 98% idle" in found.summary
     assert not kernel.run(dict.fromkeys(range(4, 8), 1), used=4, seconds=20)
+
+
+def test_one_crowded_cpu_shows_in_a_large_container(pinned):
+    kernel, _ = pinned(7)
+    found = kernel.run(dict.fromkeys(range(1, 7), 1), some=1 / 6, used=6)["threads_piled"]
+    assert "for 100% of the time, and leave its CPU 7 100% idle" in found.summary
+
+
+def test_no_count_of_cpus_is_advised_that_the_node_would_refuse(pinned):
+    kernel, _ = pinned(7)
+    assert "cpu: 6" in kernel.run({0: 1})["sibling_busy"].remedy
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def test_class_that_is_asked_for_replaces_the_charts_own():
         ({}, None),
         ({"mode": "release"}, None),
         ({"shield": ["host"]}, None),
-        ({"mode": "manage"}, "100m"),
+        ({"mode": "manage"}, "500m"),
         ({"mode": "manage", "manage": {"cpuRequest": "250m"}}, "250m"),
         ({"mode": "manage", "resources": {"requests": {"cpu": "1"}}}, "1"),
         ({"resources": {"requests": {"cpu": "20m"}}}, "20m"),

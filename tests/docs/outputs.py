@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import os
 import re
 import shlex
 import tempfile
@@ -10,6 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
+from unittest import mock
 
 from structlog.testing import capture_logs
 
@@ -97,8 +99,12 @@ def _printed(scene: Callable[[Rig], Report], command: str) -> str:
     with tempfile.TemporaryDirectory() as folder, _cluster(scene, Path(folder)) as api:
         for name, content in FILES.items():
             Path(folder, name).write_text(json.dumps(content))
-        with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()) as output:
-            main([*words, f"--kubeconfig={api.kubeconfig}"])
+        with (
+            contextlib.chdir(folder),
+            contextlib.redirect_stdout(io.StringIO()) as output,
+            mock.patch.dict(os.environ, KUBECONFIG=str(api.kubeconfig)),
+        ):
+            main(words)
     return re.sub(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", "2026-01-05T03:12:00Z", output.getvalue())
 
 

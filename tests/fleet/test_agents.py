@@ -1,6 +1,7 @@
 """`--from agents`, and the default."""
 
 import json
+import subprocess
 import threading
 
 import pytest
@@ -260,3 +261,14 @@ def test_agents_are_asked_together_and_no_more_than_the_bound(api, cluster):
     for number in range(2 * CONNECTIONS):
         serve(api, f"n{number}", port)
     assert (cluster("--timeout=5m").code, max(most)) == (0, CONNECTIONS)
+
+
+def test_an_offered_command_goes_to_the_cluster_that_was_asked(api, cluster, tmp_path):
+    command = "(trap 'kubectl restore' EXIT && kubectl patch)"
+    serve(api, "n1", answering(report=(200, CLEAN | {"findings": [FINDING | {"command": command}]})))
+    [finding] = cluster(f"--kubeconfig={api.kubeconfig}").nodes["n1"]["findings"]
+    (tmp_path / "kubectl").write_text('#!/bin/sh\necho "$*"\n')
+    (tmp_path / "kubectl").chmod(0o755)
+    shell = ["/bin/sh", "-c", finding["command"]]
+    called = subprocess.run(shell, env={"PATH": str(tmp_path)}, capture_output=True, text=True).stdout
+    assert called.splitlines() == [f"--kubeconfig={api.kubeconfig} {verb}" for verb in ("patch", "restore")]

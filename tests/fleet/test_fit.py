@@ -167,3 +167,27 @@ def test_it_asks_the_agents(api, snap, fit):
     ran = fit(workload(app("app", 2), replicas=3))
     assert (ran.code, [each["admitted"] for each in answers(ran)]) == (0, [True, None])
     assert "no agent runs on it" in answers(ran)[1]["summary"]
+
+
+def test_what_was_not_judged_does_not_fit(snap, fit):
+    ran = fit(workload(app("app", 1), replicas="8"), snap())
+    assert ran.code == 2 and "whole number" in ran.err
+    assert fit(workload(app("app", 1), kind="DaemonSet", nodeSelector={"no": "such"}), snap()).code == 2
+
+
+def test_its_patch_keeps_within_a_limit_range(snap, fit):
+    limits = {"limits": [{"type": "Container", "min": {"cpu": "1"}}]}
+    limit_range = {
+        "apiVersion": "v1",
+        "kind": "LimitRange",
+        "metadata": {"name": "l", "namespace": "prod"},
+        "spec": limits,
+    }
+    items = [limit_range, workload(init("warm", 1), app("app", 4))]
+    [answer] = answers(
+        fit(
+            {"apiVersion": "v1", "kind": "List", "items": items},
+            under(snap(), "n", TopologyPolicy.SINGLE_NUMA_NODE),
+        )
+    )
+    assert answer["cause"] == "own_init" and '"cpu":"1001m"' in answer["command"]

@@ -35,6 +35,8 @@ def lint(tmp_path, capsys):
         {"pools": [{"kafka": RESOURCES}]},
         {"domain": {"cpu": {"cores": 4}}},
         {"driver": {"cores": 2}},
+        {"domain": {"cpu": {"sockets": 4}}},
+        {"taskManager": {"resource": {"cpu": 4}}},
     ],
 )
 def test_one_that_asks_for_cpus_is_no_pass_by_itself(lint, spec):

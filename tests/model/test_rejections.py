@@ -104,3 +104,8 @@ def test_like_pods_share_their_parts():
 def test_a_pod_that_a_restarted_kubelet_refused_is_dated_by_its_containers():
     ended = [{"name": "app", "state": {"terminated": {"finishedAt": "2026-01-06T13:00:00+01:00"}}}]
     assert failed(containerStatuses=ended).changed_at - failed().changed_at == 86400
+
+
+def test_a_running_pod_that_a_restart_found_no_room_for_is_a_rejection():
+    ran = [{"name": "app", "containerID": "containerd://1", "state": {"terminated": {"exitCode": 137}}}]
+    assert failed(reason="OutOfmemory", containerStatuses=ran).rejection.ran

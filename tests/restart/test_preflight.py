@@ -207,3 +207,23 @@ def test_a_configuration_out_of_sight_is_unknown(running, preflight):
 def test_another_kind_of_file_is_an_error(running, preflight, text, cause):
     code, printed = preflight(running(), text=text)
     assert code == 2 and cause in printed and "s3cret" not in printed
+
+
+@pytest.mark.parametrize(
+    ("fields", "refused"),
+    [
+        ({"featureGates": {"CPUManagerPolicyAlphaOption": True}}, True),
+        ({"featureGates": {"PodLevelResourceManagers": True}}, True),
+        ({"featureGates": {"PodLevelResources": True, "MemoryQoS": True}}, False),
+        ({"featureGates": {"AllAlpha": True}, "cpuManagerPolicyOptions": {"align-by-socket": "true"}}, False),
+        ({"enforceNodeAllocatable": ["pods", "system_reserved"]}, True),
+        ({"maxPods": -1}, True),
+    ],
+    ids=str,
+)
+def test_gates_and_limits_that_kubelet_refuses(running, audit, fields, refused):
+    node = running()
+    rig = audit(node)
+    rig.look()
+    edit(node, **fields)
+    assert bool(found(rig, "kubelet_config_invalid")) == refused

@@ -1,5 +1,8 @@
+from dataclasses import replace
+
 import pytest
 
+from corewarden.model.cpuset import CpuSet
 from corewarden.model.policy import CpuOption, KubeletPolicy
 from corewarden.model.state import CpuState
 from corewarden.rules.engine import audit
@@ -51,7 +54,7 @@ def test_the_cure_does_not_get_the_pod_rejected():
     low = {"limits": {"cpu": "3", "memory": "2Gi"}, "requests": {"memory": "1Gi"}}
     node = {
         "topology": machine(1, 4, 2),
-        "kubelet_policy": KubeletPolicy(cpu_options={CpuOption.FULL_PCPUS_ONLY}),
+        "kubelet_policy": KubeletPolicy(cpu_options=frozenset([CpuOption.FULL_PCPUS_ONLY])),
     }
     found = only(audit(live("0-7", {}, burstable(app(), app=low), **node)), "not_exclusive")
     assert '"limits":{"memory":"2Gi","cpu":"4"}' in found.command
@@ -84,3 +87,12 @@ def test_a_node_that_does_not_pin_has_none():
     result = audit(live("0-7", {}, burstable(app(), app("b"), b={}), cpu_state=CpuState("none")))
     assert "not_exclusive" in result.judged
     assert kinds(result) == []
+
+
+def test_no_command_is_offered_where_the_node_would_refuse_the_guaranteed_pod():
+    low = {"limits": {"cpu": "4", "memory": "2Gi"}, "requests": {"cpu": "4", "memory": "1Gi"}}
+    neighbour = pod("db", app(cpu="4"))
+    state = live("0-3", {neighbour["metadata"]["uid"]: {"app": "4-7"}}, neighbour, burstable(app(), app=low))
+    state = replace(state, kubelet_policy=replace(state.kubelet_policy, reserved=CpuSet([0])))
+    found = only(audit(state), "not_exclusive")
+    assert not found.command and "would refuse it as a Guaranteed pod" in found.remedy

@@ -1,6 +1,7 @@
 """What the commands that ask a cluster share: the session, and the progress bar."""
 
 import gc
+import shlex
 import signal
 import sys
 from collections.abc import Iterable, Iterator
@@ -52,3 +53,9 @@ def _with_bar(items: Iterable[T], label: str, length: int | None) -> Iterator[T]
 
 
 LISTENER = Listener(_track, note=tell, warn=tell)
+
+
+def kubectl_flags(kubeconfig: Path | None, context: str) -> str:
+    """What an offered command needs to reach the cluster that was asked, and not the current one."""
+    given = {"--kubeconfig": kubeconfig, "--context": context}
+    return shlex.join(f"{flag}={value}" for flag, value in given.items() if value)

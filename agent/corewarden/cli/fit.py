@@ -1,15 +1,17 @@
 """`corewarden fit`: would kubelet admit these workloads, where, and on which CPUs?"""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from corewarden.cli.connect import LISTENER, connect
+from corewarden.cli.connect import LISTENER, connect, kubectl_flags
 from corewarden.cli.output import CLEAN, FOUND, UNKNOWN, tell, write
 from corewarden.fleet.eligibility import parse_constraints, unchecked_constraints
 from corewarden.fleet.fit import Ask, Fitter, WorkloadFit
 from corewarden.fleet.fitoutput import as_text, json_lines
 from corewarden.fleet.states import AgentQuery, from_agents, from_files
+from corewarden.lint.judge import objection
 from corewarden.lint.read import ManifestPod, read_manifests, shown
 from corewarden.model.errors import InputError, quoted
 
@@ -36,7 +38,7 @@ def fit(
             tell("the manifests hold no pod or workload")
         return UNKNOWN
     asks = [_ask(each) for each in manifests.pods]
-    fitter = Fitter(asks, in_full=output == "json")
+    fitter = Fitter(asks, in_full=output == "json", kubectl_flags=kubectl_flags(kubeconfig, context))
     if snapshot:
         by_node = [fitter.judge(each) for each in from_files(snapshot)]
     else:
@@ -56,8 +58,17 @@ def _ask(manifest: ManifestPod) -> Ask:
     daemon = (template.workload.group, template.workload.kind) == ("apps", "DaemonSet")
     try:
         constraints = parse_constraints(spec, daemon=daemon)
+        if template.replicas is None and not (daemon or template.custom):
+            raise InputError("its number of replicas must be a whole number without quotes")
     except InputError as error:
         raise InputError(f"{shown(manifest.file)}: {quoted(str(template.workload))}: {error}") from None
     replicas = 1 if template.replicas is None else max(template.replicas, 0)
     doubt = _DISAGREEING if len(manifest.outcomes) > 1 else ""
-    return Ask(manifest.pod, None if daemon else replicas, constraints, unchecked_constraints(spec), doubt)
+    return Ask(
+        manifest.pod,
+        None if daemon else replicas,
+        constraints,
+        unchecked_constraints(spec),
+        doubt,
+        partial(objection, spec, manifest.limit_ranges),
+    )

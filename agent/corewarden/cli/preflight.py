@@ -1,11 +1,12 @@
 """`corewarden preflight`: would kubelet start with a configuration, and which pods would it end?"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from corewarden.cli.connect import LISTENER, connect
+from corewarden.cli.connect import LISTENER, connect, kubectl_flags
 from corewarden.cli.output import CLEAN, FOUND, UNKNOWN, write
 from corewarden.dumps.text import read_file
 from corewarden.fleet.preflight import as_json, as_text, judge
@@ -32,6 +33,7 @@ def preflight(
     else:
         with connect(kubeconfig, context) as api:
             nodes = from_agents(api, AgentQuery(**query), LISTENER, judge_node, lambda _: True)
+    nodes = [replace(each, kubectl_flags=kubectl_flags(kubeconfig, context)) for each in nodes]
     nodes.sort(key=lambda each: each.node)
     write(as_json(nodes) if output == "json" else as_text(nodes))
     if any(each.unsafe for each in nodes):

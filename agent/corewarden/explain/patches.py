@@ -83,3 +83,10 @@ def _spec_patch(amounts: Amounts, path: tuple[str, ...]) -> dict[str, object]:
 def _patch(target: str, spec: Mapping[str, object]) -> str:
     body = json.dumps({"spec": spec}, separators=(",", ":"))
     return f"kubectl patch {target} -p {shlex.quote(body)}"
+
+
+def with_flags(command: str, flags: str) -> str:
+    """The command with these flags for each of its calls of kubectl. They must be quoted already."""
+    if not (command and flags):
+        return command
+    return f'(kubectl() {{ command kubectl {flags} "$@"; }}; {command})'

@@ -9,7 +9,7 @@ from corewarden.admission.packing import around
 from corewarden.explain.advice import leak_cure, whole_cores
 from corewarden.explain.amounts import free_in_words, in_words
 from corewarden.explain.causes import Diagnosis, cpu_multiple
-from corewarden.explain.edits import Advice, Edit, container_name, listed, rollout, workload_name
+from corewarden.explain.edits import Advice, Edit, Objection, container_name, listed, rollout, workload_name
 from corewarden.explain.phrases import cpu_list, pod_name
 from corewarden.explain.search import leakers_in_the_way, looser_setting, pods_in_the_way, smaller_requests
 from corewarden.formats.quantity import parse_millis
@@ -27,14 +27,17 @@ class _Case:
     pod: Pod
     diagnosis: Diagnosis
     records: Records
+    objection: Objection | None
 
     def record(self, uid: str) -> PodRecord:
         return self.records.get(uid) or PodRecord(uid)
 
 
-def explain_refusal(node: Node, pod: Pod, diagnosis: Diagnosis, records: Records) -> Advice:
+def explain_refusal(
+    node: Node, pod: Pod, diagnosis: Diagnosis, records: Records, objection: Objection | None = None
+) -> Advice:
     """`records` give the names of the node's other pods."""
-    case = _Case(node, pod, diagnosis, records)
+    case = _Case(node, pod, diagnosis, records, objection)
     advice = _BY_CAUSE[diagnosis.cause](case)
     if diagnosis.doubts:
         doubt = f"Whether it then fits also depends on {listed(diagnosis.doubts)}."
@@ -47,7 +50,7 @@ def plugin_remedy(resources: Sequence[str]) -> str:
     return f"Check that {plugin} runs on this node and that its devices are healthy: its log says why not."
 
 
-def round_to_cores(node: Node, pod: Pod, threads: int) -> Advice:
+def round_to_cores(node: Node, pod: Pod, threads: int, objection: Objection | None = None) -> Advice:
     """The advice for CPUs that are not whole cores, with a count that has room on the node."""
 
     def fits(edits: Sequence[Edit]) -> bool:
@@ -56,7 +59,7 @@ def round_to_cores(node: Node, pod: Pod, threads: int) -> Advice:
             changed = resized(changed, edit.container.name, CPU, parse_millis(edit.value))
         return not isinstance(admit(node, changed), Rejected)
 
-    advice = whole_cores(pod, threads, fits=fits)
+    advice = whole_cores(pod, threads, objection, fits)
     return replace(advice, remedy=advice.remedy + rollout(pod))
 
 
@@ -69,7 +72,7 @@ def _device_plugin(case: _Case) -> Advice:
 
 
 def _partial_cores(case: _Case) -> Advice:
-    return round_to_cores(case.node, case.pod, cpu_multiple(case.node))
+    return round_to_cores(case.node, case.pod, cpu_multiple(case.node), case.objection)
 
 
 def _leak(case: _Case) -> Advice:
@@ -109,7 +112,7 @@ def _own_init(case: _Case) -> Advice:
         )
     else:
         why = "It would fit if its own init containers were not pinned."
-    remedy, command = leak_cure(pod, pod.inits)
+    remedy, command = leak_cure(pod, pod.inits, case.objection)
     return Advice(f"{_need(case)} {why}", remedy + rollout(pod), command)
 
 

@@ -103,7 +103,7 @@ def _readmission(pod: Pod, rejection: Rejection, now: Node) -> Explanation:
     if rejection.message:
         summary += f" {_quote(rejection)}"
     else:
-        summary += " Its status gives no reason, and kubelet's Event about the pod has one."
+        summary += " Its status gives no reason, and some evictions look the same. The pod's Events tell."
     successor = admit(now, pod)
     remedy = _recreate(pod)
     if isinstance(successor, Rejected):

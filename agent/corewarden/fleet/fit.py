@@ -7,7 +7,8 @@ from sys import intern
 from corewarden.admission import Admitted, Detail, Node, Placement, Rejected, Unknown, count_replicas
 from corewarden.admission.demand import CPU, requested
 from corewarden.explain.causes import Diagnosis, diagnose
-from corewarden.explain.edits import Advice, listed
+from corewarden.explain.edits import Advice, Objection, listed
+from corewarden.explain.patches import with_flags
 from corewarden.explain.phrases import cpu_list
 from corewarden.explain.refusal import explain_refusal
 from corewarden.fleet.eligibility import Constraints
@@ -39,6 +40,7 @@ class Ask:
     constraints: Constraints
     unchecked: Sequence[str] = ()  # The scheduler also weighs these.
     doubt: str = ""  # It says why no node can be judged.
+    objection: Objection | None = None  # It tells which changes the namespace's LimitRanges refuse.
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,8 +65,8 @@ class Fitter:
     kind, since finding a remedy asks the model many more questions.
     """
 
-    def __init__(self, asks: Sequence[Ask], *, in_full: bool) -> None:
-        self._asks, self._in_full = asks, in_full
+    def __init__(self, asks: Sequence[Ask], *, in_full: bool, kubectl_flags: str = "") -> None:
+        self._asks, self._in_full, self._kubectl_flags = asks, in_full, kubectl_flags
         self._worded: set[tuple[int, str]] = set()
 
     def wants(self, node: NodeInfo) -> bool:
@@ -116,7 +118,8 @@ class Fitter:
         advice = Advice("", "")
         if self._in_full or (index, clause) not in self._worded:
             self._worded.add((index, clause))
-            advice = explain_refusal(node, pod, diagnosis, state.pods or {})
+            advice = explain_refusal(node, pod, diagnosis, state.pods or {}, self._asks[index].objection)
+            advice = replace(advice, command=with_flags(advice.command, self._kubectl_flags))
         cause, resources = diagnosis.cause, diagnosis.resources
         return NodeFit(name, False, 0, 0, (), verdict.reason, cause, resources, clause, advice)
 
@@ -191,6 +194,8 @@ class WorkloadFit:
     @property
     def fits(self) -> bool | None:
         """None if that depends on something unknown."""
+        if self.ask.replicas is None and not self.wanted:
+            return None  # A DaemonSet that may go to none of these nodes has not been judged.
         if self.certain == self.wanted:
             return True
         each_at_most = 1 if self.ask.replicas is None else MOST_REPLICAS

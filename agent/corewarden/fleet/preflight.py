@@ -29,6 +29,7 @@ class NodeForecast:
     root: str = _USUAL_ROOT
     new_file: bool = False
     notes: tuple[str, ...] = ()
+    kubectl_flags: str = ""
 
     @property
     def unsafe(self) -> bool:
@@ -38,7 +39,7 @@ class NodeForecast:
         """There are none for a node of which nothing is certain, since they could not promise safety."""
         if self.outcome.doubts and not self.unsafe:
             return []
-        return safe_steps(self.outcome, node, self.root, new_file=self.new_file)
+        return safe_steps(self.outcome, node, self.root, new_file=self.new_file, flags=self.kubectl_flags)
 
 
 def judge(collected: CollectedNode, part: ConfigPart | None) -> NodeForecast:

@@ -71,7 +71,8 @@ def _sort(pods: Iterable[Json], specs: dict[str, Specs], errors: dict[str, str])
 
 def _may_be_rejected(spec: Json, status: Json) -> bool:
     """Takes an ended pod. One that a restarted kubelet has refused can show as a success, with no reason."""
-    if status.get("reason", "").endswith("Error"):
+    reason = status.get("reason", "")
+    if reason.endswith("Error") or reason.startswith("OutOf"):
         return True
     return bool(status["phase"] == "Succeeded" and spec.get("restartPolicy", "Always") == "Always")
 

@@ -1,6 +1,7 @@
 """Decodes one configuration file as kubelet does, which is stricter about types than our other readers."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -40,7 +41,12 @@ def decode_part(path: str, text: str, *, drop_in: bool) -> ConfigPart:
     """No fault quotes anything but a judged field, because the file may be a credential."""
     document = _document(text)
     if not isinstance(document, dict):
-        fault = ConfigFault("", "It is not a map of settings in YAML or JSON", "Correct its syntax", path)
+        fault = ConfigFault(
+            "",
+            "It is not a map of settings in YAML or JSON",
+            f"Correct its syntax{_where_it_breaks(text)}",
+            path,
+        )
         return ConfigPart(path, faults=(fault,), drop_in=drop_in)
     faults = []
     for name, wanted in _HEADER.items():
@@ -77,6 +83,16 @@ def _document(text: str) -> object:
         return next(iter(load_documents(text)), None)
     except InputError:
         return None
+
+
+def _where_it_breaks(text: str) -> str:
+    """Names the line of a syntax error, and quotes nothing of it."""
+    try:
+        next(iter(load_documents(text)), None)
+    except InputError as error:
+        if line := re.search(r"line [0-9]+", str(error)):
+            return f" at {line[0]}"
+    return ""
 
 
 def _pruned(value: object, shape: Any) -> object:

@@ -154,8 +154,11 @@ def _rejection(status: Json, containers: list[Json], managed: bool) -> Rejection
     reason, message = _get(status, "reason", str), _get(status, "message", str)
     if status.get("phase") not in ("Failed", "Succeeded"):
         return None
-    if reason in _OF_THE_MANAGERS or (reason == _UNEXPECTED and managed):
-        return Rejection(reason, message[:_MAX_MESSAGE], ran=any(map(_has_run, containers)))
+    ran = any(map(_has_run, containers))
+    # A new pod that is out of room has only lost a race. One that ran was ended by a restart of kubelet.
+    crowded_out = ran and reason.startswith("OutOf")
+    if reason in _OF_THE_MANAGERS or (reason == _UNEXPECTED and managed) or crowded_out:
+        return Rejection(reason, message[:_MAX_MESSAGE], ran=ran)
     return None
 
 

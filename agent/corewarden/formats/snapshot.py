@@ -13,6 +13,7 @@ import msgspec
 from corewarden.formats.codec import UNDECODABLE, decoder
 from corewarden.model.cpuset import union
 from corewarden.model.errors import InputError
+from corewarden.model.nodestate import NodeState
 from corewarden.model.snapshot import Snapshot
 from corewarden.model.topology import Topology
 
@@ -39,7 +40,18 @@ def decode(data: bytes) -> Snapshot:
         raise _other_version(snapshot.version)
     if snapshot.state.topology and not _is_consistent(snapshot.state.topology):
         raise InputError("it is damaged: its cores, sockets or NUMA nodes do not add up to its online CPUs")
+    if any(count < 0 for count in _device_counts(snapshot.state)):
+        raise InputError("it is damaged: it has a negative number of devices")
     return snapshot
+
+
+def _device_counts(state: NodeState) -> Iterator[int]:
+    if state.devices:
+        yield from (pool.unlisted for pool in state.devices.pools.values())
+    specs = (record.spec for record in (state.pods or {}).values() if record.spec)
+    for pod in (*specs, *(state.terminal or {}).values()):
+        for container in pod.containers:
+            yield from container.devices.values()
 
 
 def decode_file(data: bytes) -> Snapshot:

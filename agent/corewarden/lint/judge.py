@@ -46,7 +46,7 @@ def lint_files(paths: Iterable[str], *, multiple: int, skip_others: bool) -> Lin
 def _findings(pod: ManifestPod, multiple: int) -> Iterator[tuple[Document, Place, Located]]:
     """The findings of one template, each with the place of the value to edit. Their lines are still 0."""
     by_outcome = [
-        list(predict(outcome.pod, multiple, partial(_objection, outcome.spec, pod.limit_ranges)))
+        list(predict(outcome.pod, multiple, partial(objection, outcome.spec, pod.limit_ranges)))
         for outcome in pod.outcomes
     ]
     caveat = ""
@@ -70,7 +70,7 @@ def _gravity(predictions: Sequence[Prediction]) -> tuple[int, int]:
     return len(warnings), len(predictions)
 
 
-def _objection(spec: Json, ranges: Sequence[LimitRange], edits: Sequence[Edit]) -> str:
+def objection(spec: Json, ranges: Sequence[LimitRange], edits: Sequence[Edit]) -> str:
     """Why the LimitRanges would refuse the pod once it has these edits, or "" if they would not."""
     if not ranges:
         return ""

@@ -47,7 +47,7 @@ class Template:
     metadata: object
     spec: object
     custom: bool  # True if an operator makes the pod, and may add to it.
-    replicas: int | None  # It is None where the manifest does not say, as for a DaemonSet.
+    replicas: int | None  # It is None where the manifest gives no number, as for a DaemonSet.
 
     @property
     def namespace(self) -> str:
@@ -150,8 +150,8 @@ def _replicas(value: Json, spec_place: Place, custom: bool) -> int | None:
         holder = holder[step] if custom else part(holder, str(step))
     for key in "replicas", "parallelism":
         count = part(holder).get(key)
-        if type(count) is int:
-            return count
+        if count is not None:
+            return count if type(count) is int else None
     return None if custom or value["kind"] == "DaemonSet" else 1
 
 
@@ -174,6 +174,8 @@ def _asks_for_cpus(value: object, key: str = "") -> bool:
     if isinstance(value, dict):
         if "resource" in key.lower() and any("cpu" in part(value, side) for side in ("requests", "limits")):
             return True
+        if (key == "resource" and "cpu" in value) or (key == "cpu" and "sockets" in value):
+            return True  # Flink and KubeVirt write it so.
         if not _CORE_COUNTS.isdisjoint(value):
             return True
     children = _children(value)

@@ -87,6 +87,11 @@ class Contention:
     # Each fires this many times a second on its CPUs.
     interrupts: Mapping[str, float] = field(default_factory=dict)
     used: float | None = None  # It has run for this many CPU-seconds.
-    queued: float | None = None  # For this share of the time, its threads wait for each other.
+    # Its threads wait for each other for this share of the time, as a mean over the CPUs that it uses.
+    queued: float | None = None
     # Each of its CPUs and of their sibling threads is busy for this share of the time, whoever runs there.
     busy: Mapping[int, float] = field(default_factory=dict)
+
+    def queued_cpus(self, cpus: CpuSet) -> float:
+        """On how many of its CPUs threads queue. One such CPU of 32 shows in `queued` as a 32nd."""
+        return (self.queued or 0) * max(1.0, sum(self.busy.get(cpu, 0) for cpu in cpus))

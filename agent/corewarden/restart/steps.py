@@ -10,12 +10,15 @@ _DRAIN = "--ignore-daemonsets --delete-emptydir-data"
 _SHOWN = 10
 
 
-def safe_steps(outcome: Forecast, node: str, root: str, *, new_file: bool) -> list[str]:
-    """`root` is kubelet's folder. With `new_file`, the configuration is not on the node yet."""
+def safe_steps(outcome: Forecast, node: str, root: str, *, new_file: bool, flags: str = "") -> list[str]:
+    """`root` is kubelet's folder. With `new_file`, the configuration is not on the node yet.
+
+    `flags` are for kubectl, and are quoted already.
+    """
     if outcome.faults:
         corrections = [f"In {fault.where}: {fault.fix}." for fault in outcome.faults]
         return [*corrections, "Run `corewarden preflight` again. Do not restart kubelet before it passes."]
-    node = shlex.quote(node)
+    node = f"{shlex.quote(node)} {flags}".rstrip()
     steps = list(_change_workloads(outcome.endings))
     install = ["Put the new configuration on the node."] if new_file else []
     if outcome.refusals:

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import Any
 
 from corewarden.explain.phrases import cpu_list
@@ -58,6 +59,15 @@ _GATES = {
     "CPUManagerPolicyOptions": (33, None),
     "TopologyManagerPolicyOptions": (32, None),
 }
+_OTHER_GATES = [
+    f"{manager}ManagerPolicy{stage}Options" for manager in ("CPU", "Topology") for stage in ("Alpha", "Beta")
+]
+_POD_LEVEL_GATE, _POD_LEVEL_SINCE = "PodLevelResourceManagers", 36
+_ENFORCEABLE = (
+    "none",
+    "pods",
+    *(f"{who}-reserved{part}" for who in ("kube", "system") for part in ("", "-compressible")),
+)
 _TRUE = "1", "t", "T", "TRUE", "true", "True"
 _FALSE = "0", "f", "F", "FALSE", "false", "False"
 _DEFAULT_MAX_NODES = 8
@@ -81,7 +91,17 @@ class Machine:
 def find_faults(settings: Json, machine: Machine) -> list[ConfigFault]:
     """`settings` are the merged fields, of the right types. Each round relies on those before it."""
     rounds = (
-        (_choices, _period, _gates, _reserved_cpus, _quantities, _cgroups, _thresholds, _memory_entries),
+        (
+            _choices,
+            _period,
+            _gates,
+            _pod_limits,
+            _reserved_cpus,
+            _quantities,
+            _cgroups,
+            _thresholds,
+            _memory_entries,
+        ),
         (_capacity, _topology_manager, _cpu_manager, _memory_manager),
     )
     for tests in rounds:
@@ -182,6 +202,28 @@ def _gates(settings: Json, machine: Machine) -> Faults:
         elif locked and machine.minor >= locked and str(on) in _FALSE:
             why = f"featureGates turns off {gate}, which is always on from 1.{locked}"
             yield ConfigFault("featureGates", why, "Remove it")
+        elif gate == _POD_LEVEL_GATE and machine.minor < _POD_LEVEL_SINCE:
+            why = f"featureGates has {gate}, which came in 1.{_POD_LEVEL_SINCE}"
+            yield ConfigFault("featureGates", why, "Remove it")
+        elif machine.minor <= _NEWEST and (meant := _misspelt(gate)):
+            yield ConfigFault(
+                "featureGates", f"featureGates has {quoted(gate)}, which is unknown", f"Write {meant}"
+            )
+
+
+def _misspelt(gate: str) -> str:
+    """The managers' gate that this one nearly is, or "". Other gates are not judged."""
+    known = [*_GATES, *_OTHER_GATES, _POD_LEVEL_GATE]
+    return "" if gate in known else "".join(get_close_matches(gate[:100], known, n=1, cutoff=0.92))
+
+
+def _pod_limits(settings: Json, machine: Machine) -> Faults:
+    if (settings.get("maxPods") or 0) < 0:
+        yield ConfigFault("maxPods", "maxPods is negative", "Give a number such as 110")
+    name = "enforceNodeAllocatable"
+    for value in settings.get(name, ()):
+        if value not in _ENFORCEABLE and (machine.minor or 0) <= _NEWEST:
+            yield ConfigFault(name, f"{name} has {quoted(value)}, which is unknown", _one_of(_ENFORCEABLE))
 
 
 def _reserved_cpus(settings: Json, machine: Machine) -> Faults:
@@ -256,7 +298,8 @@ def _memory_entries(settings: Json, machine: Machine) -> Faults:
 
 
 def _capacity(settings: Json, machine: Machine) -> Faults:
-    for resource, amount in withheld(settings, machine).items():
+    storage = sum(_reserved_amount(settings, name, "ephemeral-storage") for name in RESERVATIONS)
+    for resource, amount in (withheld(settings, machine) | {"ephemeral-storage": storage}).items():
         if amount > (capacity := machine.capacity.get(resource, amount)):
             names = [name for name in RESERVATIONS if resource in settings.get(name, {})] or ["evictionHard"]
             shown = [f"{n}m" if resource == "cpu" else _size(n) for n in (amount, capacity)]
@@ -282,11 +325,13 @@ def _options(settings: Json, machine: Machine, name: str, gate: str, known: Mapp
             why = f"{name} has {option}, which came in 1.{came}, and this kubelet is 1.{minor}"
             yield ConfigFault(name, why, "Remove it")
         elif beta is None or minor < beta:
-            if not gates.get(f"{gate}AlphaOptions"):
+            if not gates.get(f"{gate}AlphaOptions", gates.get("AllAlpha")):
                 why = f"{name} has {option}, which is alpha in 1.{minor}"
                 fix = f"Turn on the feature gate {gate}AlphaOptions, or remove it"
                 yield ConfigFault(name, why, fix, omitted=f"{gate}AlphaOptions", option=option)
-        elif (stable is None or minor < stable) and not gates.get(f"{gate}BetaOptions", True):
+        elif (stable is None or minor < stable) and not gates.get(
+            f"{gate}BetaOptions", gates.get("AllBeta", True)
+        ):
             why = f"{name} has {option}, which is beta in 1.{minor}"
             yield ConfigFault(name, why, f"Turn on the feature gate {gate}BetaOptions, or remove it")
 

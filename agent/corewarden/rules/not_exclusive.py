@@ -1,12 +1,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from corewarden.admission import Node, Rejected, admit
 from corewarden.explain.advice import left_out_by_pod_level, lost_class, pod_level_advice, policy_none_advice
 from corewarden.explain.edits import Advice, rollout
 from corewarden.explain.phrases import finding, pod_name
 from corewarden.model.findings import Cause, Finding, Severity
 from corewarden.model.nodestate import NodeState
-from corewarden.model.pods import ContainerSpec, Pod
+from corewarden.model.pods import ContainerSpec, Demotion, Pod
 from corewarden.model.records import PodRecord, Records
 from corewarden.model.state import CpuState
 from corewarden.rules.declare import rule
@@ -32,8 +33,23 @@ def _lost_class(node_state: NodeState, pod: PodRecord, spec: Pod) -> Iterator[Fi
         return
     advice = lost_class(spec, spec.demotion, node_state.cpu_multiple, f"Pod {pod_name(pod)}")
     advice = replace(advice, remedy=advice.remedy + rollout(spec))
+    verdict = admit(Node.of(node_state), _as_guaranteed(spec, spec.demotion, node_state.cpu_multiple))
+    if isinstance(verdict, Rejected):  # The command would replace a pod that runs with one that does not.
+        remedy = "Leave it as it is, or use another node: this one would refuse it as a Guaranteed pod."
+        advice = Advice(advice.summary, f"{remedy} {verdict.message}")
     resources = tuple(dict.fromkeys(gap.resource for gap in spec.demotion.gaps))
     yield replace(_finding(advice, pod, spec.demotion.gaps[0].container, Cause.QOS), resources=resources)
+
+
+def _as_guaranteed(spec: Pod, demotion: Demotion, multiple: int) -> Pod:
+    """The pod after the advised change, which rounds CPUs up to whole cores and pins no init container."""
+    containers = []
+    for each in spec.containers:
+        pinned = each.name in demotion.containers and each in spec.long_running
+        cpus = -(-each.milli_cpu // (1000 * multiple)) * multiple if pinned else 0
+        memory = {name: size for name, size in each.requests.items() if name != "ephemeral-storage"}
+        containers.append(replace(each, exclusive_cpus=cpus, memory=memory, guaranteed=True))
+    return replace(spec, guaranteed=True, containers=tuple(containers))
 
 
 def _pod_level(node_state: NodeState, state: CpuState, pod: PodRecord, spec: Pod) -> Iterator[Finding]:

@@ -30,9 +30,10 @@ def pod_rejected(
     for group, explanation in zip(groups, explanations, strict=True):
         pod, advice = group.newest, explanation.advice
         recent = not pod.changed_at or wall_time - pod.changed_at <= RECENT
+        warns = recent and not _may_be_an_eviction(pod, node_state)
         yield Finding(
             "",
-            Severity.WARNING if recent or (group.namespace, group.workload) in fenced else Severity.INFO,
+            Severity.WARNING if warns or (group.namespace, group.workload) in fenced else Severity.INFO,
             f"{_headline(group)} {advice.summary}",
             advice.remedy,
             namespace=pod.namespace,
@@ -58,6 +59,16 @@ def _explained(node_state: NodeState, groups: tuple[Rejected, ...]) -> list[Expl
         found = explain_rejection(group.newest, node_state, now)
         explanations.append(replace(found, advice=with_fencing(found.advice, group, node_state, now)))
     return explanations
+
+
+def _may_be_an_eviction(pod: Pod, node_state: NodeState) -> bool:
+    """True if the pod ended without a reason, and none of kubelet's managers is seen to act on it."""
+    if pod.rejection is None or pod.rejection.reason:
+        return False
+    cpus, memory = node_state.kubelet_cpu, node_state.kubelet_memory
+    pinned = (cpus is None or cpus.pins) and any(each.exclusive_cpus for each in pod.containers)
+    has_numa_memory = memory is not None and memory.policy == "Static"
+    return not (pinned or has_numa_memory or any(each.devices for each in pod.containers))
 
 
 def _with_fenced(groups: tuple[Rejected, ...], fences: Iterable[Fence]) -> tuple[Rejected, ...]:

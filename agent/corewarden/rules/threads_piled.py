@@ -10,6 +10,8 @@ from corewarden.model.records import Records
 from corewarden.pods.pinned import running_pinned
 from corewarden.rules.declare import rule
 
+ONE_CPU = 0.8  # In a large container, it is enough if one CPU has a queue for this share of the time.
+
 
 @rule(Severity.INFO)
 def threads_piled(
@@ -21,18 +23,20 @@ def threads_piled(
         raise CannotTellError
     for container, cpus in running:
         own = contention.get(container.id)
-        if own is None or own.queued is None or own.queued < QUEUED:
+        if own is None or own.queued is None:
+            continue
+        if own.queued < QUEUED and own.queued_cpus(cpus) < ONE_CPU:
             continue
         # If the threads could move, each CPU would be busy for as long as some of them queue.
         busy = {cpu: share for cpu, share in own.busy.items() if cpu in cpus}
-        idle = CpuSet(cpu for cpu, share in busy.items() if share < own.queued / 2)
+        idle = CpuSet(cpu for cpu, share in busy.items() if share < max(own.queued, QUEUED) / 2)
         crowded = CpuSet(busy) - idle
         if not (idle and crowded):
             continue
         pod = pods[container.pod_uid]
         yield finding(
             f"The threads of container {container.name} of pod {pod_name(pod)} queue on {cpu_list(crowded)} "
-            f"for {min(own.queued, 1):.0%} of the time, and leave its {cpu_list(idle)} "
+            f"for {min(own.queued_cpus(cpus), 1):.0%} of the time, and leave its {cpu_list(idle)} "
             f"{1 - max(busy[cpu] for cpu in idle):.0%} idle.",
             _remedy(cpus & (node_state.isolated or EMPTY)),
             pod,

@@ -87,7 +87,7 @@ def _is_calm(contention: Contention, cpus: CpuSet) -> bool:
     """True if every rate is below half of what would be reported."""
     rates = [
         (contention.losing, CONTENDED),
-        (contention.queued, QUEUED),
+        (contention.queued_cpus(cpus), QUEUED),
         (contention.throttled_share, THROTTLED),
         (contention.pod_throttled_share, THROTTLED),
         *((share, SIBLING_BUSY) for cpu, share in contention.busy.items() if cpu not in cpus),

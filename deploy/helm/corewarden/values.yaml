@@ -39,7 +39,7 @@ manage:
   topologyPolicy: none  # none, best-effort, restricted or single-numa-node
   topologyScope: container  # container or pod
   memoryPolicy: none  # none or static
-  cpuRequest: 100m  # so that the agent answers NRI in time while the shared pool is busy
+  cpuRequest: 500m  # so that the agent answers NRI in time while the shared pool is busy
 
 # CEL policies in the apiserver: see docs/admission.md.
 admission:
