@@ -42,15 +42,17 @@ def passes_in(seconds, ask):
 
 
 def test_changes_that_can_wait_get_a_burst_of_passes_and_then_few():
-    assert passes_in(600, lambda pacer, _: pacer.nudge()) == pytest.approx(BURST + 600 / REFILL, abs=1)
+    assert passes_in(600, lambda pacer, _: pacer.wake_rate_limited()) == pytest.approx(
+        BURST + 600 / REFILL, abs=1
+    )
 
 
 def test_an_urgent_change_never_waits():
-    assert passes_in(60, lambda pacer, _: (pacer.nudge(), pacer.wake())) == 600
+    assert passes_in(60, lambda pacer, _: (pacer.wake_rate_limited(), pacer.wake())) == 600
 
 
 def test_pods_that_do_start_are_heard_of_at_once_however_many_they_are():
-    assert passes_in(60, lambda pacer, tick: pacer.wake() if tick % 2 else pacer.nudge()) == 600
+    assert passes_in(60, lambda pacer, tick: pacer.wake() if tick % 2 else pacer.wake_rate_limited()) == 600
 
 
 def test_pods_that_never_ran_get_no_record_but_are_counted(make_node, audit):
@@ -87,7 +89,7 @@ def looping(node):
 @pytest.mark.parametrize("layout", [Layout(), Layout(1, "cgroupfs")])
 def test_a_storm_runs_no_passes_and_a_new_container_is_pinned_all_the_same(make_node, monkeypatch, layout):
     monkeypatch.setattr(pacing, "BURST", 0)
-    monkeypatch.setattr(podwatch, "DOZE", 3600)
+    monkeypatch.setattr(podwatch, "BATCH_SECONDS", 3600)
     node = make_node(layout=layout)
     web = node.run(best_effort("web"))
     with looping(node) as agent:
@@ -95,7 +97,7 @@ def test_a_storm_runs_no_passes_and_a_new_container_is_pinned_all_the_same(make_
         for _ in range(20):
             reject(node, 5)
             node.kubelet.cpu.save()
-            agent.watcher.rouse(0.05)
+            agent.watcher.flush(0.05)
             threading.Event().wait(pacing.PASS_GAP)
         assert len(agent.watcher.view().terminal) > 0
         assert count() <= 2

@@ -81,7 +81,7 @@ def catch_up(watcher):
     until("the list", lambda: progress(watcher) and watcher.view(), 60)
 
 
-def test_the_cache_answers_a_list_that_is_no_older_than_the_cursor(watched):
+def test_the_cache_answers_a_list_that_is_no_older_than_the_resource_version(watched):
     watcher, api, follows = watched
     catch_up(watcher)
     assert follows()
@@ -99,16 +99,16 @@ def test_a_list_in_pages_is_whole(server, watched):
     assert api.lists == ["consistent", "NotOlderThan", "next page", "next page"]
 
 
-def test_the_watch_can_doze_between_events(server, watched, monkeypatch):
-    monkeypatch.setattr(podwatch, "DOZE", 3600)
+def test_the_watch_can_batch_its_events(server, watched, monkeypatch):
+    monkeypatch.setattr(podwatch, "BATCH_SECONDS", 3600)
     watcher, _, _ = watched
     watcher._on_change = lambda _: True
     large = container(run="true " * 2000)  # over the apiserver's write buffer
     server.request("POST", PODS, pod("large", large, nodeName=watcher.view().node.name))
-    until("a doze", lambda: watcher.rouse(0), 60)
+    until("a batch", lambda: watcher.flush(0), 60)
 
 
-def test_a_cursor_from_before_a_restore_is_given_up(watched):
+def test_a_resource_version_from_before_a_restore_is_given_up(watched):
     watcher, api, follows = watched
     break_watch(watcher, api, cursor=1 << 40)
     catch_up(watcher)

@@ -113,7 +113,7 @@ def test_an_expired_watch_catches_up_from_the_cache_which_proves_no_unknown_pod_
     assert watcher.view().listed_at == listed_at
 
 
-def test_a_cache_that_never_reaches_the_cursor_is_given_up(node, watch):
+def test_a_cache_that_never_reaches_the_resource_version_is_given_up(node, watch):
     """As after etcd has been restored."""
     watcher = watching(node, watch)
     for _ in range(9):
@@ -202,11 +202,11 @@ def test_a_pod_that_cannot_be_read_is_a_problem_while_it_may_hold_cpus(node, wat
     wait_for(lambda: watcher.problem is None)
 
 
-def test_a_dozing_watch_wakes_for_whoever_waits_for_a_pod(node, watch, monkeypatch):
-    monkeypatch.setattr(podwatch, "DOZE", 3600)
+def test_a_batching_watch_flushes_for_whoever_waits_for_a_pod(node, watch, monkeypatch):
+    monkeypatch.setattr(podwatch, "BATCH_SECONDS", 3600)
     watcher = watch(lambda _: True)
     wait_for(lambda: watcher.view() and node.api.requests["watch pods"])
-    wait_for(lambda: node.create(best_effort("noise")) and watcher.rouse(0))
+    wait_for(lambda: node.create(best_effort("noise")) and watcher.flush(0))
     pod = node.create(best_effort("new"))
     time.sleep(0.1)
     assert pod.uid not in watcher.view().pods

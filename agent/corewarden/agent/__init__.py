@@ -1,1 +1,1 @@
-"""Wiring, the pass, and when to wake."""
+"""The agent's wiring, its pass, and the schedule on which passes run."""

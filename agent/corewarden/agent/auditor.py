@@ -11,10 +11,10 @@ from corewarden.pods.podmap import PodMap
 
 
 class Auditor:
-    """`Manager` is the other mode, with the same members."""
+    """The mode that only watches kubelet. `Manager` is the other mode, and has the same members."""
 
-    standby = False  # whether another agent speaks for the node
-    must_poll = False  # whether a new container runs unpinned until a pass finds it
+    standby = False  # True while another agent speaks for the node.
+    must_poll = False  # True if a new container runs unpinned until a pass finds it.
 
     def __init__(self, pods: PodMap, reserved: CpuSet | None) -> None:
         self._pods, self._given = pods, reserved
@@ -24,11 +24,11 @@ class Auditor:
         return False
 
     def open(self) -> Set[str]:
-        """Before each read. Gives the pods that must keep a record for this mode's sake."""
+        """Prepares for a read, and returns the UIDs of the pods whose records this mode needs."""
         return set()
 
     def check(self, seen: Reading) -> None:
-        """Refuse at the start what would be wrong for good."""
+        """Refuses to start if the settings can never work on this node. Audit mode accepts any node."""
 
     def step(self, seen: Reading, should_continue: Callable[[], bool]) -> NodeState:
         records, synced = self._pods.refresh()
@@ -48,7 +48,7 @@ class Auditor:
         )
 
     def maps(self, node_state: NodeState) -> tuple[int, int, int]:
-        """How many CPU assignments, memory assignments and topology hints the agent holds."""
+        """The numbers of CPU assignments, memory assignments and topology hints that the agent holds."""
         cpu, memory = node_state.cpu_state, node_state.memory_state
         cpus = sum(map(len, cpu.entries.values())) + len(cpu.by_container_id) if cpu else 0
         return cpus, sum(map(len, memory.entries.values())) if memory else 0, 0
@@ -68,7 +68,7 @@ class Auditor:
             # A kubelet that refuses its checkpoint cannot be asked, and that finding needs the last answer.
             return pending or self._last_reserved
         self._last_reserved = withheld = seen.topology.online - seen.allocatable_cpus
-        if withheld.isdisjoint(state.default):  # strict reservation
+        if withheld.isdisjoint(state.default):  # The reservation is strict.
             return pending or withheld
         # A CPU that came online after kubelet started is not allocatable either, but no one reserved it.
         self._last_reserved = withheld & (state.default | assigned_cpus(state))

@@ -42,7 +42,8 @@ class Kept:
     pins: bool
     parts: frozenset[Part]
     uninstalled: bool = False
-    template: Json | None = field(default=None, compare=False)  # That of its pod, where it is known.
+    # This is the next agent's pod template, if it is known.
+    template: Json | None = field(default=None, compare=False)
 
 
 EVERYTHING = Kept(pins=True, parts=frozenset(Part))
@@ -51,7 +52,10 @@ UNINSTALLED = Kept(pins=False, parts=frozenset(), uninstalled=True)
 
 
 class Departure:
-    """An agent's last steps. It is made at the start, so that its watches are open before the rights go."""
+    """An agent's last steps.
+
+    It is created when the agent starts, so that its watches are open before an uninstall removes its rights.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -60,7 +64,7 @@ class Departure:
         self._watch = DaemonSetWatch(self._api, settings.daemon_set) if follows else None
 
     def ask(self) -> Kept:
-        """Finds out what will be kept."""
+        """Asks the apiserver what the next agent on this node will keep."""
         if self._watch is None:
             return EVERYTHING
         with suppress(ApiError):

@@ -1,4 +1,4 @@
-"""The agent: its wiring, and when it runs a pass."""
+"""Wires the agent's parts together, and decides when it runs a pass."""
 
 import time
 from collections.abc import Callable
@@ -38,10 +38,11 @@ from corewarden.sources.observer import Observer
 
 log = structlog.get_logger()
 
-FIRST_LIST_WAIT, LONG_LIST_WAIT = 10.0, 60.0  # the second, for a list that has begun to arrive
-WATCH_LAG = 1.0  # how long a pod on the node may be missing from the watch before a list settles it
-CATCH_UP = 0.03  # for a watch that was dozing
-RETRY = 2.0  # the most between passes while the runtime is down
+FIRST_LIST_WAIT = 10.0
+LONG_LIST_WAIT = 60.0  # `check` waits this long for a first list that has begun to arrive.
+WATCH_LAG = 1.0  # A pod on the node may be missing from the watch for this long before a list is asked for.
+CATCH_UP = 0.03  # A watch that was reading in batches gets this long to catch up before a pass.
+RETRY = 2.0  # This is the longest pause between passes while the runtime is down.
 # Without NRI, a new container runs on every CPU until a pass finds it.
 POLL, POLL_WITHOUT_NRI = 1.0, 0.2
 
@@ -116,7 +117,7 @@ class Agent:
         if self._unpinned_starts:
             self._unpinned_starts.observe(seen)
         if self._settings.mode is Mode.MANAGE and not self._read_only:
-            # A step that is stopped before its first write makes the ledger a plan, and registers with NRI.
+            # This step stops before its first write. It makes a plan from the ledger, and registers with NRI.
             self._mode.step(seen, should_continue=lambda: False)
         self.watcher.start()
         self._notifier.start()
@@ -124,7 +125,7 @@ class Agent:
             self._fencing.start()
         began = time.monotonic()
         while not (self._stopping or self.watcher.wait_until(lambda: self.watcher.version, 0.2)):
-            # The agent can work from its ledger meanwhile, but `check` has only one answer to give.
+            # The agent can work from its ledger until the list comes, but `check` answers only once.
             patient = self._read_only and self.watcher.receiving
             if time.monotonic() - began > (LONG_LIST_WAIT if patient else FIRST_LIST_WAIT):
                 break
@@ -162,7 +163,7 @@ class Agent:
         return self._fencing.fences if self._fencing else ()
 
     def narrow_shield(self, keep: frozenset[Part]) -> None:
-        """Puts back the other parts, and leaves them so in later passes."""
+        """Undoes the shield's parts that are not in `keep`, and leaves them off in later passes."""
         topology = self.report.node_state.topology if self.report else None
         if self._shield is None or topology is None or self._mode.standby:
             return
@@ -179,11 +180,11 @@ class Agent:
                 self.run_pass()
             except CorewardenError:
                 raise
-            except Exception:  # a bug. /healthz fails if it persists.
+            except Exception:  # This is a bug. /healthz fails if it persists.
                 log.exception("pass_failed")
             time.sleep(PASS_GAP)
             self._pacer.wait(began + self._pause(), look, POLL_WITHOUT_NRI if self._mode.must_poll else POLL)
-            if self.watcher.rouse():
+            if self.watcher.flush():
                 time.sleep(CATCH_UP)
 
     def run_pass(self) -> Report:
@@ -206,12 +207,12 @@ class Agent:
         return report
 
     def stalled(self) -> str | None:
-        """For /healthz. A dead source is no reason to restart the agent."""
+        """Why /healthz should fail, or None. A source that is down is no reason to restart the agent."""
         silent = time.monotonic() - self._heartbeat
         return f"no pass has ended for {silent:.0f} s" if silent > 60 + 3 * self._settings.interval else None
 
     def unready(self) -> str | None:
-        """For /readyz."""
+        """Why /readyz should fail, or None."""
         if self.report is None:
             return "the first pass has not ended"
         down = outages(self.report.node_state.health, Need.READINESS)
@@ -221,7 +222,8 @@ class Agent:
         if self._fencing is None:
             return
         self._fencing.publish(partial(Node.of, report.node_state))
-        for group in report.unconfirmed.rejected or ():  # The watch does not tell of what a list has brought.
+        # The watch reports single events, but not the pods that a list has brought.
+        for group in report.unconfirmed.rejected or ():
             self._fencing.saw(group.newest)
 
     def _node_uid(self) -> str:
@@ -233,23 +235,26 @@ class Agent:
         return not self._stopping
 
     def _pause(self) -> float:
-        """The most that may lie between the start of this pass and the next."""
+        """The longest time between the start of this pass and the start of the next."""
         pause, records = self._settings.interval, self._pods.records.values()
         if self._mode.standby or (self.report and self.report.node_state.health.get("cri")):
             return min(pause, RETRY)
-        # NRI and the cgroup tree both tell of a stop a moment before the runtime's list does.
+        # NRI and the cgroup tree both show a stop a moment before the runtime's list does.
         if not self.watcher.problem and any(r.unconfirmed or (r.live and r.ending) for r in records):
             return min(pause, WATCH_LAG)
         return pause
 
     def _look(self, checkpoints: object, containers: object) -> None:
-        now = self._observer.fingerprint()
-        if self._mode.must_poll and not containers:  # on cgroup v1, only the watch tells of a new container
-            self.watcher.rouse()
-        if now[1] != containers:
+        """Asks for a pass if the fingerprints have changed from these, which the last pass began with."""
+        checkpoints_now, containers_now = self._observer.fingerprint()
+        # On cgroup v1, only the watch shows a new container.
+        if self._mode.must_poll and not containers:
+            self.watcher.flush()
+        if containers_now != containers:
             self._pacer.wake()
-        elif now[0] != checkpoints:  # kubelet can write them for each pod that it rejects
-            self._pacer.nudge()
+        elif checkpoints_now != checkpoints:
+            # kubelet can write its checkpoints once for each pod that it rejects.
+            self._pacer.wake_rate_limited()
 
     def _pod_changed(self, pod: Pod | None) -> bool:
         """Asks for a pass. Returns True if the watch may read in batches for a while."""
@@ -260,6 +265,6 @@ class Agent:
         if pod is None or is_urgent(pod, self._pods.records.get(pod.uid)):
             self._pacer.wake()
             return False
-        self._pacer.nudge()
-        # While the watch reads in batches, each second would cost a new loop several failed pods.
+        self._pacer.wake_rate_limited()
+        # The fence needs rejections at once: each second's delay costs a new loop several failed pods.
         return self._pacer.flooded and self._fencing is None

@@ -1,4 +1,4 @@
-"""A live `check`: the agent, read-only, for as long as it takes to be sure."""
+"""A live `check`, which runs the agent read-only for as long as it takes to be sure."""
 
 import time
 from collections.abc import Hashable
@@ -10,16 +10,16 @@ from corewarden.model.report import Report
 from corewarden.settings import Settings
 from corewarden.sources.cpu_counters import SHORTEST
 
-# A pod that may take longer than this to stop is in its rights, and is not waited for.
+# A pod whose grace period leaves it longer than this to stop is not waited for.
 LONGEST_STOP = 30.0
 
 
 def audit_once(settings: Settings) -> Report:
-    """Whatever the first read leaves in doubt is watched until it clears or would be reported."""
+    """Audits the node, and watches whatever is in doubt until it clears or would be reported."""
     with Agent(settings if settings.mode else with_mode(settings), read_only=True) as agent:
         report = agent.run_pass()
         first, pause = _suspects(report, settings.grace), 0.2
-        if report.node_state.contention:  # a rate takes two reads
+        if report.node_state.contention:  # A rate takes two reads.
             time.sleep(SHORTEST)
             first = _suspects(agent.run_pass(), settings.grace) | first
         while True:
@@ -32,18 +32,19 @@ def audit_once(settings: Settings) -> Report:
 
 
 def _suspects(report: Report, grace: float) -> dict[Hashable, float]:
-    """What is not settled, and when each would be reported if nothing changed."""
+    """Maps each thing that is still in doubt to the time at which it would be reported."""
     node_state, found, now = report.node_state, report.unconfirmed, report.node_state.now
     due: dict[Hashable, float] = {finding.key: now + grace for finding in found.findings}
     if found.unaccounted != report.audit.unaccounted:
         due["unaccounted"] = now + grace
-    if node_state.kubelet and node_state.kubelet.liveness is not Liveness.UP:  # it may be restarting
+    if node_state.kubelet and node_state.kubelet.liveness is not Liveness.UP:  # It may be restarting.
         due["kubelet"] = now + grace
     for uid, teardown in (node_state.teardowns or {}).items():
         if teardown.since is not None and teardown.due <= now + LONGEST_STOP:
             due[uid] = max(now, teardown.due) + grace
     for uid, pod in (node_state.pods or {}).items():
-        if pod.static and not (pod.sandboxes or pod.in_api):  # it counts as live for a grace period first
+        # Such a pod counts as live for one grace period before a finding's own begins.
+        if pod.static and not (pod.sandboxes or pod.in_api):
             due[uid] = now + 2 * grace
     for finding in report.audit.findings:
         due.pop(finding.key, None)

@@ -1,4 +1,4 @@
-"""One pass, one way: sources, pods, the mode's step, the shield, rules."""
+"""One pass, which goes through the sources, the pods, the mode's step, the shield and the rules in turn."""
 
 import time
 from collections.abc import Callable, Mapping

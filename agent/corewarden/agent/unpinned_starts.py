@@ -23,7 +23,8 @@ KIND = "started_unpinned"
 class UnpinnedStarts:
     """Judges each container once, by the CPUs on which this agent first saw it run.
 
-    `resumed` is false at manage mode's first start on a node. What runs there already has met no gap.
+    `resumed` is false at manage mode's first start on a node. The containers that already run then are not
+    reported, because no agent could have pinned them.
     """
 
     def __init__(self, count: Callable[[], None], *, resumed: bool) -> None:

@@ -1,1 +1,1 @@
-"""The apiserver."""
+"""The clients of the apiserver."""

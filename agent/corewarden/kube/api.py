@@ -1,4 +1,7 @@
-"""The apiserver as raw JSON. The `kubernetes` client supplies configuration, TLS and token refresh."""
+"""Requests to the apiserver, in raw JSON.
+
+The `kubernetes` client supplies the configuration, TLS and token refresh.
+"""
 
 import json
 import os
@@ -27,7 +30,7 @@ CONNECT_TIMEOUT = 5.0
 READ_TIMEOUT = 30.0
 
 Json = dict[str, Any]
-# What reading an object of an unexpected shape raises.
+# Reading an object of an unexpected shape raises one of these.
 MALFORMED = InputError, AttributeError, KeyError, TypeError
 
 
@@ -36,13 +39,13 @@ class ApiError(SourceError):
         self, message: str, status: int = 0, retry_after: float = 0.0, answer: Json | None = None
     ) -> None:
         super().__init__(message)
-        self.status = status  # 0 if there was no answer
+        self.status = status  # It is 0 if there was no answer.
         self.retry_after = retry_after
-        self.answer = answer or {}  # the Status object
+        self.answer = answer or {}  # This is the apiserver's Status object.
 
 
 class SilenceError(ApiError):
-    """The connection stands, and nothing has come in time."""
+    """The connection is open, but nothing arrived in time."""
 
 
 def describe(error: Exception) -> str:
@@ -72,7 +75,7 @@ class Api:
         read_timeout: float = READ_TIMEOUT,
         headers: Mapping[str, str] | None = None,
     ) -> urllib3.HTTPResponse:
-        """A successful response whose body is yet to be read."""
+        """Sends a request, and returns the successful response with its body unread."""
         client, credentials = self._credentials()
         headers = urllib3.HTTPHeaderDict(headers or {}) | credentials
         headers.setdefault("Accept", "application/json")
@@ -90,7 +93,7 @@ class Api:
                 answer = decode(response.data)
         detail = str(answer.get("message", ""))[:400] or response.reason
         if response.status == 401 and client is self._client:
-            self.close()  # the token may have been rotated: read it again
+            self.close()  # The token may have been rotated, so the next request reads it again.
         wait = response.headers.get("Retry-After", "")
         said = f"the apiserver answered {response.status} to {method} {path}: {detail}"
         raise ApiError(said, response.status, float(wait) if wait.isdecimal() else 0.0, answer)
@@ -111,7 +114,8 @@ class Api:
             except yaml.YAMLError:
                 # The parser's own message quotes the file, which holds credentials.
                 raise ApiError(f"the kubeconfig {self._kubeconfig} is not valid YAML") from None
-            except Exception as error:  # the loader lets all kinds through for a file of the wrong shape
+            except Exception as error:
+                # For a file of the wrong shape, the loader can raise any kind of error.
                 what = f"kubeconfig {self._kubeconfig}" if self._kubeconfig else "pod's service account"
                 raise ApiError(f"cannot use the {what}: {error}") from None
             return self._client, {each["key"]: each["value"] for each in auth if each["value"]}
@@ -120,12 +124,12 @@ class Api:
         settings = Configuration(proxy="")
         self._load(settings)
         if settings.proxy:
-            settings.no_proxy = ""  # NO_PROXY does not overrule a kubeconfig
+            settings.no_proxy = ""  # NO_PROXY does not overrule a kubeconfig's proxy.
         if proxy := settings.proxy or _environment_proxy(settings.host):
             _use_proxy(settings, proxy)
-        # A watch can be quiet for minutes. The kernel finds within one that its peer has gone.
+        # A watch can be quiet for minutes. With these, the kernel finds a dead peer within a minute.
         settings.socket_options = tcp_keepalive_socket_options(idle=30, interval=10, count=3)
-        settings.retries = False  # the callers back off
+        settings.retries = False  # The callers retry, with their own back-off.
         return _client_for(settings)
 
     def _load(self, settings: Any) -> None:
@@ -149,14 +153,15 @@ def _client_for(settings: Any) -> Any:
     except ImportError:
         raise SourceError("a SOCKS proxy needs the package PySocks: install it beside corewarden") from None
     if settings.host.startswith("https:"):
-        # The client has no setting for a context. Threads share it, so no connection may load a key into it.
+        # The client has no setting for an SSL context. Threads share this one, so no connection may load a
+        # key into it.
         options = client.rest_client.pool_manager.connection_pool_kw
         options.update(ssl_context=tls_context(settings), cert_file=None, key_file=None)
     return client
 
 
 def _environment_proxy(server: str) -> str | None:
-    """As kubectl chooses it. Python's client would send even loopback traffic to the proxy."""
+    """The proxy that kubectl would choose. Python's client would send even loopback traffic to it."""
     url = urlsplit(server)
     with suppress(ValueError):
         if url.hostname == "localhost" or ip_address(url.hostname or "").is_loopback:
@@ -165,7 +170,7 @@ def _environment_proxy(server: str) -> str | None:
 
 
 def _use_proxy(settings: Any, proxy: str) -> None:
-    """Go takes one without a scheme, and sends the user and password that are in it."""
+    """Sets the proxy as Go does: its scheme is optional, and a user and password in it are sent."""
     settings.proxy = proxy if "://" in proxy else f"http://{proxy}"
     url = urlsplit(settings.proxy)
     if url.username and url.scheme.startswith("http"):

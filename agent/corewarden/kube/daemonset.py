@@ -18,7 +18,7 @@ from corewarden.model.fences import NAME_LABEL
 
 log = structlog.get_logger()
 
-QUICK_ANSWER = 2.0  # The timeout of a request that is made after SIGTERM.
+QUICK_ANSWER = 2.0  # This is the timeout of a request that is made after SIGTERM.
 _WATCH_SECONDS = 1800
 _FIRST_WAIT, _LONGEST_WAIT = 1.0, 60.0
 
@@ -54,7 +54,7 @@ def read_daemon_set(api: Api, namespaced_name: str) -> Json | None:
 
 
 def agent_variables(template: Json) -> dict[str, str]:
-    """The environment of the agent's container in a pod template. A value from elsewhere reads as empty."""
+    """The environment of the agent's container in a pod template. A `valueFrom` reads as empty."""
     return {
         variable["name"]: variable.get("value", "")
         for container in template["spec"]["containers"]
@@ -64,7 +64,7 @@ def agent_variables(template: Json) -> dict[str, str]:
 
 
 def node_of(pod: Json) -> str:
-    """The node of a DaemonSet's pod. One that the scheduler has not placed names it in its affinity."""
+    """The node of a DaemonSet's pod. A pod that is not scheduled yet names the node in its affinity."""
     if name := pod["spec"].get("nodeName"):
         return str(name)
     required = pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
@@ -92,7 +92,7 @@ class DaemonSetWatch:
         )
 
     def template(self) -> Json | None:
-        """The newest pod template that was heard of. None if there is none, or nothing was heard."""
+        """The newest pod template that the watch has seen, or None if it has seen none."""
         own = [each for each in self._revisions.objects.values() if self._owns(each)]
         if not own:
             return None
@@ -100,7 +100,10 @@ class DaemonSetWatch:
         return template
 
     def await_role_deletion(self, seconds: float) -> bool:
-        """True once the apiserver has said that the Role is deleted. No error counts as that."""
+        """True once the apiserver has said that the Role is deleted.
+
+        A failed request never counts as that.
+        """
         return self._role.emptied.wait(seconds)
 
     def close(self) -> None:
@@ -113,12 +116,13 @@ class DaemonSetWatch:
 
 
 class _Mirror:
-    """A few objects, as last heard of. While the apiserver fails or refuses, they stay as they were."""
+    """A local copy of a few objects. While the apiserver fails or refuses, the copy stays as it was."""
 
     def __init__(self, api: Api, path: str, **selector: str) -> None:
         self._api, self._path, self._selector = api, path, selector
-        self.objects: dict[str, Json] = {}  # By name. It is replaced whole, so it is read without a lock.
-        self.emptied = threading.Event()  # Set while there are no objects, if there were some before.
+        # The keys are names. The map is replaced whole, so it is read without a lock.
+        self.objects: dict[str, Json] = {}
+        self.emptied = threading.Event()  # It is set while there are no objects, if there were some before.
         self._closed = threading.Event()
         threading.Thread(target=self._run, name="departure", daemon=True).start()
 

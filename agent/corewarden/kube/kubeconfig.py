@@ -39,7 +39,7 @@ class Context:
     namespace: str
 
     def resolved(self) -> Json:
-        """A kubeconfig of this context alone, with what its credential plugin gives in the plugin's place."""
+        """A kubeconfig of only this context, with any credential plugin replaced by its output."""
         user = {key: value for key, value in self.user.items() if key != "exec"}
         if "exec" in self.user and user.keys().isdisjoint(_STATIC):
             user |= _run_plugin(self.user["exec"], self.cluster)
@@ -52,7 +52,7 @@ class Context:
 
     @property
     def impersonation(self) -> list[tuple[str, str]]:
-        """As headers."""
+        """The HTTP headers that ask for the user's impersonation."""
         user = self.user
         headers = [("User", user.get("as")), ("Uid", user.get("as-uid"))]
         headers += (("Group", group) for group in user.get("as-groups", ()))
@@ -68,7 +68,7 @@ def kubeconfig_files(given: Path | None) -> list[Path]:
 
 
 def read_context(files: Sequence[Path], name: str) -> Context:
-    """Of two files that set the same thing, the first counts."""
+    """Reads the named context, or the current one. If two files set the same thing, the first counts."""
     named: dict[str, dict[str, Json]] = {"context": {}, "cluster": {}, "user": {}}
     for path in files:
         try:
@@ -79,7 +79,8 @@ def read_context(files: Sequence[Path], name: str) -> Context:
                     known.setdefault(str(entry["name"]), _anchored(entry.get(kind) or {}, path))
         except SourceError as error:
             raise InputError(f"cannot read the kubeconfig {path}: {error.why}") from None
-        except (yaml.YAMLError, RecursionError):  # the parser's message quotes the file, and so credentials
+        except (yaml.YAMLError, RecursionError):
+            # The parser's message is left out, because it quotes the file and so its credentials.
             raise InputError(f"the kubeconfig {path} is not valid YAML") from None
         except (AttributeError, KeyError, TypeError):
             raise InputError(f"{path} is not a kubeconfig") from None
@@ -96,7 +97,7 @@ def read_context(files: Sequence[Path], name: str) -> Context:
 
 
 def _anchored(entry: Json, file: Path) -> Json:
-    """Paths are relative to the file that has them. As in Go, an empty value is no value."""
+    """The entry with its paths made absolute from the file's folder. As in Go, empty values are dropped."""
     entry, folder = {key: value for key, value in entry.items() if value}, file.absolute().parent
     entry |= {key: str(folder / entry[key]) for key in _FILES if key in entry}
     if os.sep in entry.get("exec", {}).get("command", ""):

@@ -1,4 +1,4 @@
-"""A list of any length, a page at a time."""
+"""Reads a list of any length, a page at a time."""
 
 import io
 from collections.abc import Iterator
@@ -11,8 +11,9 @@ from corewarden.kube.api import Api, ApiError, Json, decode, transport_errors
 from corewarden.kube.streams import list_items
 
 PAGE = 500
-AT_ONCE = 8 << 20  # bytes. A page is decoded faster whole, but takes several times its size that way.
-READ_TIMEOUT = 65.0  # the apiserver gives up after 60 s, and says why
+# A page of up to this many bytes is decoded whole. That is faster, but takes several times its size.
+AT_ONCE = 8 << 20
+READ_TIMEOUT = 65.0  # The apiserver gives up after 60 s, and says why.
 
 
 def list_all(api: Api, path: str, **query: str) -> Iterator[Json]:
@@ -22,7 +23,7 @@ def list_all(api: Api, path: str, **query: str) -> Iterator[Json]:
         try:
             yield from _page(api, path, query, metadata)
         except ApiError as error:
-            # A list that outlasts its snapshot may go on in a newer one.
+            # If the list outlasts etcd's snapshot, the error has a token that continues it in a newer one.
             metadata = error.answer.get("metadata") or {}
             if error.status != 410 or not metadata.get("continue"):
                 raise
@@ -40,7 +41,8 @@ def _page(api: Api, path: str, query: dict[str, str], metadata: Json) -> Iterato
     except ApiError as error:
         if error.status or "continue" not in query:
             raise
-        response, start = _begin(api, path, query)  # one lost connection is not worth the pages so far
+        # One lost connection should not cost the pages read so far.
+        response, start = _begin(api, path, query)
     if len(start) == AT_ONCE:
         with closing(response):
             yield from list_items(io.BufferedReader(_Rest(start, response)), metadata.update)

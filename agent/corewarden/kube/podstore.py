@@ -1,4 +1,4 @@
-"""The pods that lists and watch events have told of. A list and a watch can be under way together."""
+"""Holds the pods that lists and watch events have reported. A list and a watch can run at once."""
 
 from dataclasses import dataclass, field
 
@@ -15,7 +15,7 @@ log = structlog.get_logger()
 @dataclass(frozen=True, slots=True)
 class Parsed:
     pod: Pod
-    unread: str | None = None  # why its spec is unknown, if it may have exclusive CPUs
+    unread: str | None = None  # It says why the spec could not be read, if the pod may have exclusive CPUs.
 
 
 def parse(item: Json) -> Parsed:
@@ -32,17 +32,18 @@ def parse(item: Json) -> Parsed:
 
 @dataclass(slots=True)
 class Pods:
-    """By the API object's UID: two mirror pods can share a config hash."""
+    """Pods by the API object's UID, because two mirror pods can share a config hash."""
 
     current: dict[str, Pod] = field(default_factory=dict)
-    terminal: dict[str, Pod] = field(default_factory=dict)  # apart, since there can be thousands
+    # These are kept apart, since there can be thousands.
+    terminal: dict[str, Pod] = field(default_factory=dict)
     unread: dict[str, str] = field(default_factory=dict)
 
     def get(self, uid: str) -> Pod | None:
         return self.current.get(uid) or self.terminal.get(uid)
 
     def put(self, uid: str, parsed: Parsed | None) -> None:
-        """None deletes it."""
+        """Stores the pod, or deletes it if `parsed` is None."""
         for each in self.current, self.terminal, self.unread:
             each.pop(uid, None)
         if parsed:
@@ -52,25 +53,33 @@ class Pods:
 
 
 class PodStore:
-    """Not for several threads at once. The resourceVersions of one resource compare as numbers."""
+    """Merges lists and watch events. It is not thread-safe.
+
+    It relies on the resourceVersions of one resource comparing as numbers.
+    """
 
     def __init__(self) -> None:
         self.pods = Pods()
-        self._listed = 0  # the version of the last list
-        self._meanwhile: dict[str, tuple[int, Parsed | None]] | None = None  # events, during a list
+        self._listed = 0  # This is the resourceVersion of the last list.
+        # While a list is being read, this collects the events that arrive.
+        self._meanwhile: dict[str, tuple[int, Parsed | None]] | None = None
 
     @property
     def listing(self) -> bool:
         return self._meanwhile is not None
 
     def apply(self, version: int, parsed: Parsed, *, deleted: bool) -> bool:
-        """Take in a watch event. False if it changed nothing."""
+        """Takes in a watch event. Returns False if it changed nothing."""
         uid, new = parsed.pod.api_uid, None if deleted else parsed
         if self._meanwhile is not None:
             self._meanwhile[uid] = version, new
         old = self.pods.get(uid)
-        differs = (old, self.pods.unread.get(uid)) != (parsed.pod, parsed.unread)
-        if changed := old is not None if deleted else differs and version > self._listed:
+        if deleted:
+            changed = old is not None
+        else:
+            differs = (old, self.pods.unread.get(uid)) != (parsed.pod, parsed.unread)
+            changed = differs and version > self._listed
+        if changed:
             self.pods.put(uid, new)
         return changed
 
@@ -81,7 +90,7 @@ class PodStore:
         self._meanwhile = None
 
     def finish_list(self, version: int, listed: Pods) -> int:
-        """The list replaces all but what the watch has told since. Gives the version that this amounts to."""
+        """Replaces the pods with the list's, plus any newer events. Returns the resourceVersion reached."""
         newer = {uid: event for uid, event in (self._meanwhile or {}).items() if event[0] > version}
         for uid, (_, parsed) in newer.items():
             listed.put(uid, parsed)

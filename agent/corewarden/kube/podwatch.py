@@ -1,7 +1,7 @@
-"""This node's pods, by list and watch.
+"""Follows this node's pods, by list and watch.
 
-Each has a thread, and the watch goes on during a list: one of thousands of pods takes seconds, and a new
-container cannot wait that long for its pod.
+The list and the watch each have a thread, so that the watch goes on during a list. A list of thousands of
+pods takes seconds, and a new container cannot wait that long for its pod.
 """
 
 import math
@@ -22,14 +22,15 @@ from corewarden.kube.streams import is_drained, list_items, watch_events
 from corewarden.kube.watchhealth import WatchHealth
 from corewarden.model.pods import ApiView, NodeInfo, Pod, by_uid
 
-WATCH_SECONDS = 300, 600  # spread, so that a fleet does not renew in step
-SILENCE = 90.0  # an apiserver that sends bookmarks sends one every minute
+WATCH_SECONDS = 300, 600  # The length is random within these, so that a fleet does not renew in step.
+SILENCE = 90.0  # An apiserver that sends bookmarks sends one every minute.
 FIRST_BACKOFF, MAX_BACKOFF = 0.25, 30.0
 LONGEST_RETRY_AFTER = 300.0
-DOZE, ALERT = 3.0, 0.5  # how long the watch dozes, and stays awake once it has been roused
+BATCH_SECONDS = 3.0  # While it batches, the watch lets events collect for this long.
+FLUSH_SECONDS = 0.5  # After a flush, it reads each event at once for this long.
 SLOW_LIST = 20.0
 LARGEST_PAGE, SMALLEST_PAGE = 500, 10
-LIST_SHARE = 0.05  # of a CPU, for the lists that passes ask for
+LIST_SHARE = 0.05  # The lists that passes ask for may use this share of a CPU.
 _NOT_LISTED = "the first list of pods has not arrived yet"
 
 
@@ -39,9 +40,10 @@ class _Stream(Enum):
 
 
 class PodWatcher:
-    """`on_change` is given the pod that changed, or None for anything else, and must not wait.
+    """Keeps a view of this node's pods, and calls `on_change` whenever it changes.
 
-    It answers whether the watch may doze: events cost far less in batches than one at a time.
+    `on_change` is given the pod that changed, or None for any other change, and must not block. It returns
+    True if the watch may read in batches, which costs far less than one event at a time.
     """
 
     def __init__(
@@ -53,37 +55,39 @@ class PodWatcher:
             threading.Thread(target=self._keep_watching, name="pod-watch", daemon=True),
         ]
         self._stopping = threading.Event()
-        self._lock = threading.RLock()  # for all below; never held across I/O
+        self._lock = threading.RLock()  # It guards everything below, and is never held across I/O.
         self._changed, self._due = threading.Condition(self._lock), threading.Condition(self._lock)
         self._open: dict[_Stream, urllib3.HTTPResponse] = {}
         self._store = PodStore()
         self._node: NodeInfo | None = None
         self._view: ApiView | None = None
-        self._proof_began = self._listed_at = 0.0  # the last consistent list, and the last that has ended
-        self._proof_due = True  # a consistent list
-        self._catch_up_due = False  # any list that is no older than the cursor
-        self._limit = 0  # pods on a page, once a slow list has been cut off
-        self._resource_version = 0  # how far the watch has got
-        self._expired = True  # the watch cannot go on from the cursor
-        self._overtaken = False  # a list has moved the cursor since the watch was opened
-        self._dozing = self._dozed = False
-        self._alert_until = 0.0
-        self._bookmarks = True  # whether they can be expected
+        self._consistent_began = 0.0  # The latest consistent list began at this time.
+        self._listed_at = 0.0  # The latest consistent list that has been taken in began at this time.
+        self._consistent_due = True  # True if a consistent list is needed.
+        self._catch_up_due = False  # True if a list is needed, and any from `_resource_version` on will do.
+        self._limit = 0  # A page has this many pods, once a slow list has been cut off.
+        self._resource_version = 0  # The watch has got this far.
+        self._expired = True  # True if the watch cannot resume from `_resource_version`.
+        self._overtaken = False  # True if a list has moved `_resource_version` since the watch was opened.
+        self._batching = False  # True while the watch lets events collect.
+        self._has_backlog = False  # True until it has read the events that collected.
+        self._flush_until = 0.0
+        self._bookmarks = True  # True if the apiserver can be expected to send bookmarks.
         self._list_problem: str | None = _NOT_LISTED
         self._outage: str | None = None
         self._health = WatchHealth()
-        self.version = 0  # goes up with each change, from the end of the first list
+        self.version = 0  # It goes up with each change, from the end of the first list on.
 
     @property
     def problem(self) -> str | None:
-        """While lists succeed, `view` still gives what is known."""
+        """What is wrong, if anything. As long as lists succeed, `view` still returns what is known."""
         with self._lock:
             unread = next(iter(self._store.pods.unread.values()), None)
             return self._list_problem or self._outage or self._health.problem or unread
 
     @property
     def receiving(self) -> bool:
-        """Whether a list has begun to arrive and has not been taken in."""
+        """True if a list has begun to arrive and has not been taken in yet."""
         with self._lock:
             return self._store.listing and not self._expired
 
@@ -101,7 +105,7 @@ class PodWatcher:
                 thread.join(1)
 
     def view(self) -> ApiView | None:
-        """None while out of sync."""
+        """The node and its pods, or None while the watcher is out of sync."""
         with self._lock:
             if self._list_problem or self._outage or self._node is None:
                 return None
@@ -114,39 +118,41 @@ class PodWatcher:
     def wait_until(self, condition: Callable[[], object], timeout: float) -> bool:
         with self._changed:
             if not condition():
-                self.rouse(timeout)
+                self.flush(timeout)
             return bool(self._changed.wait_for(condition, timeout))
 
-    def rouse(self, seconds: float = ALERT) -> bool:
-        """Keep the watch awake. True if it was dozing, and so needs a moment to catch up."""
+    def flush(self, seconds: float = FLUSH_SECONDS) -> bool:
+        """Makes the watch read events at once. True if it was batching, and needs a moment to catch up."""
         with self._lock:
-            self._alert_until = max(self._alert_until, time.monotonic() + seconds)
+            self._flush_until = max(self._flush_until, time.monotonic() + seconds)
             self._due.notify_all()
-            return self._dozing
+            return self._batching
 
     def relist(self, since: float = math.inf) -> None:
-        """Only a consistent list shows that a pod which the watch never mentioned is really gone.
+        """Asks for a consistent list, unless one began at `since` or later, even if it has not ended.
 
-        One that began at `since` or later will do, though it may not have ended.
+        Only a consistent list shows that a pod which the watch never mentioned is really gone.
         """
         with self._lock:
-            self._proof_due |= self._proof_began < since
+            self._consistent_due |= self._consistent_began < since
             self._due.notify_all()
 
     def _keep_listing(self) -> None:
         failures = 0
-        while self._await(lambda: self._proof_due or self._catch_up_due):
+        while self._await(lambda: self._consistent_due or self._catch_up_due):
             with self._lock:
-                consistent, self._proof_due, self._catch_up_due = self._proof_due, False, False
-                self._proof_began = self._clock() if consistent else self._proof_began
+                consistent, self._consistent_due, self._catch_up_due = self._consistent_due, False, False
+                if consistent:
+                    self._consistent_began = self._clock()
                 self._store.begin_list()
             began = time.thread_time()
             try:
                 self._list(consistent=consistent)
-            except Exception as error:  # a dead thread would leave the last view standing as the truth
+            except Exception as error:
+                # If this thread died, the last view would go on passing for the truth.
                 with self._lock:
                     self._store.abandon_list()
-                    self._proof_due |= consistent or _resource_version_is_unknown(error)
+                    self._consistent_due |= consistent or _resource_version_is_unknown(error)
                     self._catch_up_due, self._list_problem = True, describe(error)
                     self._publish()
                 failures += 1
@@ -166,16 +172,19 @@ class PodWatcher:
         version = int(first["resourceVersion"])
         with self._lock:
             reached = self._store.finish_list(version, pods)
-            if reached != self._resource_version:  # the watch may be stuck
+            if reached != self._resource_version:  # The watch may be stuck, so it is opened again.
                 self._resource_version, self._overtaken = reached, True
                 self._interrupt(_Stream.WATCH)
-                self.rouse()
-            self._listed_at = self._proof_began
+                self.flush()
+            self._listed_at = self._consistent_began
             self._node, self._list_problem, self._outage = node, None, None
             self._publish()
 
     def _read_page(self, query: Mapping[str, str], pods: Pods) -> Json:
-        """Gives its metadata. A list is one page while that works: later pages can cost etcd a scan."""
+        """Reads one page into `pods`, and returns its metadata.
+
+        A list is asked for in a single page as long as that works, because later pages can cost etcd a scan.
+        """
         began, metadata = time.monotonic(), {}
 
         def watch_from(told: Json) -> None:
@@ -229,14 +238,15 @@ class PodWatcher:
             try:
                 for event in watch_events(response, lambda: self._behind(response)):
                     if self._apply(event["type"], event["object"]) and is_drained(response):
-                        self._doze()
+                        self._collect_batch()
                     if event["type"] == "BOOKMARK" and not self._bookmarks:
                         self._bookmarks = True
-                        return  # to be less patient again
+                        return  # The next watch gets the shorter timeout again.
             except SilenceError:
                 if not self._bookmarks:
                     raise
-                self._bookmarks = False  # none is promised: the next watch need only end on time
+                # Bookmarks are not guaranteed, so the next watch need only end on time.
+                self._bookmarks = False
                 return
         if time.monotonic() - began < 1:
             raise ApiError("the apiserver closed the watch at once")
@@ -256,22 +266,22 @@ class PodWatcher:
             return False
 
     def _behind(self, response: urllib3.HTTPResponse) -> bool:
-        """Whether it is still reading what came while it dozed."""
-        self._dozed = self._dozed and not is_drained(response)
-        return self._dozed
+        """True while the watch is still reading the events that collected during a batch."""
+        self._has_backlog = self._has_backlog and not is_drained(response)
+        return self._has_backlog
 
-    def _doze(self) -> None:
+    def _collect_batch(self) -> None:
         with self._lock:
-            self._dozing = self._dozed = True
-            self._await(lambda: time.monotonic() < self._alert_until, DOZE)
-            self._dozing = False
+            self._batching = self._has_backlog = True
+            self._await(lambda: time.monotonic() < self._flush_until, BATCH_SECONDS)
+            self._batching = False
 
     def _watch_failed(self, error: Exception) -> None:
         expired = _is_expired(error)
         with self._lock:
             self._health.failed(error)
             self._expired |= expired
-            if expired or self._health.problem:  # lists then stand in for the watch
+            if expired or self._health.problem:  # Lists then stand in for the watch.
                 self._catch_up_due = True
                 self._due.notify_all()
             if self._health.problem:
@@ -280,7 +290,10 @@ class PodWatcher:
             self._back_off(self._health.failures, error)
 
     def _await_node(self) -> None:
-        """Between watches. This tells a broken watch from an apiserver that is down, without a list."""
+        """Reads the Node between watches, until that succeeds.
+
+        This tells a broken watch from an apiserver that is down, without the cost of a list.
+        """
         failures = 0
         while not self._stopping.is_set():
             try:
@@ -316,11 +329,11 @@ class PodWatcher:
 
     def _interrupt(self, *streams: _Stream) -> None:
         for stream in self._open.keys() & streams:
-            with suppress(OSError, ValueError, RuntimeError):  # it has ended by itself
+            with suppress(OSError, ValueError, RuntimeError):  # The stream has ended by itself.
                 self._open[stream].shutdown()
 
     def _await(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
-        """False once the watcher is closed."""
+        """Waits for the condition or the timeout. Returns False once the watcher is closed."""
         with self._due:
             self._due.wait_for(lambda: self._stopping.is_set() or condition(), timeout)
         return not self._stopping.is_set()
@@ -344,5 +357,8 @@ def _is_expired(error: Exception) -> bool:
 
 
 def _resource_version_is_unknown(error: Exception) -> bool:
-    """As after etcd has been restored. Any other 504 is no reason for a costlier list."""
+    """True if the apiserver does not know our resourceVersion, as after etcd has been restored.
+
+    Any other 504 is no reason for a costlier list.
+    """
     return _is_expired(error) or "Too large resource version" in str(error)

@@ -21,7 +21,7 @@ from corewarden.kube.api import Api, SilenceError
 from corewarden.model.errors import SourceError
 
 _REFUSED = "connection refused"
-_DATA, _ERRORS = 0, 1  # channels. Each begins with the port's number, in two bytes.
+_DATA, _ERRORS = 0, 1  # These are channels. Each begins with the port's number, in two bytes.
 
 
 class Answer(NamedTuple):
@@ -127,7 +127,8 @@ class _Tunnel(io.RawIOBase):
         if self._channel == _DATA:
             self._unread = io.BytesIO(data[skip:])
         elif data[skip:]:
-            # The runtime's words begin with IDs and end with a cause, but that of its second try, by IPv6.
+            # The runtime's message begins with IDs and ends with a cause. That cause belongs to its second
+            # attempt, over IPv6, so a refusal anywhere in the message is preferred.
             words = data[skip:].decode(errors="replace").strip()
             cause = _REFUSED if _REFUSED in words else words.rpartition(": ")[2]
             raise SourceError(f"port-forward failed: {cause[:200]}")

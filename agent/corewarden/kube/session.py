@@ -1,4 +1,4 @@
-"""The apiserver for a command that a person runs: kubectl's configuration, and its patience."""
+"""The apiserver's client for a command that a person runs. It reads kubeconfigs and retries like kubectl."""
 
 import os
 import threading
@@ -30,13 +30,16 @@ class Session(Api):
         super().__init__(files[0] if files else None)
         self._context = read_context(files, context) if files else None
         self.namespace = (self._context and self._context.namespace) or "default"
-        self.stopping = threading.Event()  # once set, only a deletion is tried again
+        self.stopping = threading.Event()  # Once it is set, only a deletion waits for a retry.
         self._not_before = 0.0
 
     def open(
         self, method: str, path: str, *, headers: Mapping[str, str] | None = None, **options: Any
     ) -> urllib3.HTTPResponse:
-        """One `Retry-After` holds back every thread: the apiserver is busy for all of them."""
+        """Sends a request, with retries.
+
+        One `Retry-After` holds back every thread, because the apiserver is busy for all of them.
+        """
         sent = urllib3.HTTPHeaderDict(headers or {})
         if self._context:
             sent.extend(self._context.impersonation)
@@ -70,7 +73,10 @@ class Session(Api):
         return False
 
     def _wait_until(self, moment: Callable[[], float], method: str) -> None:
-        """Sleeps until the moment, which another thread may put off. Only a deletion outwaits Ctrl-C."""
+        """Sleeps until the moment, which another thread may put off.
+
+        Only a deletion waits on after Ctrl-C.
+        """
         while (wait := moment() - time.monotonic()) > 0:
             if method == "DELETE":
                 time.sleep(wait)
@@ -78,7 +84,7 @@ class Session(Api):
                 raise ApiError("interrupted")
 
     def _connect(self) -> Any:
-        """Each port-forward is a connection, and urllib3 would read the CA's file again for each."""
+        """Connects, and loads the CA's file once. urllib3 would read it again for each port-forward."""
         client = super()._connect()
         options = client.rest_client.pool_manager.connection_pool_kw
         if options.get("ssl_context") and options["ca_certs"]:
@@ -94,4 +100,5 @@ class Session(Api):
             self._context.resolved(), client_configuration=settings, persist_config=False
         )
         if not settings.verify_ssl:
-            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)  # the kubeconfig asks for it
+            # The kubeconfig has turned verification off on purpose.
+            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)

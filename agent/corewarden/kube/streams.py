@@ -1,4 +1,4 @@
-"""Lists and watches, decoded as they arrive: one object is in memory at a time."""
+"""Decodes lists and watches as they arrive, so that only one object is in memory at a time."""
 
 import fcntl
 import io
@@ -14,11 +14,11 @@ import urllib3
 
 from corewarden.kube.api import ApiError, Json, decode, transport_errors
 
-MAX_OBJECT = 16 << 20  # etcd refuses objects long before this size
+MAX_OBJECT = 16 << 20  # etcd refuses objects long before this size.
 CHUNK = 1 << 16
 
-_SMALLEST_EVENT = 100  # bytes
-# How the apiserver begins an event. One that is written otherwise is decoded to find the same.
+_SMALLEST_EVENT = 100  # No event has fewer bytes.
+# The apiserver begins each event like this. An event in any other form is decoded to get the same fields.
 _HEAD = re.compile(
     rb'{"type":"(\w+)","object":{"kind":"Pod","apiVersion":"v1","metadata":{'
     rb'(?:"\w+":"[^"\\]*",){0,4}?"uid":"([\w-]+)"'
@@ -28,7 +28,11 @@ _NO_LIST = "the apiserver's answer is not a whole list in JSON: is a proxy in th
 
 
 def watch_events(response: urllib3.HTTPResponse, more: Callable[[], bool] = lambda: False) -> Iterator[Json]:
-    """Leaves out a new object's event, undecoded, if `more` have come and the next is about that object."""
+    """Yields the events of a watch.
+
+    While `more()` says that further events are waiting, an ADDED event is skipped without being decoded if
+    the next event is about the same object.
+    """
     lines = _lines(response)
     for line in lines:
         while more() and (head := _head(line))[0] == "ADDED" and (later := next(lines, None)):
@@ -39,11 +43,12 @@ def watch_events(response: urllib3.HTTPResponse, more: Callable[[], bool] = lamb
 
 
 def _event(line: bytearray) -> Json:
-    """Without `managedFields`, which ends the metadata and takes longer to decode than all the rest."""
-    # Quotes within a string are escaped, so neither mark can be part of one.
+    """Decodes an event without `managedFields`, which takes longer to decode than all the rest."""
+    # That field ends the metadata. Quotes within a string are escaped, so neither mark can be inside one.
     start = line.find(b',"managedFields":[') if _HEAD.match(line) else -1
     if start > 0 and (end := line.find(b']},"spec":{', start)) > 0:
-        with suppress(ApiError):  # the second mark lay deeper, and the cut left brackets open
+        # If the second mark lay deeper, the cut leaves brackets open and the whole line is decoded.
+        with suppress(ApiError):
             return decode(line[:start] + line[end + 1 :])
     return decode(line)
 
@@ -76,7 +81,10 @@ def _lines(response: urllib3.HTTPResponse) -> Iterator[bytearray]:
 
 
 def is_drained(response: urllib3.HTTPResponse) -> bool:
-    """Whether the kernel holds no further event. The end of a chunk comes as a TLS record by itself."""
+    """True if the socket holds no further event.
+
+    A few bytes may remain, because the end of a chunk comes as a TLS record of its own.
+    """
     if (sock := getattr(response.connection, "sock", None)) is None:
         return False
     waiting = fcntl.ioctl(sock.fileno(), termios.FIONREAD, bytes(4))
@@ -86,7 +94,7 @@ def is_drained(response: urllib3.HTTPResponse) -> bool:
 def list_items(
     response: io.BufferedIOBase | urllib3.HTTPResponse, on_metadata: Callable[[Json], None]
 ) -> Iterator[Json]:
-    """Tells the list's metadata as soon as that is read. The apiserver sends it before the items."""
+    """Yields a list's items. `on_metadata` gets its metadata, which comes first, as soon as that is read."""
     items, tokens = ijson.sendable_list(), ijson.sendable_list()
     body, head = ijson.items_coro(items, "items.item"), ijson.parse_coro(tokens)
     metadata: Json = {}
