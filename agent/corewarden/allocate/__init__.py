@@ -1,1 +1,1 @@
-"""Who gets which CPUs and memory, without I/O."""
+"""Decides who gets which CPUs and memory, without I/O."""

@@ -1,4 +1,4 @@
-"""A ledger from what the kernel shows, for a first start or after the file was lost."""
+"""Builds a ledger from what the kernel shows, at a first start or after the file was lost."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -24,7 +24,8 @@ def adopt(boot_id: str, records: Records, pins: Mapping[str, Pin], machine: Mach
     def due(record: PodRecord, name: str, pin: Pin) -> int:
         if record.spec:
             return spec.exclusive_cpus if (spec := record.spec.container(name)) else 0
-        # A pod that was deleted by force has no spec. The shared pool may have a single user too.
+        # A pod that was deleted by force has no spec, so its cpuset must show whether it is exclusive. Being
+        # alone there is not enough, because the shared pool may have a single user too.
         alone = all(users[cpu] == 1 for cpu in pin.cpus)
         return len(pin.cpus) if alone and machine.assignable - pin.cpus else 0
 

@@ -7,15 +7,15 @@ budget the answer is greedy: it always meets the demand, and is the smallest whe
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate, islice
 
-Amounts = tuple[int, ...]  # one for each resource
-Cover = tuple[int, ...]  # ids
+Amounts = tuple[int, ...]  # There is one amount for each resource.
+Cover = tuple[int, ...]  # These are the ids of NUMA nodes or sockets.
 
 _MAX_STEPS = 1000
 _MAX_COVERS = 128
 
 
 def narrowest(supply: Mapping[int, Amounts], demand: Amounts) -> list[Cover]:
-    """Covers of the least size found; none if all the supply is too little."""
+    """The smallest covers that the search finds, or none if the whole supply is too little."""
     if not any(demand):
         return [()]
     if any(remaining(demand, supply.values())):
@@ -30,7 +30,7 @@ def narrowest(supply: Mapping[int, Amounts], demand: Amounts) -> list[Cover]:
 
 
 def first_fit(supply: Mapping[int, Amounts], demand: Amounts, order: Iterable[int]) -> Cover:
-    """Ids in this order until the demand is met, without those that later ones made needless."""
+    """Takes ids in this order until the demand is met, and then drops those that later ones made needless."""
     chosen, left = [], demand
     for each in order:
         if not any(left):
@@ -74,14 +74,14 @@ def _greedy(supply: Mapping[int, Amounts], demand: Amounts) -> Cover:
 
 
 class _Search:
-    """Depth first, leaving a branch as soon as its richest nodes could not meet one of the resources."""
+    """A depth-first search, which leaves a branch once its richest nodes cannot supply some resource."""
 
     def __init__(self, supply: Mapping[int, Amounts], demand: Amounts) -> None:
         self.steps = 0
         self._supply = supply
         useful = (each for each in sorted(supply) if _worth(supply[each], demand))
         self._ids = sorted(useful, key=lambda each: -_worth(supply[each], demand))
-        # [start][resource][n - 1]: the most that n of the ids from `start` on can give
+        # `_most[start][resource][n - 1]` is the most that n of the ids from `start` on can supply.
         self._most = [
             [
                 list(accumulate(sorted((supply[each][r] for each in self._ids[start:]), reverse=True)))

@@ -14,7 +14,7 @@ from corewarden.model.topology import Topology
 def check_options(
     options: AbstractSet[CpuOption], topology_policy: TopologyPolicy = TopologyPolicy.NONE
 ) -> None:
-    """Refuse the combinations that kubelet refuses."""
+    """Refuses the combinations that kubelet refuses."""
     for one, other in CONFLICTS:
         if one in options and other in options:
             raise InputError(f"the CPU policy options {one} and {other} exclude each other: drop one")
@@ -36,7 +36,7 @@ def select_cpus(
 ) -> CpuSet | None:
     """Exactly `count` CPUs: all of `keep`, and the rest from `available`, near `keep` and on `prefer_nodes`.
 
-    None if there are too few, or if under full-pcpus-only no whole cores make up the number.
+    Returns None if there are too few, or if under full-pcpus-only no whole cores make up the number.
     """
     if len(keep) >= count:
         return keep if len(keep) == count else None
@@ -64,7 +64,7 @@ def select_cpus(
 def _pools(
     topology: Topology, options: AbstractSet[CpuOption], keep: CpuSet, prefer_nodes: CpuSet
 ) -> Iterator[CpuSet]:
-    """Where to look, in widening circles."""
+    """Yields the sets of CPUs to choose from, each wider than the last."""
     preferred = topology.cpus_of(prefer_nodes)
     yield preferred
     if CpuOption.ALIGN_BY_SOCKET in options:
@@ -73,7 +73,7 @@ def _pools(
 
 
 def _distribute(packer: Packer, pool: CpuSet) -> None:
-    """Take even shares from the fewest NUMA nodes that allow it. Takes nothing if none do."""
+    """Takes even shares from the fewest NUMA nodes that allow it, or nothing if none do."""
     if not packer.can_supply(pool, packer.missing):
         return
     step = packer.topology.threads_per_core if CpuOption.FULL_PCPUS_ONLY in packer.options else 1
@@ -91,7 +91,10 @@ def _distribute(packer: Packer, pool: CpuSet) -> None:
 
 
 def _even_nodes(packer: Packer, pool: CpuSet, capacity: dict[CpuSet, int], step: int) -> list[CpuSet]:
-    """The emptiest nodes leave the machine best balanced, so no other combination need be tried."""
+    """The NUMA nodes among which to share the CPUs evenly.
+
+    The emptiest nodes leave the machine best balanced, so no other combination need be tried.
+    """
     total = packer.count // step
     own = [node for node in packer.nodes if not node.isdisjoint(packer.taken)]
     others = [node for node in ranked([packer.topology.sockets, packer.nodes], pool) if node not in own]

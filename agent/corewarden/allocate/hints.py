@@ -14,7 +14,7 @@ from corewarden.model.ledger import Hint, NodeBytes
 from corewarden.model.policy import CpuOption, Policy, TopologyPolicy
 from corewarden.model.topology import Topology
 
-# What keeps a hint cheap on a machine with dozens of nodes.
+# These limits keep a hint cheap on a machine with dozens of NUMA nodes.
 _MAX_SOCKETS_SEARCHED = 8
 _MAX_SEEDS = 8
 _MAX_DISTANCE_ROWS = 4
@@ -32,9 +32,10 @@ def best_hint(
     near: int | None = None,
     reserved_memory: int = 0,
 ) -> Hint:
-    """The narrowest set of NUMA nodes that includes `required` and has it all; nearest to `near` of equals.
+    """The narrowest set of NUMA nodes that includes `required` and has all the CPUs and memory.
 
-    If the machine is short of memory, the hint serves the CPUs alone; if of CPUs, those that there are.
+    Among equally narrow sets, the one nearest to `near` wins. If the machine is short of memory, the hint
+    covers only the CPUs. If it is short of CPUs, the hint covers those that are free.
     """
     free_cpus &= topology.online
     if CpuOption.FULL_PCPUS_ONLY in policy.options:
@@ -82,7 +83,7 @@ def _sockets_spanned(topology: Topology, nodes: CpuSet) -> int:
 
 @dataclass(frozen=True, slots=True)
 class _Request:
-    """In `supply` and `demand` the CPUs come first, then each kind of memory."""
+    """One search for a hint. In `supply` and `demand` the CPUs come first, then each kind of memory."""
 
     topology: Topology
     policy: Policy
@@ -102,13 +103,13 @@ class _Request:
         return min(candidates, key=list)
 
     def _areas(self) -> list[CpuSet]:
-        """The whole machine; under align-by-socket, each choice of the fewest sockets that would do."""
+        """Where to search: the whole machine, or under align-by-socket each set of the fewest sockets."""
         machine = [CpuSet(self.supply)]
         if CpuOption.ALIGN_BY_SOCKET not in self.policy.options or not self.demand[0]:
             return machine
         sockets = [self.topology.nodes_of(socket) for socket in self.topology.sockets]
         if sum(map(len, sockets)) != len(union(sockets)) or len(sockets) == len(union(sockets)):
-            return machine  # no socket is made of several nodes
+            return machine  # No socket is made of several nodes.
         base = self.required | union(nodes for nodes in sockets if not nodes.isdisjoint(self.required))
         totals = {
             index: tuple(map(sum, zip(*(self.supply[node] for node in nodes), strict=True)))
@@ -117,7 +118,7 @@ class _Request:
         }
         covers = narrowest(totals, self._beyond(base))
         if not covers:
-            return machine  # it takes the memory of a node that is in no socket
+            return machine  # The demand needs the memory of a NUMA node that is in no socket.
         areas = sorted((base | union(sockets[i] for i in cover) for cover in covers), key=self._from_near)
         return areas[: max(1, _MAX_SOCKETS_SEARCHED // max(1, len(covers[0])))]
 
@@ -145,7 +146,7 @@ class _Request:
         return min((self.topology.distance(near, node) for node in nodes), default=0)
 
     def _costs(self) -> Iterable[Callable[[CpuSet], int]]:
-        """What makes one candidate better than another, the weightiest first."""
+        """Yields the costs by which candidates are compared, the most important first."""
         topology, options, cpus = self.topology, self.policy.options, self.demand[0]
         distribute = CpuOption.DISTRIBUTE_ACROSS_NUMA in options
 

@@ -1,4 +1,4 @@
-"""Giving every live pod what its spec asks for, and no more."""
+"""Gives every live pod what its spec asks for, and no more."""
 
 from dataclasses import replace
 
@@ -15,7 +15,10 @@ _MAX_ROUNDS = 4
 
 
 def allocate(ledger: Ledger, records: Records, machine: Machine) -> Ledger:
-    """What a container holds stays where it is. One that finds too little is tried again at the next call."""
+    """The next ledger, in which every container keeps what it already holds.
+
+    A container that finds too little is tried again at the next call.
+    """
     # One container's placement can free, or bring into its pod, what an earlier one lacked.
     for _ in range(_MAX_ROUNDS):
         before, ledger = ledger, _round(ledger, records, machine)
@@ -26,7 +29,7 @@ def allocate(ledger: Ledger, records: Records, machine: Machine) -> Ledger:
 
 def _round(ledger: Ledger, records: Records, machine: Machine) -> Ledger:
     usable = machine.assignable
-    if machine.usable <= ledger.exclusive & usable:  # the last shared CPU has gone offline
+    if machine.usable <= ledger.exclusive & usable:  # The last shared CPU has gone offline.
         usable -= CpuSet([max(usable)])
     pods = {}
     for uid, entry in ledger.pods.items():
@@ -70,12 +73,16 @@ def _trim(entry: Entry, spec: Pod | None, usable: CpuSet, machine: Machine) -> E
     if trimmed == entry:
         return entry
     if spec and len(trimmed.held) > spec.peak({c.name: c.exclusive_cpus for c in spec.containers}):
-        return trimmed.without({c.name for c in spec.inits})  # they will be placed on what is left
+        # The init containers will be placed again on what is left.
+        return trimmed.without({c.name for c in spec.inits})
     return trimmed
 
 
 def _apart(cpus: dict[str, CpuSet], spec: Pod) -> dict[str, CpuSet]:
-    """What an inferred spec took for an init container can turn out to run beside others."""
+    """Removes any overlap between containers that run at the same time.
+
+    What an inferred spec took for an init container can turn out to run beside others.
+    """
     kept: dict[str, CpuSet] = {}
     for name in (c.name for c in reversed(spec.containers) if c.name in cpus):
         kept[name] = cpus[name] - union(own for other, own in kept.items() if spec.concurrent(name, other))
@@ -85,12 +92,16 @@ def _apart(cpus: dict[str, CpuSet], spec: Pod) -> dict[str, CpuSet]:
 def _shrink(
     entry: Entry, spec: Pod, name: str, own: CpuSet, count: int, machine: Machine
 ) -> tuple[CpuSet, Hint]:
-    """The CPUs to keep: on the fewest NUMA nodes, near its interface, its devices or else its memory."""
+    """The CPUs that a shrinking container keeps, and its new hint.
+
+    They are on the fewest NUMA nodes, and near its interface, its devices or else its memory.
+    """
     topology, policy = machine.topology, machine.policy
     mems = CpuSet(entry.memory.get(name, ()))
     near = next(iter(machine.near(spec, spec.container(name)) or mems), None)
     hint = best_hint(topology, policy, cpus=count, memory={}, free_cpus=own, free_memory={}, near=near)
-    # Whole cores if the new size allows it; a running container is not sent to the shared pool.
+    # It keeps whole cores if the new size allows that. If not, it still keeps CPUs, because a running
+    # container is never sent to the shared pool.
     kept = select_cpus(topology, own, count, policy.options, prefer_nodes=hint.nodes)
     if kept is None:
         kept = CpuSet(list(own)[:count])

@@ -25,10 +25,10 @@ def allocatable_memory(topology: Topology, reserved_bytes: int) -> NodeBytes:
 
 
 def _reservation(topology: Topology, reserved_bytes: int) -> NodeBytes:
-    """Shared among the nodes by their size, since nothing says where the system's own memory lies."""
+    """Splits the reservation among the NUMA nodes by size, since nothing says where the system's own is."""
     plain = {node: sizes.get("memory", 0) for node, sizes in topology.memory.items()}
     total = sum(plain.values())
-    # Kubelet takes the huge pages out of allocatable, and the topology has left them out already.
+    # kubelet takes the huge pages out of allocatable, and the topology has left them out already.
     huge = sum(sum(sizes.values()) for sizes in topology.memory.values()) - total
     left = max(0, reserved_bytes - huge)
     shares = {}
@@ -42,7 +42,7 @@ def _reservation(topology: Topology, reserved_bytes: int) -> NodeBytes:
 def grant_memory(
     topology: Topology, free: NodeBytes, want: Mapping[str, int], nodes: CpuSet
 ) -> NodeBytes | None:
-    """All of `want`, from `nodes` and then from the nearest others. None if the machine is short.
+    """Grants all of `want`, from `nodes` and then from the nearest others, or None if the machine is short.
 
     The keys are the container's `cpuset.mems`. A node without memory is never one: the kernel refuses it.
     """

@@ -1,4 +1,4 @@
-"""Taking CPUs out of one pool, in the largest whole pieces that fit.
+"""Takes CPUs out of one pool, in the largest whole pieces that fit.
 
 The order is kubelet's, from the model of admission. Unlike kubelet, this adds up real cores of any size.
 """
@@ -41,7 +41,7 @@ class Packer:
         self.free -= cpus
 
     def can_supply(self, pool: CpuSet, count: int) -> bool:
-        """Whether exactly `count` CPUs can come from a pool; under full-pcpus-only, a pool of whole cores."""
+        """True if the pool can give exactly `count` CPUs. Under full-pcpus-only, pass only whole cores."""
         if not self._whole_only:
             return len(pool) >= count
         # Cores differ in size on hybrid parts and beside an offline thread, so this is a subset sum.
@@ -56,7 +56,7 @@ class Packer:
         return self.topology.whole_cores(pool) if self._whole_only and pool else pool
 
     def pack(self, pool: CpuSet, count: int) -> None:
-        """Take `count` CPUs from the pool, or as many as it has."""
+        """Takes `count` CPUs from the pool, or as many as it has."""
         pool = self.usable(pool)
         if not pool or not count:
             return
@@ -87,7 +87,7 @@ class Packer:
                 continue
             if self._whole_only:
                 if levels[-1] is not self.topology.cores and self.usable(group) != group:
-                    continue  # a virtual machine can put one core's threads on two nodes
+                    continue  # A virtual machine can put one core's threads on two nodes.
                 if suffices and not self.can_supply(pool - group, rest):
                     continue
                 if not self.can_supply(self.free - group, self.missing - len(group)):
@@ -99,14 +99,17 @@ class Packer:
         self.take(CpuSet(islice(order, goal - len(self.taken))))
 
     def _one_cache(self, pool: CpuSet, count: int) -> CpuSet:
-        """The fullest L3 group that has room, if any has."""
+        """The free CPUs of the fullest L3 group that has room, or the whole pool if no group has."""
         caches = (
             self.usable(group & pool) for group in ranked([*self._levels, self.topology.l3_groups], pool)
         )
         return next((cache for cache in caches if self.can_supply(cache, count)), pool)
 
     def _spread(self, pool: CpuSet) -> list[int]:
-        """Socket by socket, one thread of every core before a second of any; idle cores first."""
+        """Orders the CPUs socket by socket, with one thread of every core before a second of any.
+
+        Idle cores come first.
+        """
         order: list[int] = []
         for socket in ranked([self.topology.sockets], pool):
             here = socket & pool

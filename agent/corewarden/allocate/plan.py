@@ -1,4 +1,4 @@
-"""From the ledger to the cpuset that each container should have."""
+"""Derives from the ledger the cpuset that each container should have."""
 
 from dataclasses import dataclass, field
 
@@ -12,19 +12,21 @@ from corewarden.model.topology import Topology
 @dataclass(frozen=True, slots=True)
 class Plan:
     ledger: Ledger
-    usable: CpuSet  # the online CPUs that `kubepods` has
-    shared: Pin  # for each container that has nothing of its own
-    # By pod UID and container name. Every pass asks for the same ones until the ledger changes.
+    usable: CpuSet  # These are the online CPUs that `kubepods` has.
+    shared: Pin  # Each container that has nothing of its own gets this.
+    # This caches the targets by pod UID and container name, since every pass asks for the same ones.
     _targets: dict[tuple[str, str], Pin] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
     def of(cls, ledger: Ledger, topology: Topology, policy: Policy, outside: CpuSet = EMPTY) -> "Plan":
-        """`outside` are the online CPUs that the `kubepods` cgroup lacks."""
+        """The plan for a ledger. `outside` has the online CPUs that the `kubepods` cgroup lacks."""
         usable = topology.online - outside
         unowned = usable - ledger.exclusive
         pool = unowned - ledger.reserved if CpuOption.STRICT_RESERVATION in policy.options else unowned
-        # The fallbacks matter only when CPUs have gone offline: a container must have somewhere to run.
-        shared = Pin(pool or unowned or usable, topology.memory_nodes if ledger.sets_mems else EMPTY)
+        if not pool:
+            # This happens only when CPUs have gone offline. A container must have somewhere to run.
+            pool = unowned or usable
+        shared = Pin(pool, topology.memory_nodes if ledger.sets_mems else EMPTY)
         return cls(ledger, usable, shared)
 
     def exclusive(self, container: Container) -> CpuSet:
@@ -42,7 +44,7 @@ class Plan:
         return self._targets[key]
 
     def turn(self, container: Container, actual: Pin | None) -> int:
-        """The order of writes: a CPU is left before its owner arrives."""
+        """A sort key for writes, so that neighbours leave a CPU before its owner arrives."""
         own = self.exclusive(container)
         if not own:
             return 0

@@ -1,4 +1,4 @@
-"""Placing one pod's containers, so that together they never hold more than the pod's need."""
+"""Places one pod's containers, so that together they never hold more than the pod's effective request."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,8 @@ from corewarden.model.policy import CpuOption, Policy, Scope, TopologyPolicy
 from corewarden.model.records import Records
 from corewarden.model.topology import Topology
 
-Locations = Mapping[str, Mapping[str, Sequence[int]]]  # pod UID -> container name -> NUMA nodes
+# The keys are a pod UID and then a container name. The values are NUMA nodes.
+Locations = Mapping[str, Mapping[str, Sequence[int]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,10 +26,11 @@ class Machine:
     policy: Policy
     reserved: CpuSet
     reserved_memory: int = 0
-    interfaces: Mapping[str, int | str] = field(default_factory=dict)  # as in NodeState
-    outside: CpuSet = EMPTY  # the online CPUs that the `kubepods` cgroup lacks
-    devices: Locations = field(default_factory=dict)  # a NUMA node is listed once for each device on it
-    resident: Locations = field(default_factory=dict)  # where a running container's memory mostly lies
+    interfaces: Mapping[str, int | str] = field(default_factory=dict)  # See `NodeState.interfaces`.
+    outside: CpuSet = EMPTY  # The `kubepods` cgroup lacks these online CPUs.
+    devices: Locations = field(default_factory=dict)  # A NUMA node is listed once for each device on it.
+    # Most of a running container's memory is on these nodes.
+    resident: Locations = field(default_factory=dict)
 
     @property
     def usable(self) -> CpuSet:
@@ -81,7 +83,7 @@ class Placement:
     ) -> None:
         self._spec, self._entry, self._machine = spec, entry, machine
         self._topology, self._policy = machine.topology, machine.policy
-        # What this pod could have if it held nothing yet.
+        # This pod could have these CPUs if it held nothing yet.
         self._open = machine.assignable - union(e.held for e in others.values())
         self._others_memory = [
             pod_memory(records[uid].spec if uid in records else None, e.memory)
@@ -105,11 +107,11 @@ class Placement:
             for container in [*self._short([c for c in due if c not in inits]), *inits]:
                 self._place(container, pod_hint)
             if len(first.held) <= need and _pinned(self._entry) <= _pinned(first):
-                self._entry = first  # nothing gained, so nobody moves
+                self._entry = first  # The second attempt gained nothing, so no container moves.
         return self._entry
 
     def _in_order(self, due: list[ContainerSpec], need: int) -> list[ContainerSpec]:
-        """The container that is placed first decides where the pod lies, so the hardest to fit goes first."""
+        """The containers with the hardest to fit first, because the first one decides where the pod lies."""
         others = sorted(due, key=lambda c: c.role is Role.INIT)
         with_devices = [c for c in others if self._machine.has_devices(self._spec, c)]
         others = [c for c in others if c not in with_devices]
@@ -128,7 +130,7 @@ class Placement:
         required: CpuSet,
     ) -> Hint:
         if len(near) > 1:
-            # A hint can aim at one node only, so the search is kept to these if they have the CPUs.
+            # A hint can prefer only one node, so the search is kept to these nodes if they have the CPUs.
             beside = free_cpus & self._topology.cpus_of(CpuSet(near) | required)
             if select_cpus(self._topology, beside, cpus, self._policy.options):
                 free_cpus = beside

@@ -1,4 +1,4 @@
-"""Taking back from the ledger what is no longer needed. Only for records that are in sync."""
+"""Takes back from the ledger what is no longer needed. The records must be in sync."""
 
 from dataclasses import replace
 
@@ -8,7 +8,11 @@ from corewarden.model.records import PodRecord, Records
 
 
 def sweep_ledger(ledger: Ledger, records: Records) -> Ledger:
-    """CPUs and memory belong to (pod, container name) for the pod's life, whatever its containers do (F3)."""
+    """The ledger without what terminated pods and finished init containers held.
+
+    CPUs and memory belong to a pod's UID and a container's name for the pod's life. They are not freed when
+    the container exits, or it would restart unpinned.
+    """
     pods = {}
     for uid, entry in ledger.pods.items():
         record = records.get(uid)
@@ -18,14 +22,14 @@ def sweep_ledger(ledger: Ledger, records: Records) -> Ledger:
 
 
 def return_borrowed(entry: Entry, record: PodRecord) -> Entry:
-    """Once init has finished, what only the init containers held goes back (F2)."""
+    """Once init has finished, drops what only the init containers held."""
     if not (record.spec and record.init_finished):
         return entry
     return entry.without({c.name for c in record.spec.inits})
 
 
 def drop_spent_hints(entry: Entry, record: PodRecord) -> Entry:
-    """A hint goes with its container's last ID, unless a restart is due (F4)."""
+    """Drops each hint whose container has no ID left in the runtime, unless a start is due."""
     spent = entry.hints.keys() - {c.name for c in record.containers}
     spent = {name for name in spent if not _start_due(record, name)}
     if not spent:

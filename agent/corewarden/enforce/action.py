@@ -8,9 +8,10 @@ from corewarden.model.findings import Finding
 
 @dataclass(frozen=True, slots=True)
 class Action:
-    name: str  # for the log
-    target: str  # a container ID or a pod UID
+    name: str  # The log shows it.
+    target: str  # It is a container ID or a pod UID.
     finding: Finding
     detail: str
-    # Looks at the node again, then acts. False if there was no longer anything to do; SourceError on failure.
+    # It reads the node again, and then acts. It returns False if there was no longer anything to do, and
+    # raises SourceError if it fails.
     apply: Callable[[], bool]

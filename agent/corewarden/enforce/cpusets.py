@@ -1,4 +1,4 @@
-"""Writing one container's cpuset: through the runtime, read back, and directly if that did not do it."""
+"""Writes one container's cpuset through the runtime, reads it back, and writes the cgroup if it is wrong."""
 
 import time
 from collections.abc import Callable
@@ -14,7 +14,8 @@ from corewarden.runtime.rpc import TimedOutError
 
 log = structlog.get_logger()
 
-HUNG_PAUSE = 10.0  # or a hung runtime would cost one deadline for each container
+# After a timeout the runtime is skipped for this long, or it would cost a deadline for each container.
+HUNG_PAUSE = 10.0
 StillDue = Callable[[], AbstractContextManager[bool]]
 
 
@@ -26,7 +27,11 @@ class CpusetWriter:
         self._hung_until = 0.0
 
     def write(self, container: Container, pin: Pin, still_due: StillDue = lambda: nullcontext(True)) -> bool:
-        """Whether it took. `still_due` says whether `pin` is still the target, and keeps it so meanwhile."""
+        """Writes the cpuset, and returns True if it took effect.
+
+        `still_due` gives a context that says whether `pin` is still the target. The target cannot change
+        inside that context.
+        """
         if self.dry_run:
             self._note(container, pin, "cri", "dry_run")
             return False
@@ -34,7 +39,7 @@ class CpusetWriter:
         with still_due() as due:
             try:
                 actual = self._cgroups.read(container, mems=bool(pin.mems))
-                # Overtaken, not started yet or just ended: the runtime's word is all there is.
+                # If the target has changed or the container has no cgroup, only the runtime's answer counts.
                 if actual is None or not due:
                     self._note(container, pin, "cri", "failed" if refusal else "ok", refusal)
                     return due and not refusal

@@ -1,4 +1,4 @@
-"""`--repair drift`: put back the cpuset that kubelet's checkpoint gives."""
+"""`--repair drift` puts back the cpuset that kubelet's checkpoint gives."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -24,7 +24,7 @@ _MAX_WRITES = 5
 def drift_actions(
     node_state: NodeState, audit: Audit, kubelet_dir: Path, writer: CpusetWriter
 ) -> Iterator[Action]:
-    state = None if node_state.ledger else node_state.kubelet_cpu  # manage mode undoes drift by itself
+    state = None if node_state.ledger else node_state.kubelet_cpu  # Manage mode undoes drift by itself.
     drifts = [finding for finding in audit.findings if finding.kind == cpuset_drift.__name__]
     if (
         not drifts
@@ -38,7 +38,9 @@ def drift_actions(
         return
     for finding in drifts:
         record = node_state.pods.get(finding.pod_uid)
-        for container in record.active if record and not placed_by_runtime(record, finding.container) else ():
+        if record is None or placed_by_runtime(record, finding.container):
+            continue
+        for container in record.active:
             actual, cpus = node_state.pins.get(container.id), expected_cpus(state, container)
             if container.name == finding.container and actual and cpus and actual.cpus != cpus:
                 restore = partial(_restore, container, cpus, kubelet_dir, writer)
@@ -51,10 +53,11 @@ def _trusted(state: CpuState) -> bool:
 
 def _restore(container: Container, cpus: CpuSet, kubelet_dir: Path, writer: CpusetWriter) -> bool:
     if _on_file(container, kubelet_dir) != cpus:
-        return False  # kubelet has changed its mind since the audit, and will write the new set itself
+        return False  # kubelet has changed the assignment since the audit, and will write the new set itself.
     for _ in range(_MAX_WRITES):
         written = writer.write(container, Pin(cpus))
-        # kubelet compares only with what it last sent. If that landed before this write, it will not resend.
+        # kubelet compares a cpuset only with what it last sent. If this write has overwritten a newer one of
+        # kubelet's, kubelet will not send it again.
         latest = _on_file(container, kubelet_dir)
         if latest == cpus:
             if not written:

@@ -1,4 +1,4 @@
-"""Making the kernel agree with the plan, for passes and NRI replies, without fighting another writer."""
+"""Makes the kernel agree with the plan, in passes and NRI replies, without fighting another writer."""
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Set
@@ -19,22 +19,26 @@ from corewarden.pods.podmap import PodMap
 
 log = structlog.get_logger()
 
-STRIKES = 3  # writes that were undone, or did not take, before the agent backs off
+STRIKES = 3  # The agent backs off after this many writes that were undone or did not take effect.
 FIRST_BACKOFF, MAX_BACKOFF = 60.0, 600.0
-CALM = 120.0  # a cpuset that has stood for this long is no longer in dispute
-REPLY_LAG = 10.0  # the longest that the runtime is left to apply a reply by itself
-_CHASES = 8  # writes to one container in a pass while births keep moving its target
+CALM = 120.0  # A write conflict is over once the cpuset has stayed right for this long.
+REPLY_LAG = 10.0  # The runtime gets at most this long to apply an NRI reply before a pass writes.
+_CHASES = 8  # A pass writes to one container at most this often while NRI replies keep changing its target.
 
 
 @dataclass(slots=True)
 class _Slot:
     """What is known of one active container."""
 
-    affinity: CpuSet | None = None  # every CPU that it may be on; None while that is unknown
-    replies: int = 0  # NRI replies that have moved it. What was read before one of them says nothing.
+    # It has every CPU that the container may be on, or is None while that is unknown.
+    affinity: CpuSet | None = None
+    # This many NRI replies have moved the container. A read from before the latest one is out of date.
+    replies: int = 0
     sent: Pin | None = None
-    making_way: tuple[str, Pin, float] | None = None  # for which newborn, to where, and until when at most
-    stood: bool = False  # `sent` was seen in the kernel
+    # It is set while an NRI reply moves this container for a new one. It holds the new container's ID, this
+    # one's target, and the deadline.
+    making_way: tuple[str, Pin, float] | None = None
+    stood: bool = False  # True once `sent` has been seen in the kernel.
     wrong_at: float = 0.0
     strikes: int = 0
     retry_at: float = 0.0
@@ -56,9 +60,11 @@ class Enforcer:
     ) -> None:
         self._plan, self._pods, self._cgroups, self._writer = plan, pods, cgroups, writer
         self._foreign, self._clock, self._dry_run = foreign, clock, writer.dry_run
-        self._lock = threading.Lock()  # over the slots. Never held across a call to the runtime.
+        self._lock = threading.Lock()  # It guards the slots, and is never held across a call to the runtime.
         self._slots: dict[str, _Slot] = {}
-        self._calm: object = None  # what a pass last found nothing to do about, until a reply moves anyone
+        # These are the inputs for which a pass last found nothing to do. An NRI reply that moves anything
+        # clears them.
+        self._calm: object = None
 
     @property
     def contested(self) -> frozenset[str]:
@@ -66,36 +72,38 @@ class Enforcer:
             return frozenset(cid for cid, slot in self._slots.items() if slot.contested)
 
     def birth(self, container: Container) -> tuple[Pin | None, dict[str, Pin]]:
-        """For an NRI reply: the new container's cpuset, and those of the neighbours that must make way."""
+        """The cpusets for an NRI reply: the new container's, and those of neighbours that must make way."""
         with self._lock:
             if (plan := self._plan()) is None:
                 return None, {}
             self._calm = None
-            updates, own = {}, plan.exclusive(container)
-            # The runtime applies these in order, and one of them may be moving to CPUs of its own.
-            for other in sorted(self._ours() if own else (), key=lambda c: plan.turn(c, None)):
+            updates: dict[str, Pin] = {}
+            own = plan.exclusive(container)
+            neighbours = self._ours() if own else []
+            # The runtime applies the updates in order, and a neighbour may be moving to CPUs of its own.
+            for other in sorted(neighbours, key=lambda c: plan.turn(c, None)):
                 affinity, target = self._slots.get(other.id, _Slot()).affinity, plan.target(other)
                 if target.cpus.isdisjoint(own) and not (affinity and affinity.isdisjoint(own)):
                     updates[other.id] = self._replied(other, target)
                     self._slots[other.id].making_way = container.id, target, self._clock() + REPLY_LAG
             pin = plan.target(container)
-            # A neighbour's update can fail without a word, so only a newborn's cpuset is taken on trust.
+            # A neighbour's update can fail silently, so only the new container's cpuset is taken on trust.
             self._slots[container.id] = _Slot(affinity=pin.cpus, replies=1, sent=pin)
             return pin, updates
 
     def update(self, container: Container) -> Pin | None:
-        """For an NRI reply to a CRI update, which a birth may have overtaken."""
+        """The cpuset for an NRI reply to a CRI update. A new container may have made that update stale."""
         with self._lock:
             pin, slot = self._target(container), self._slots.get(container.id)
             return self._replied(container, pin) if pin and slot and pin != slot.sent else pin
 
     def apply(self, pins: Mapping[str, Pin], should_continue: Callable[[], bool]) -> dict[str, Pin]:
-        """Write what differs, and return the cpusets as they are afterwards."""
+        """Writes what differs from the plan, and returns the cpusets as they are afterwards."""
         after = dict(pins)
         with self._lock:
             plan, active, foreign = self._plan(), self._pods.active_containers(), self._foreign()
             if (found := (plan, active, foreign, pins)) == self._calm:
-                self._calm = found  # the same objects compare at once
+                self._calm = found  # Keeping the newest objects lets the next comparison succeed by identity.
                 return after
             self._calm, containers = None, [c for c in active if c.id not in foreign]
             self._slots = slots = {c.id: self._slots.get(c.id) or _Slot() for c in containers}
@@ -126,9 +134,12 @@ class Enforcer:
         return plan.target(container) if plan and container.id not in self._foreign() else None
 
     def _replied(self, container: Container, pin: Pin) -> Pin:
-        self._calm, slot = None, self._slots.setdefault(container.id, _Slot())
-        slot.affinity = slot.affinity and slot.affinity | pin.cpus
-        slot.replies, slot.sent, slot.stood = slot.replies + 1, None, False
+        self._calm = None
+        slot = self._slots.setdefault(container.id, _Slot())
+        if slot.affinity:
+            slot.affinity |= pin.cpus
+        slot.replies += 1
+        slot.sent, slot.stood = None, False
         return pin
 
     def _settled(self, slot: _Slot, target: Pin, actual: Pin | None) -> bool:
@@ -140,7 +151,10 @@ class Enforcer:
         return True
 
     def _enforce(self, container: Container, slot: _Slot, *, may_write: bool) -> Pin | None:
-        """Its cpuset afterwards. A write that a new target overtakes is no dispute, and is made again."""
+        """Brings one container to its target, and returns its cpuset afterwards.
+
+        If the target changes during a write, the write is made again and does not count as a conflict.
+        """
         for _ in range(_CHASES):
             with self._lock:
                 if (target := self._target(container)) is None:
@@ -159,11 +173,9 @@ class Enforcer:
                     if actual is None or self._dry_run or self._clock() < slot.retry_at:
                         return actual
                 undone, replies = slot.stood and slot.sent == target, slot.replies
-                slot.affinity, slot.sent, slot.stood = (
-                    slot.affinity and slot.affinity | target.cpus,
-                    target,
-                    False,
-                )
+                if slot.affinity:
+                    slot.affinity |= target.cpus
+                slot.sent, slot.stood = target, False
             still_due = partial(self._still_due, container, slot, target, replies)
             self._writer.write(container, target, still_due)
             with still_due() as due:
@@ -177,11 +189,14 @@ class Enforcer:
         return None
 
     def _making_way(self, slot: _Slot, target: Pin) -> bool:
-        """The runtime moves a newborn's neighbours before it lists the newborn, or starts it."""
+        """True while the runtime may still be moving this container, as an NRI reply told it to.
+
+        The runtime moves a new container's neighbours before it lists or starts the new container.
+        """
         if slot.making_way is None:
             return False
-        newborn, pin, until = slot.making_way
-        return pin == target and self._pods.unlisted(newborn) and self._clock() < until
+        new_id, pin, until = slot.making_way
+        return pin == target and self._pods.unlisted(new_id) and self._clock() < until
 
     @contextmanager
     def _still_due(self, container: Container, slot: _Slot, target: Pin, replies: int) -> Iterator[bool]:
@@ -191,12 +206,15 @@ class Enforcer:
     def _read(self, container: Container, slot: _Slot, target: Pin) -> Pin | None:
         try:
             actual = self._cgroups.read(container, mems=bool(target.mems))
-        except SourceError:  # the source reports it
+        except SourceError:  # The `cgroups` source reports the failure.
             slot.affinity = actual = None
         if actual:
-            # Unless it shows the last word, a reply may still be on its way to the kernel.
+            # Until the kernel shows the target, an NRI reply may still be on its way there.
             stale = slot.replies and slot.sent is None and not target.met_by(actual)
-            slot.affinity = (slot.affinity and slot.affinity | actual.cpus) if stale else actual.cpus
+            if not stale:
+                slot.affinity = actual.cpus
+            elif slot.affinity:
+                slot.affinity |= actual.cpus
         return actual
 
     def _strike(self, container: Container, slot: _Slot) -> None:

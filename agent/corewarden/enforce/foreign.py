@@ -1,4 +1,7 @@
-"""Containers whose cpuset an earlier NRI plugin or the platform has set. Nothing here ever writes to one."""
+"""Remembers the containers whose cpuset another NRI plugin or the platform set.
+
+The agent leaves them alone.
+"""
 
 import threading
 from collections.abc import Set
@@ -14,11 +17,14 @@ from corewarden.pods.platforms import explained, placed_by_runtime
 
 
 class Foreign:
-    """On disk each is an empty file named for its ID, so that a restart and `release` know them."""
+    """The IDs of those containers.
+
+    Each is saved as an empty file of that name, so that a restarted agent and `release` know them too.
+    """
 
     def __init__(self, state_dir: Path) -> None:
         self._folder = state_dir / "foreign"
-        self._lock = threading.Lock()  # never held across the disk
+        self._lock = threading.Lock()  # It is never held across a disk access.
         self._judged: set[str] = set()
         self._saved: frozenset[str] = frozenset()
         self.ids: frozenset[str] = frozenset()
@@ -32,24 +38,31 @@ class Foreign:
     def judge(self, container_id: str, *, foreign: bool) -> None:
         with self._lock:
             self._judged.add(container_id)
-            self.ids |= {container_id} if foreign else set()
+            if foreign:
+                self.ids |= {container_id}
         if foreign:
             self._mark(container_id)
 
     def review(self, seen: Reading, records: Records, plan: Plan) -> None:
-        """Judge, at first sight, the containers whose creation the plugin missed."""
+        """Judges, when they are first seen, the containers whose creation the NRI plugin missed."""
         if (seen.pins or {}).keys() <= self._judged:
             return
         active = [(pod, c) for pod in records.values() for c in pod.active]
-        rival = any(c.id in self.ids and not placed_by_runtime(pod, c.name) for pod, c in active)
+        other_plugin = any(c.id in self.ids and not placed_by_runtime(pod, c.name) for pod, c in active)
         for pod, c in active:
             if c.id not in self._judged and pod.spec and (pin := (seen.pins or {}).get(c.id)):
                 confined = pin.cpus not in (plan.usable, plan.target(c).cpus)
-                meant = rival or explained(pod, c.name, plan.exclusive(c), pin.cpus, plan.ledger.reserved)
+                meant = other_plugin or explained(
+                    pod, c.name, plan.exclusive(c), pin.cpus, plan.ledger.reserved
+                )
                 self.judge(c.id, foreign=confined and meant)
 
     def sweep(self, before: Set[str], active: Set[str]) -> None:
-        """`before` is `known()` from before `active` was listed: a birth since then must stay."""
+        """Forgets the containers that are no longer active.
+
+        `before` is what `known()` returned before `active` was listed, so that a container created since then
+        is kept.
+        """
         with self._lock:
             self._judged -= before - active
             self.ids -= before - active
@@ -64,6 +77,6 @@ class Foreign:
             return self._judged | self.ids
 
     def _mark(self, container_id: str) -> None:
-        with suppress(OSError):  # it is known in memory, and each pass tries again
+        with suppress(OSError):  # The ID is still known in memory, and each pass tries again.
             self._folder.mkdir(exist_ok=True)
             (self._folder / quote(container_id, safe="")).touch()

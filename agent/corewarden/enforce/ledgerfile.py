@@ -1,4 +1,4 @@
-"""The ledger on disk: replaced atomically, and written by one agent at a time."""
+"""The ledger's file, which is replaced atomically and written by one agent at a time."""
 
 import os
 import time
@@ -20,7 +20,7 @@ class LedgerFile:
         self.path = state_dir / "ledger.json"
         self._lock = Lock(state_dir)
         self.close = self._lock.close
-        self._stamp: object = None  # of the file as last read whole or written
+        self._stamp: object = None  # It identifies the file as it was last read whole or written.
 
     def lock(self) -> bool:
         with trying(f"open the folder of the ledger {self.path}"):
@@ -32,7 +32,7 @@ class LedgerFile:
             return self._lock.held()
 
     def load(self) -> Ledger | None:
-        """None if there is none. InputError if it is corrupt."""
+        """The ledger, or None if there is no file. Raises InputError if the file is corrupt."""
         seen = stamp(self.path)
         if (text := read_optional(self.path)) is None:
             return None
@@ -49,7 +49,7 @@ class LedgerFile:
         return ledger
 
     def intact(self) -> bool:
-        """Whether the file is still the one that was last read or written."""
+        """True if the file is still the one that was last read or written."""
         return self._stamp is not None and stamp(self.path) == self._stamp
 
     def save(self, ledger: Ledger) -> None:

@@ -1,4 +1,4 @@
-"""How often repairs may act."""
+"""Limits how often repairs may act."""
 
 from collections import deque
 from collections.abc import Hashable
@@ -11,14 +11,15 @@ LONGEST_WAIT = 600.0
 
 
 class Limiter:
-    """A cap for the node, and for each target a wait that doubles while it keeps needing repair."""
+    """Caps the node's repairs, and makes each target wait twice as long each time it needs another."""
 
     def __init__(self) -> None:
         self._recent: deque[float] = deque(maxlen=PER_MINUTE)
-        self._waits: dict[Hashable, tuple[int, float]] = {}  # attempts, and until when
+        # A target maps to its attempts and its wait's end.
+        self._waits: dict[Hashable, tuple[int, float]] = {}
 
     def admit(self, target: Hashable, now: float) -> bool:
-        """Whether to act now. A yes counts as an attempt."""
+        """True if the repair may act now, which then counts as an attempt."""
         self._waits = {key: wait for key, wait in self._waits.items() if now < wait[1] + LONGEST_WAIT}
         attempts, until = self._waits.get(target, (0, now))
         if now < until or (len(self._recent) == PER_MINUTE and now < self._recent[0] + 60):

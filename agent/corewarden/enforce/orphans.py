@@ -1,4 +1,4 @@
-"""`--repair pod-cgroups`: throttle an orphan while it has volumes, and remove it once it has nothing."""
+"""`--repair pod-cgroups` throttles an orphaned pod cgroup while it has volumes, and removes it once empty."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -29,7 +29,7 @@ class OrphanRepair:
             if finding.kind != orphaned_pod_cgroup.__name__:
                 continue
             path = node_state.pod_cgroups[uid][0]
-            # Removing it now would move the charge of memory-backed volumes to the parent (F5).
+            # Removing the cgroup now would move the charge for memory-backed volumes to its parent.
             if uid in (node_state.volumes or ()):
                 if not self._throttled(uid):
                     yield Action("throttle_cgroup", uid, finding, path, partial(self._throttle, uid))
@@ -40,7 +40,7 @@ class OrphanRepair:
         try:
             return podcgroups.weight_to_lower(self._cgroups, uid) is None
         except SourceError:
-            return False  # the attempt will fail the same way, and say why
+            return False  # The attempt will fail in the same way, and report why.
 
     def _throttle(self, uid: str) -> bool:
         change = podcgroups.weight_to_lower(self._cgroups, uid)

@@ -1,4 +1,4 @@
-"""Releasing a node: putting back what manage mode and the shield have changed.
+"""Releases a node, which means putting back what manage mode and the shield have changed.
 
 It needs no apiserver, and no room on the disk. It can be run again after a failure or a kill at any step.
 """
@@ -23,7 +23,7 @@ from corewarden.settings import Settings
 from corewarden.sources.observer import Observer
 from corewarden.sources.reader import Clients
 
-Say = Callable[[str], None]  # takes a sentence about what has been done
+Say = Callable[[str], None]  # It takes a sentence about what has been done.
 
 
 def release_node(settings: Settings, say: Say, *, skip_if_static: bool = False) -> None:
@@ -57,7 +57,7 @@ def release_node(settings: Settings, say: Say, *, skip_if_static: bool = False) 
 
 
 def release_shield(settings: Settings, keep: Set[Part], say: Say) -> None:
-    """Undoes the shield, but for the parts to keep. It raises as `release_node` does."""
+    """Undoes the shield, except for the parts in `keep`. It raises the same errors as `release_node`."""
     with (
         closing(Observer(settings)) as observer,
         closing(Shield(settings, observer.clients.cri, time.monotonic)) as shield,
@@ -77,7 +77,7 @@ def given_by_ledger(ledger: Ledger, usable: CpuSet, container: Container, cpus: 
 def _undo_shield(
     shield: Shield, seen: Reading, keep: Set[Part], say: Say, *, dry_run: bool
 ) -> Mapping[Part, str]:
-    """Returns why any part is not undone."""
+    """Undoes the parts that are not in `keep`, and returns the reason for each one that failed."""
     record = shield.record
     if not record.exists():
         return {}
@@ -111,7 +111,7 @@ def _unpin(clients: Clients, seen: Reading, ledger_file: LedgerFile, say: Say) -
     try:
         ledger = ledger_file.load()
     except InputError:
-        sets_mems = True  # A corrupt ledger cannot say that it did not.
+        sets_mems = True  # A corrupt ledger cannot show that memory was never pinned.
     else:
         if ledger is None:
             confined = [key for key, pin in seen.pins.items() if key not in foreign and pin.cpus != usable]
@@ -119,7 +119,8 @@ def _unpin(clients: Clients, seen: Reading, ledger_file: LedgerFile, say: Say) -
             say(f"There is no ledger at {ledger_file.path}, so no container is unpinned.")
             return
         sets_mems = ledger.sets_mems
-        if not foreign.isdisjoint(seen.pins):  # The other writer has gone on since the agent stopped.
+        # The other plugin may have pinned more containers since the agent stopped.
+        if not foreign.isdisjoint(seen.pins):
             foreign |= _confined_by_others(ledger, usable, active, seen.pins)
     if why := possible_rival(seen, memory=sets_mems):
         raise SourceError(why)

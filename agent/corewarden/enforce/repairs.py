@@ -30,7 +30,8 @@ class Repairs:
             Repair.POD_CGROUPS: OrphanRepair(cgroups, settings.kubelet_dir, settings.proc_root).actions,
         }
         self._limiter = Limiter()
-        self._said: dict[tuple[str, str], str] = {}  # the last dry run or failure of each open action
+        # It holds what was last logged for each pending action: a dry run or a failure.
+        self._said: dict[tuple[str, str], str] = {}
 
     def run(self, node_state: NodeState, audit: Audit) -> None:
         asked = (repair for repair in self._actions if repair in self._settings.repair)

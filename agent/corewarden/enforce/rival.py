@@ -1,10 +1,10 @@
-"""Whether kubelet itself pins on this node, so that the agent must not."""
+"""Detects that kubelet itself pins on this node, in which case the agent must not."""
 
 from corewarden.model.nodestate import Reading
 
 
 def rival(seen: Reading, *, memory: bool) -> str | None:
-    """What kubelet is seen to pin. `memory`: whether the agent sets `cpuset.mems`."""
+    """A message if kubelet is seen to pin, or None. `memory` is true if the agent sets `cpuset.mems`."""
     if seen.kubelet_cpu and seen.kubelet_cpu.pins:
         return (
             'manage mode needs kubelet\'s cpuManagerPolicy "none", but cpu_manager_state says '
@@ -19,6 +19,8 @@ def rival(seen: Reading, *, memory: bool) -> str | None:
 
 
 def possible_rival(seen: Reading, *, memory: bool) -> str | None:
-    """A checkpoint that cannot be read may be one that pins."""
-    down = seen.health.get("cpu_checkpoint") or (seen.health.get("memory_checkpoint") if memory else None)
+    """A message if a checkpoint cannot be read, since kubelet may then be pinning. Otherwise None."""
+    down = seen.health.get("cpu_checkpoint")
+    if memory and not down:
+        down = seen.health.get("memory_checkpoint")
     return f"nothing is written while kubelet's policy is unknown: {down.reason}" if down else None

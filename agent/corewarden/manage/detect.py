@@ -1,4 +1,4 @@
-"""The mode for a `check` that was given none."""
+"""Chooses the mode for a `check` that was given none."""
 
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -12,15 +12,17 @@ from corewarden.sources.observer import Observer
 
 
 def with_mode(settings: Settings) -> Settings:
-    """Manage mode where kubelet does not pin and there is, or may be, a ledger of this boot."""
+    """Selects manage mode if kubelet does not pin and there is, or may be, a ledger of this boot."""
     options = settings.cpu_policy_options
-    with closing(Observer(settings)) as observer, suppress(CorewardenError):  # the pass will say why
+    # An error is left for the pass to report.
+    with closing(Observer(settings)) as observer, suppress(CorewardenError):
         if not (seen := observer.read()).kubelet_cpu or seen.kubelet_cpu.pins:
             return settings
         ledger = LedgerFile(settings.state_dir).load()
         if ledger is None or ledger.boot_id != boot_id(settings.proc_root):
             return settings
-        if seen.topology and seen.pins:  # the ledger does not tell whether the reservation is strict
+        # The ledger does not say whether the reservation is strict, so the containers' cpusets decide.
+        if seen.topology and seen.pins:
             pool = (seen.pod_cpus or seen.topology.online) - ledger.exclusive
             found = [pin.cpus for pin in seen.pins.values()]
             if found.count(pool - ledger.reserved) > found.count(pool):

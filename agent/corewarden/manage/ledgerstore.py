@@ -34,7 +34,7 @@ log = structlog.get_logger()
 class Access(Enum):
     NONE = auto()
     WRITER = auto()
-    STANDBY = auto()  # another agent is the writer
+    STANDBY = auto()  # Another agent is the writer.
 
 
 class LedgerStore:
@@ -42,19 +42,23 @@ class LedgerStore:
         self._settings, self._pods, self._machines = settings, pods, machines
         self._file = LedgerFile(settings.state_dir)
         self.foreign = Foreign(settings.state_dir)
-        self._lock = threading.Lock()  # held across the disk, never across a call to the runtime
+        # It is held across disk writes, but never across a call to the runtime.
+        self._lock = threading.Lock()
         self._machine: Machine | None = None
         self._next_ledger = remember_last(self._advance)
         self._plan_of = remember_last(Plan.of)
         self._boot_id = ""
         self.access = Access.NONE
-        # Each is replaced whole, so other threads read them without the lock.
+        # Each of these is replaced whole, so other threads read them without the lock.
         self.ledger: Ledger | None = None
-        self.plan: Plan | None = None  # None whenever the agent must not write
+        self.plan: Plan | None = None  # It is None whenever the agent must not write.
         self.problem: str | None = None
 
     def open(self, *, read_only: bool = False) -> None:
-        """Become the writer and load the ledger, unless that is done. RefusedError for a newer format."""
+        """Becomes the writer and loads the ledger, unless that has been done.
+
+        Raises RefusedError if the ledger has a newer format.
+        """
         with self._lock:
             try:
                 self._boot_id = self._boot_id or boot_id(self._settings.proc_root)
@@ -82,7 +86,7 @@ class LedgerStore:
     def settle(
         self, machine: Machine | None = None, pins: Mapping[str, Pin] | None = None
     ) -> tuple[Records, bool]:
-        """Sweep, allocate and save. Returns the records that it went by, and whether they are in sync."""
+        """Sweeps, allocates and saves. Returns the records that it used, and whether they are in sync."""
         with self._lock:
             records, synced = self._pods.refresh()
             self._machine = machine = machine or self._machine
@@ -110,7 +114,7 @@ class LedgerStore:
         try:
             ledger = self._file.load()
         except InputError:
-            return None  # it is rebuilt from the cgroups, and the next save keeps the bad file
+            return None  # The ledger is rebuilt from the cgroups, and the next save sets the bad file aside.
         return ledger if ledger and ledger.boot_id == self._boot_id else None
 
     def _advance(self, ledger: Ledger, records: Records, machine: Machine, synced: bool) -> Ledger:

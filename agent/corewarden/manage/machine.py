@@ -1,4 +1,4 @@
-"""Gathering what placement needs to know of the node."""
+"""Gathers what placement needs to know about the node."""
 
 import math
 from collections.abc import Iterator
@@ -40,13 +40,13 @@ class MachineReader:
         self._warn_if_short = remember_last(_warn_if_short)
 
     def outside(self, seen: Reading) -> CpuSet:
-        """The online CPUs that `kubepods` lacks. While that cannot be read, those that it last lacked."""
+        """The online CPUs that `kubepods` lacks. While its cpuset cannot be read, the last answer stands."""
         if seen.topology and seen.pod_cpus:
             self._outside = seen.topology.online - seen.pod_cpus
         return self._outside
 
     def read(self, seen: Reading, node: NodeInfo | None, ledger: Ledger | None) -> Machine | None:
-        """None while the topology or the reservation is unknown."""
+        """The machine as placement sees it, or None while the topology or the reservation is unknown."""
         if seen.topology is None:
             return None
         self.node = node = node or self.node
@@ -66,7 +66,7 @@ class MachineReader:
         return machine
 
     def locate(self, machine: Machine, ledger: Ledger, records: Records) -> Machine:
-        """The machine, with where the containers' devices and memory lie at this moment.
+        """Adds to the machine where the containers' devices and memory are at this moment.
 
         It reads them itself, because the runtime may be creating a container that no pass has seen yet.
         """
@@ -76,7 +76,7 @@ class MachineReader:
         return replace(machine, devices=_device_nodes(self._allocations(ledger, records)), resident=resident)
 
     def _allocations(self, ledger: Ledger, records: Records) -> Allocations:
-        """Where kubelet's device checkpoint is out of sight or corrupt, its socket is asked instead."""
+        """The pods' devices, from kubelet's checkpoint, or from its socket if the checkpoint is unusable."""
         pods = [record for record in records.values() if _may_hold_devices(record)]
         if not pods:
             return Allocations()
@@ -93,7 +93,7 @@ class MachineReader:
         return Allocations()
 
     def _resident(self, containers: Iterator[Container]) -> Locations:
-        cgroups = Cgroups(self._settings.cgroup_root)  # The pass's own belongs to another thread.
+        cgroups = Cgroups(self._settings.cgroup_root)  # The pass's own reader belongs to another thread.
         found: dict[str, dict[str, list[int]]] = {}
         for container in containers:
             with suppress(SourceError):  # It is only a preference, and must not hold up the pin.
@@ -121,7 +121,7 @@ def choose_reserved(
         return policy.reserved
     if node is None:
         return before
-    # The Node's figures also cover a reservation by flags that are out of sight.
+    # The Node's figures also cover a reservation made by flags that the agent cannot see.
     withheld = math.ceil((node.capacity_milli_cpu - node.allocatable_milli_cpu) / 1000)
     count = min(max(1, withheld, running.reserved_count), len(topology.online))
     # kubelet's choice changes when a CPU goes offline, and that must move no container but the CPU's owner.

@@ -79,7 +79,8 @@ class Manager:
 
     def step(self, seen: Reading, should_continue: Callable[[], bool]) -> NodeState:
         ledger_store, settings = self._ledger_store, self._settings
-        other, doubt = rival(seen, memory=self._sets_mems()), possible_rival(seen, memory=self._sets_mems())
+        other = rival(seen, memory=self._sets_mems())
+        doubt = possible_rival(seen, memory=self._sets_mems())
         self._pods.describe(self._unmirrored.runs(seen, self._watcher.view()))
         outside = self._machines.outside(seen)
         if other or doubt or self._read_only:
@@ -104,7 +105,7 @@ class Manager:
             NodeState.of(seen),
             health={**seen.health, **LEDGER.health(ledger_store.problem or doubt), **nri},
             pods=records if synced else None,
-            pins=None if settings.dry_run else pins,  # nothing was written, so nothing has drifted
+            pins=None if settings.dry_run else pins,  # A dry run writes nothing, so nothing can have drifted.
             pinner=AGENT,
             policy=settings.policy,
             topology_policy=settings.topology_policy,
@@ -114,7 +115,7 @@ class Manager:
         )
         if (ledger := ledger_store.ledger) is None or seen.topology is None or other:
             return replace(node_state, ledger=ledger)
-        if synced:  # a birth may have been assigned CPUs since the records were taken
+        if synced:  # The NRI handler may have assigned CPUs to a new pod since the records were taken.
             ledger = replace(ledger, pods={uid: e for uid, e in ledger.pods.items() if uid in records})
         node = self._machines.node
         allocatable = allocatable_memory(seen.topology, node.reserved_memory if node else 0)

@@ -1,4 +1,7 @@
-"""What the NRI plugin answers. The runtime holds up all other containers meanwhile, so waits are short."""
+"""Answers the runtime's NRI calls.
+
+The runtime holds up all other containers during a call, so every wait is short.
+"""
 
 import time
 from collections.abc import Callable, Mapping
@@ -14,7 +17,8 @@ from corewarden.model.pods import Pod
 from corewarden.model.runtime import Container, Pin, Run, Sandbox
 from corewarden.pods.podmap import PodMap
 
-BUDGET = 0.45  # for the pod's spec and the ledger write together; the rest of 500 ms is for the reply
+# The wait for the pod's spec and the ledger write share this budget. The rest of 500 ms is for the reply.
+BUDGET = 0.45
 MIRROR_WAIT = 0.1
 
 
@@ -31,13 +35,14 @@ class NriHandler:
     def __post_init__(self) -> None:
         # A write to a slow disk cannot be given a deadline, but the wait for another thread can.
         self._worker = ThreadPoolExecutor(1, "ledger")
-        self._worker.submit(int)  # starts the thread now, and not while the runtime waits for a reply
+        # This starts the thread now, rather than while the runtime waits for a reply.
+        self._worker.submit(int)
 
     def create(
         self, sandbox: Sandbox, container: Container, may_be_exclusive: bool, given: Pin, run: Run | None
     ) -> tuple[Pin | None, Mapping[str, Pin]]:
         self.pods.announce(sandbox, container, run if sandbox.static else None)
-        # The runtime fails a container of which two plugins adjust the same field.
+        # The runtime fails a container if two plugins adjust the same field of it.
         if self.succession.left_to_predecessor(container, given):
             return None, {}
         plan = self.ledger_store.plan
@@ -48,7 +53,8 @@ class NriHandler:
         if shortfall := self._allocate(sandbox, container, may_be_exclusive, run):
             self.metrics.count_nri_fallback(shortfall)
         pin, updates = self.enforcer.birth(container)
-        self.metrics.count_write("nri", "ok", bool(pin) + len(updates))
+        writes = len(updates) + 1 if pin else len(updates)
+        self.metrics.count_write("nri", "ok", writes)
         return pin, updates
 
     def update(self, container: Container) -> Pin | None:
@@ -67,19 +73,20 @@ class NriHandler:
     def _allocate(
         self, sandbox: Sandbox, container: Container, may_be_exclusive: bool, run: Run | None
     ) -> str | None:
-        """Why the container may have to start without what it is due."""
+        """Gets the container its assignment. Returns why it may have to start without one, or None."""
         deadline = time.monotonic() + BUDGET
         plan = self.ledger_store.plan
         if plan is None:
             return "not_ready" if may_be_exclusive else None
         # A save in progress may be taking an init container's CPUs back, so the plan cannot answer for one.
-        # Nor can it under an inferred spec, where each new container can change what the others are.
+        # Nor can it answer under an inferred spec, where each new container can change the others' roles.
         spec = self._spec(container.pod_uid)
         unsure = spec and (spec.inferred or any(c.name == container.name for c in spec.inits))
         if plan.exclusive(container) and not unsure:
             return None
         if may_be_exclusive and not self.watcher.problem:
-            # The spec tells more than the request, so it is worth a wait. A mirror may never come.
+            # The spec says more than the NRI request does, so it is worth a wait. A static pod's mirror may
+            # never come, so that wait is shorter.
             patience = MIRROR_WAIT if sandbox.static else BUDGET / 2
             self.watcher.wait_until(lambda: self._spec(container.pod_uid), patience)
         spec = self._spec(container.pod_uid)

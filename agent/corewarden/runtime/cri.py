@@ -29,7 +29,7 @@ class Cri:
         self._last: tuple[object, RuntimeView] = None, RuntimeView()
 
     def run(self, container_id: str) -> Run | None:
-        """None from a runtime that is too old to report resources."""
+        """The container's resources and times, or None if the runtime is too old to report resources."""
         request = pb.ContainerStatusRequest(container_id=container_id)
         status = self._call(request, pb.ContainerStatusResponse).status
         if not (asked := status.resources.linux).cpu_shares:
@@ -43,11 +43,11 @@ class Cri:
         )
 
     def list(self) -> RuntimeView:
-        """The same object for as long as nothing changes."""
-        # Containers first: each one's sandbox is older than it, so it is in the list that follows.
+        """The sandboxes and containers. It returns the same object for as long as nothing changes."""
+        # Containers are listed first. A sandbox is older than its containers, so the second list has it.
         containers = self._call(pb.ListContainersRequest(), pb.ListContainersResponse).containers
         sandboxes = self._call(pb.ListPodSandboxRequest(), pb.ListPodSandboxResponse).items
-        # Nothing else about them ever changes. containerd lists in a different order each time.
+        # Only the state of each ever changes. containerd lists them in a different order each time.
         states = {c.id: c.state for c in containers}, {s.id: s.state for s in sandboxes}
         if states != self._last[0]:
             uids = {s.id: s.metadata.uid for s in sandboxes}
@@ -88,7 +88,8 @@ def _abandoned(containers: Sequence[pb.Container], sandboxes: Sequence[pb.PodSan
     """Created containers that will never start: their sandbox has stopped, or a later attempt has been made.
 
     A restart of kubelet or the runtime between CreateContainer and StartContainer leaves one. containerd
-    lists it as created, even after its pod's end, until kubelet's garbage collection removes it."""
+    lists it as created, even after its pod's end, until kubelet's garbage collection removes it.
+    """
     created = [c for c in containers if c.state == pb.CONTAINER_CREATED]
     if not created:
         return set()

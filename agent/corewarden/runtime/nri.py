@@ -1,4 +1,4 @@
-"""The NRI plugin: stays connected to the runtime, whichever side restarts.
+"""The NRI plugin, which stays connected to the runtime whichever side restarts.
 
 It only ever answers. containerd can deadlock on an update that a plugin sends unasked, so a pass writes
 through CRI.
@@ -29,12 +29,12 @@ class NriPlugin:
         self._handler = handler
         self._registration_timeout = registration_timeout
         self._closing = threading.Event()
-        self._lock = threading.Lock()  # so that close() cannot miss a link that is just being made
+        self._lock = threading.Lock()  # It keeps `close` from missing a link that is just being made.
         self._link: Link | None = None
         self._lanes: tuple[Lane, Lane] | None = None
         self._thread = threading.Thread(target=self._run, name="nri", daemon=True)
         self._logged: set[str | None] = set()
-        self.present = False  # a socket has been there
+        self.present = False  # True once a socket has been seen at the path.
         self.problem: str | None = None
 
     @property
@@ -68,7 +68,7 @@ class NriPlugin:
             lane.stop()
 
     def _attempt(self) -> str | None:
-        """Connect and serve. Gives the problem that ended it."""
+        """Connects and serves. Returns the problem that ended the connection."""
         try:
             with sockets.socket(sockets.AF_UNIX) as connection:
                 connection.settimeout(CONNECT_TIMEOUT)

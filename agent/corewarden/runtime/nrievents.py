@@ -41,14 +41,14 @@ class Handler(Protocol):
     def create(
         self, sandbox: Sandbox, container: Container, may_be_exclusive: bool, given: Pin, run: Run | None
     ) -> tuple[Pin | None, Mapping[str, Pin]]:
-        """The new container's pin, and new pins for its neighbours by container ID.
+        """Returns the new container's pin, and new pins for its neighbours by container ID.
 
         `given` is the cpuset that kubelet, the runtime or an earlier plugin has set. `run` is there
         only in a Guaranteed pod, and stands in for a spec that has not come.
         """
 
     def update(self, container: Container) -> Pin | None:
-        """Someone, perhaps the agent, is writing this container's cpuset: the pin to write instead."""
+        """Returns the pin to use instead, when someone (perhaps the agent) writes this container's cpuset."""
 
     def stopped(self, container_id: str) -> None:
         """The container has stopped or been removed. CRI may list it as running for a moment longer."""
@@ -61,12 +61,13 @@ class Handler(Protocol):
 class Job:
     """A call to the handler. It holds plain values and not the request, whose unread fields have secrets."""
 
-    run: Callable[[], bytes | None]  # gives the reply; an empty one changes nothing, whatever the method
+    # It returns the reply. An empty reply changes nothing, whatever the method.
+    run: Callable[[], bytes | None]
     creates: bool = False
 
 
 def job_for(handler: Handler, method: str, payload: bytes) -> Job | None:
-    """The work that StateChange or one of EVENT_METHODS calls for. LinkError if it is malformed."""
+    """The work that StateChange or one of EVENT_METHODS calls for. Raises LinkError if it is malformed."""
     if method == "StateChange":
         change = decode(pb.StateChangeEvent, payload)
         return _notice(handler, change.event, change.container.id)
@@ -87,8 +88,8 @@ def job_for(handler: Handler, method: str, payload: bytes) -> Job | None:
         return Job(create, creates=True)
     if event == pb.UPDATE_CONTAINER:
         cpu = asked.linux_resources.cpu
-        # An update that names no cpuset, as kubelet's resize, keeps the one in force and is left alone:
-        # once a plugin answers, containerd rebuilds the request from NRI's copy, which has no swap limit.
+        # An update that names no cpuset, such as kubelet's resize, keeps the one in force and is left alone.
+        # Once a plugin answers, containerd rebuilds the request from NRI's copy, which has no swap limit.
         if not (cpu.cpus or cpu.mems):
             return None
         container = _container(asked, _STATES.get(asked.container.state, State.UNKNOWN))
@@ -99,7 +100,7 @@ def job_for(handler: Handler, method: str, payload: bytes) -> Job | None:
 def may_be_exclusive(cgroup_parent: str, cpu: pb.LinuxCPU) -> bool:
     """False if the request proves that the container is shared, so that its spec is not worth a wait.
 
-    What is absent proves nothing: the quota can be turned off, and shares stop at 256 whole CPUs.
+    A missing value proves nothing: the quota can be turned off, and shares stop growing at 256 whole CPUs.
     """
     if LESSER_QOS.search(cgroup_parent) or cpu.shares.value % SHARES_PER_CPU:
         return False
@@ -108,7 +109,7 @@ def may_be_exclusive(cgroup_parent: str, cpu: pb.LinuxCPU) -> bool:
 
 
 def resources(pin: Pin) -> pb.LinuxResources:
-    """Only the cpuset. The runtime lays the fields that are set over what it has, and keeps the rest."""
+    """Resources that set only the cpuset. The runtime applies the fields that are set, and keeps the rest."""
     return pb.LinuxResources(cpu=pb.LinuxCPU(cpus=str(pin.cpus), mems=str(pin.mems)))
 
 

@@ -1,4 +1,4 @@
-"""One connection to the runtime: registration, then an answer in time to each of its calls."""
+"""One connection to the runtime, which registers the plugin and then answers each call in time."""
 
 import queue
 import threading
@@ -17,10 +17,11 @@ from corewarden.runtime.ttrpc import Channel, Frame, Link, LinkError, decode
 
 log = structlog.get_logger()
 
-NAME, INDEX = "corewarden", "99"  # the last, so as to see whether another plugin has set the cpuset
-THREADS, QUEUE = 4, 32  # of each lane
-RUNTIME_TIMEOUT = 2.0  # the runtime's default, for a call that does not state its own
-PATIENCE = 0.75  # the part of that timeout after which the handler is answered for
+# The plugin comes last, so that it sees whether another one has set the cpuset.
+NAME, INDEX = "corewarden", "99"
+THREADS, QUEUE = 4, 32  # Each lane has this many threads, and queues this many calls.
+RUNTIME_TIMEOUT = 2.0  # This is the runtime's default, for a call that does not state its own timeout.
+PATIENCE = 0.75  # After this fraction of the timeout, the session answers without waiting for the handler.
 
 
 class Lane:
@@ -33,7 +34,7 @@ class Lane:
             thread.start()
 
     def offer(self, task: Callable[[], None]) -> bool:
-        """False if the queue is full. For one calling thread only."""
+        """Queues the task, or returns False if the queue is full. Only one thread may call it."""
         room = self._queue.qsize() < QUEUE
         if room:
             self._queue.put(task)
@@ -49,8 +50,11 @@ class Lane:
 
 
 class Session:
-    """An error reply would fail the container, and a late one would drop the plugin. So whatever goes
-    wrong with an event, it is answered with "no change", and the next pass puts the cpusets right."""
+    """Serves one connection.
+
+    An error reply would fail the container, and a late one would drop the plugin. So whatever goes wrong with
+    an event, it is answered with "no change", and the next pass puts the cpusets right.
+    """
 
     def __init__(
         self, link: Link, handler: Handler, creates: Lane, others: Lane, on_ready: Callable[[str], None]
@@ -62,8 +66,9 @@ class Session:
         self._ready = False
         self._runtime = ""
         self._lock = threading.Lock()
-        self._due: dict[int, tuple[float, str]] = {}  # stream -> deadline and method, until it is answered
-        self._faults: dict[str, str] = {}  # method -> why its last call went unserved
+        # Each unanswered call's stream maps to its deadline and its method.
+        self._due: dict[int, tuple[float, str]] = {}
+        self._faults: dict[str, str] = {}  # Each method maps to why its last call went unserved.
 
     def serve(self, registration_timeout: float) -> None:
         """Runs until the connection ends, which is always a LinkError."""
@@ -149,7 +154,7 @@ class Session:
             self._answer(stream, payload or b"")
 
     def _answer_overdue(self) -> float | None:
-        """Gives the next deadline, if any call is still open."""
+        """Answers the calls that are overdue. Returns the next deadline, if any call is still open."""
         now = time.monotonic()
         with self._lock:
             deadlines = {stream: deadline for stream, (deadline, _) in self._due.items()}
@@ -161,13 +166,13 @@ class Session:
     def _answer(
         self, stream: int, payload: bytes = b"", *, fault: str = "", error: Exception | None = None
     ) -> None:
-        """Only the first answer to a call is sent."""
+        """Sends the answer to a call, unless it has been answered already."""
         with self._lock:
             due = self._due.pop(stream, None)
         if due:
-            with suppress(LinkError):  # the reading thread finds the link down, and reports it
+            with suppress(LinkError):  # The reading thread finds the link down, and reports it.
                 self._link.send(ttrpc.response(Channel.PLUGIN, stream, payload))
-            self._note(due[1], fault, error)  # after the answer: a log can be slow
+            self._note(due[1], fault, error)  # Logging can be slow, so it comes after the answer.
 
     def _note(self, method: str, fault: str, error: Exception | None = None) -> None:
         with self._lock:

@@ -13,8 +13,8 @@ M = TypeVar("M", bound=Message)
 
 _OPTIONS = (
     ("grpc.max_receive_message_length", 16 << 20),
-    ("grpc.default_authority", "localhost"),  # Go servers reject the socket's path as an authority
-    ("grpc.use_local_subchannel_pool", 1),  # or a new channel would inherit the old one's back-off
+    ("grpc.default_authority", "localhost"),  # Go servers reject the socket's path as an authority.
+    ("grpc.use_local_subchannel_pool", 1),  # Otherwise a new channel would inherit the old one's back-off.
     ("grpc.enable_http_proxy", 0),
 )
 
@@ -28,7 +28,7 @@ class RejectedError(SourceError):
 
 
 class Channel:
-    """Connects on first use, and afresh after a failure: a restarted peer has a new socket."""
+    """A channel that connects on first use, and again after a failure: a restarted peer has a new socket."""
 
     def __init__(self, socket: Path, service: str, peer: str, advice: str) -> None:
         self._socket, self._service, self._peer, self._advice = socket, service, peer, advice

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError, Message
 from corewarden.model.errors import SourceError
 from corewarden.runtime.stubs import nri_pb2 as pb
 
-MAX_MESSAGE = 4 << 20  # ttrpc's own limit
+MAX_MESSAGE = 4 << 20  # This is ttrpc's own limit.
 # The runtime reads each mux frame into a buffer of this size, and fails on one that does not fit.
 MAX_SENT_CHUNK = 4096
 SEND_TIMEOUT = 2.0
@@ -22,8 +22,8 @@ SEND_TIMEOUT = 2.0
 REQUEST, RESPONSE = 1, 2
 OK, UNIMPLEMENTED = 0, 12
 
-_MUX = struct.Struct(">II")  # channel, length
-_HEADER = struct.Struct(">IIBB")  # length, stream, kind, flags
+_MUX = struct.Struct(">II")  # The fields are the channel and the length.
+_HEADER = struct.Struct(">IIBB")  # The fields are the length, the stream, the kind and the flags.
 _M = TypeVar("_M", bound=Message)
 
 
@@ -92,7 +92,7 @@ class Parser:
             end = _MUX.size + length
             if len(self._trunk) < end:
                 break
-            if number in self._channels:  # the runtime, too, skips a channel that it has not opened
+            if number in self._channels:  # The runtime, too, skips a channel that it has not opened.
                 frames += self._messages(Channel(number), self._trunk[_MUX.size : end])
             del self._trunk[:end]
         return frames
@@ -129,7 +129,7 @@ class Link:
             try:
                 self._socket.sendall(data)
             except OSError as error:
-                self.hang_up()  # half a frame may have gone out
+                self.hang_up()  # Half a frame may have gone out.
                 raise LinkError(f"cannot send: {error.strerror or error}") from None
 
     def receive(self, timeout: float | None) -> list[Frame]:

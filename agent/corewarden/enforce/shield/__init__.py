@@ -1,1 +1,1 @@
-"""`--shield`: keeping others off exclusive CPUs, and putting back what was found."""
+"""`--shield` keeps other work off exclusive CPUs, and can put back what it found."""

@@ -1,4 +1,4 @@
-"""`host`: systemd's units outside the pods' tree, and unbound kernel workers."""
+"""The `host` part confines systemd's units outside the pods' tree, and unbound kernel workers."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +14,11 @@ _SHORT = 1 << 16
 
 
 class Unit(Setting[CpuSet]):
-    """Named by its cgroup. The kernel is asked, as a cleared property leaves it confined."""
+    """The CPUs of one systemd unit, which is named by its cgroup.
+
+    They are read from the kernel and not from systemd, because a unit stays confined after its property is
+    cleared.
+    """
 
     kind, part, remembered = "unit", Part.HOST, True
 
@@ -41,7 +45,7 @@ class Unit(Setting[CpuSet]):
             self.write(EMPTY)
 
     def leave(self, found: CpuSet, online: CpuSet) -> None:
-        self.restore(found, online)  # a stopped unit keeps its properties for its next start
+        self.restore(found, online)  # A stopped unit keeps its properties for its next start.
 
 
 class Workers(Setting[CpuSet]):
@@ -68,24 +72,25 @@ def goals(node: Node, desired: Desired) -> Goals:
     if Cgroups(root).version == 1:
         raise SourceError("systemd cannot confine its slices under cgroup v1")
     if desired.exclusive and desired.node_state.pins == {}:
-        raise CannotTellError  # until a container is seen in the pods' tree, they may all be in a slice
+        # Until a container is seen in the pods' tree, the pods might all be inside one of the slices.
+        raise CannotTellError
     if not (units := list(_units(root, ""))):
         raise SourceError(f"there is no systemd slice under {root}")
     for name in units:
         yield f"{Unit.kind}/{name}", desired.narrowed
     if not node.settings.dry_run:
-        node.systemd.ping()  # so that its lack shows before a pod needs it
+        node.systemd.ping()  # A missing systemd is then reported before any pod needs it.
 
 
 def _units(root: Path, parent: str) -> Iterator[str]:
-    """The highest ones that have no pod below them."""
+    """Yields the highest units that have no pod below them."""
     for entry in subfolders(f"{root}/{parent}"):
         name = parent + entry.name
         if name in TOPS or "kubepods" in entry.name or not name.endswith((".slice", ".scope", ".service")):
             continue
         if not _has_pods(entry.path, depth=2):
             yield name
-        elif name.endswith(".slice"):  # below any other unit, the cgroups are not systemd's
+        elif name.endswith(".slice"):  # Below any other kind of unit, the cgroups are not systemd's.
             yield from _units(root, f"{name}/")
 
 

@@ -1,4 +1,4 @@
-"""`irq`: the affinity of each interrupt, and the bans of irqbalance, which would otherwise undo it."""
+"""The `irq` part sets each interrupt's affinity, and bans the CPUs in irqbalance, which would undo that."""
 
 import errno
 import stat
@@ -48,13 +48,13 @@ class Interrupt(Setting[CpuSet]):
         try:
             write_value(self.file, value)
         except SourceError as error:
-            if error.errno in (errno.EPERM, errno.EIO):  # EIO on older kernels
+            if error.errno in (errno.EPERM, errno.EIO):  # Older kernels give EIO.
                 raise ImmovableError from None
             raise
 
 
 class Balancer(Setting[CpuSet]):
-    """The CPUs that irqbalance has not banned. Named by its socket."""
+    """The CPUs that one irqbalance has not banned. The setting is named by that irqbalance's socket."""
 
     kind, part, label, remembered, lags = "irqbalance", Part.IRQ, "irqbalance", True, True
 
@@ -66,7 +66,8 @@ class Balancer(Setting[CpuSet]):
 
     def read(self) -> CpuSet | None:
         if (shown := irqbalance.banned(self._socket)) is None:
-            self.prepare()  # without the part's mounts, it only looks ended
+            # This raises if the part's mounts are missing, since irqbalance then only appears to have ended.
+            self.prepare()
             return None
         bans, between_scans = shown
         return self._sent if self.node.clock() < self._sent_at + 3 * between_scans else self._all - bans
@@ -79,7 +80,7 @@ class Balancer(Setting[CpuSet]):
         self._sent, self._sent_at = value, self.node.clock()
 
     def await_shown(self) -> None:
-        """Or the next shield would take our bans for its own."""
+        """Waits until irqbalance shows the last write, or the next shield would save our bans as original."""
         began = time.monotonic()
         while (shown := irqbalance.banned(self._socket)) and self._all - shown[0] != self._sent:
             if time.monotonic() - began > min(2 * shown[1], _LONGEST_LAG):
@@ -117,15 +118,18 @@ def _require_mount(node: Node) -> None:
 
 
 def _moved(desired: Desired, unbanned: CpuSet, default: CpuSet, found: CpuSet) -> CpuSet:
-    """Drivers and irqbalance give most interrupts one CPU. Such a one must leave it, for one nearby."""
+    """The affinity that keeps an interrupt off exclusive CPUs.
+
+    Drivers and irqbalance give most interrupts a single CPU. If that one is exclusive, the interrupt goes to
+    shared CPUs, on the same NUMA node if possible.
+    """
     if found.isdisjoint(desired.exclusive):
         return found
     shared = desired.topology.online - desired.exclusive
     allowed = shared & unbanned or shared
     usual = allowed & default or allowed
-    return (
-        found & allowed
-        or usual & desired.topology.cpus_of(desired.topology.nodes_of(found))
-        or usual
-        or found
-    )
+    if remaining := found & allowed:
+        return remaining
+    if nearby := usual & desired.topology.cpus_of(desired.topology.nodes_of(found)):
+        return nearby
+    return usual or found

@@ -1,4 +1,4 @@
-"""`quota`: no CFS quota on a container while it is pinned, nor on its pod while that is safe."""
+"""The `quota` part lifts a pinned container's CFS quota, and its pod's while that is safe."""
 
 from collections.abc import Set
 from contextlib import suppress
@@ -22,7 +22,10 @@ class _Quota(Setting[int]):
         return found[0] if found else None
 
     def _through_systemd(self, folder: str) -> bool:
-        """True for a unit, whose file systemd rewrites at a reload. Without its socket, the file must do."""
+        """True if the cgroup is a systemd unit and systemd can be reached.
+
+        systemd rewrites a unit's file at each reload, so the file is written directly only as a last resort.
+        """
         return folder.endswith((".slice", ".scope")) and self.node.systemd.within_reach()
 
     def _prepare_cgroup(self, folder: str) -> None:
@@ -45,7 +48,7 @@ class _Quota(Setting[int]):
 class ContainerQuota(_Quota):
     """A container's quota. It is set through CRI, so that the runtime's later updates keep it.
 
-    Not through NRI: the runtime fails a container whose quota two plugins set.
+    It is not set through NRI, because the runtime fails a container whose quota two plugins set.
 
     crun puts the quota on both the container's scope and a child cgroup, and must never be asked to lift it.
     From 1.22 it would skip the scope. From 1.11 to 1.21 it would give the scope 1% of a CPU, and again at
@@ -59,7 +62,7 @@ class ContainerQuota(_Quota):
         return f"the quota of container {self.container.id[:13]} of pod {self.container.pod_uid}"
 
     def read(self) -> int | None:
-        """The quota that binds, where there are two."""
+        """The container's quota. Under crun it has two, and this is the lower one."""
         found = [each for each in map(self._quota_of, self._folders()) if each is not None]
         if not found:
             return None
@@ -128,7 +131,7 @@ def goals(node: Node, desired: Desired) -> Goals:
     for uid, pod in node_state.pods.items():
         if uid in uids and _bounded(node, pod, ids):
             yield f"{PodQuota.kind}/{uid}", _lifted
-        elif not pod.active:  # it limits nothing now, and kubelet may be removing the slice
+        elif not pod.active:  # The quota limits nothing now, and kubelet may be removing the slice.
             yield f"{PodQuota.kind}/{uid}", None
 
 
@@ -141,7 +144,10 @@ def _lifted(found: int) -> int:
 
 
 def _bounded(node: Node, pod: PodRecord, pinned: Set[str]) -> bool:
-    """Whether each container has CPUs or a quota of its own. A debug container has only its pod's."""
+    """True if each of the pod's containers has CPUs or a quota of its own.
+
+    A debug container has neither, so only the pod's quota limits it.
+    """
     if pod.spec is None or pod.spec.pod_level or not pod.spec.guaranteed:
         return False
     for container in pod.active:

@@ -1,4 +1,8 @@
-"""Turning knobs toward their goals: on record first, never in a fight, and always reversibly."""
+"""Brings the shield's settings to their desired values.
+
+Each original is saved before the write, so that it can be put back. If another writer keeps undoing a write,
+the reconciler backs off.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -15,13 +19,13 @@ from corewarden.model.shield import Part, SavedOriginal, Value
 
 log = structlog.get_logger()
 
-# Reloads of systemd and resizes undo a write now and then. Only a rival does so again this soon.
+# Reloads of systemd and resizes undo a write now and then. Only a competing writer does so again this soon.
 SOON = 45.0
 
 
 @dataclass(slots=True)
 class _Dispute:
-    """A knob whose writes were undone, did not take, or failed."""
+    """The state of a setting whose writes were undone, did not take effect, or failed."""
 
     strikes: int = 0
     wrong_at: float = 0.0
@@ -34,7 +38,7 @@ class _Change:
     key: str
     setting: Setting[Any]
     target: Value
-    last: bool  # it gives back what was found, and ends the entry
+    last: bool  # True if the write puts back the original, after which the saved entry is dropped.
     undone: bool
 
 
@@ -45,8 +49,8 @@ class Reconciler:
         self._node, self.held, self._save = node, held, save
         self._disputes: dict[str, _Dispute] = {}
         self._immovable: set[str] = set()
-        self._rehearsed: dict[str, Value] = {}  # a dry run's last word on each
-        self._goals: Mapping[str, Goal] = {}  # of the turn before
+        self._rehearsed: dict[str, Value] = {}  # It holds the value that a dry run last logged for each key.
+        self._goals: Mapping[str, Goal] = {}  # These are the goals of the previous call.
         self._online = self._offline = CpuSet()
         self.problems: dict[Part, str] = {}
         self.writes = 0
@@ -67,7 +71,10 @@ class Reconciler:
         present: CpuSet,
         should_continue: Callable[[], bool] = lambda: True,
     ) -> int:
-        """Gives back whatever is held and has no goal. Returns how many writes were due."""
+        """Applies the goals, and restores each saved original whose key is not among them.
+
+        A goal of None leaves its setting as it is. Returns how many writes were due.
+        """
         self._online, self._offline, self.problems = online, present - online, {}
         keys = dict.fromkeys((*goals, *self.held))
         self._disputes = {key: each for key, each in self._disputes.items() if key in keys}
@@ -75,7 +82,9 @@ class Reconciler:
         self._node.known = {key: setting for key, setting in self._node.known.items() if key in keys}
         changes = []
         for key in keys:
-            if goals.get(key, True) is not None and (change := self._try(self._plan, key, goals.get(key))):
+            if key in goals and goals[key] is None:
+                continue
+            if change := self._try(self._plan, key, goals.get(key)):
                 changes.append(change)
         self._goals = {key: goal or self._goals.get(key) for key, goal in goals.items()}
         if changes:
@@ -104,11 +113,13 @@ class Reconciler:
         if (current := setting.read()) is None:
             self._forget(key)
             return None
-        foreign = held is not None and not any(self._same(current, each) for each in held.ours)
-        # Someone else's value is the administrator's word: it is what is narrowed, and what is given back.
-        found = self._whole(current) if held is None or (foreign and not setting.lags) else held.found
+        changed_by_other = held is not None and not any(self._same(current, each) for each in held.ours)
+        # A value that someone else wrote is the administrator's choice, so it becomes the original.
+        overruled = changed_by_other and not setting.lags
+        found = self._whole(current) if held is None or overruled else held.found
         if isinstance(found, CpuSet) and found.isdisjoint(self._online) and not setting.remembered:
-            found = self._whole(self._online)  # as the kernel does with what has lost its last CPU
+            # The kernel does the same with anything that has lost its last online CPU.
+            found = self._whole(self._online)
         target = goal(found) if goal else found
         last = self._same(target, found) and not (setting.lags and goal and held)
         dispute = self._disputes.get(key)
@@ -129,13 +140,15 @@ class Reconciler:
             return None
         setting.prepare()
         self.held[key] = SavedOriginal(found, (current, target))
-        undone = foreign and not last and self._defies(key, current)
+        undone = changed_by_other and not last and self._defies(key, current)
         return _Change(key, setting, found if last else target, last, undone)
 
     def _defies(self, key: str, current: Value) -> bool:
+        """True if another writer has set a value that the previous goal would not have allowed."""
         if not isinstance(current, CpuSet):
             return False  # Each resize sets the quota again, even one of memory alone.
-        before = self._goals.get(key)  # the writer could not know of CPUs that have become exclusive since
+        # The writer could not know of CPUs that have become exclusive since the previous goal.
+        before = self._goals.get(key)
         return before is not None and not self._same(before(current), current)
 
     def _apply(self, key: str, change: _Change) -> None:
@@ -148,7 +161,7 @@ class Reconciler:
         except CorewardenError as failure:
             error = str(failure)
         self.writes += 1
-        if (actual := setting.read()) is None:  # it ended meanwhile, which explains any error
+        if (actual := setting.read()) is None:  # It has just ended, which explains any error.
             self._forget(key)
             return
         took = error is None and self._same(actual, change.target)
@@ -157,7 +170,8 @@ class Reconciler:
         else:
             error = error or f"{setting.label} shows {actual} after a write of {change.target}"
             self.problems.setdefault(setting.part, error)
-        # One exclusive container moves every pause container and interrupt.
+        # One exclusive container moves every pause container and interrupt, which is too many lines for
+        # `info`.
         emit = log.debug if setting.kind in ("pause", "irq") and took else log.info
         emit("shield_write", result="ok" if took else "failed", what=setting.label, to=str(change.target))
         if change.undone or not took:
@@ -193,5 +207,5 @@ class Reconciler:
         return False
 
     def _whole(self, value: Value) -> Value:
-        """What may use every online CPU may also use one that comes back."""
+        """Adds the offline CPUs to a set of all the online ones, so that it covers a CPU that comes back."""
         return value | self._offline if isinstance(value, CpuSet) and self._online <= value else value

@@ -1,4 +1,4 @@
-"""What the shield found, on disk: replaced atomically, and written by one process at a time."""
+"""The file of the shield's saved originals, which is replaced atomically by one process at a time."""
 
 import json
 from collections.abc import Mapping
@@ -18,12 +18,12 @@ VERSION = 1
 class Record:
     def __init__(self, state_dir: Path) -> None:
         self.path = state_dir / "shield.json"
-        self._lock = Lock(state_dir, ".lock")  # the folder's own lock is the ledger's
+        self._lock = Lock(state_dir, ".lock")  # The lock on the folder itself is the ledger's.
         self.close = self._lock.close
         self._saved: object = None
 
     def exists(self) -> bool:
-        """Or may: the read then says why it cannot be told."""
+        """True if the record exists, or if we cannot tell whether it does. A read then reports the reason."""
         with suppress(SourceError):
             return present(self.path)
         return True
@@ -39,7 +39,11 @@ class Record:
                 raise RefusedError(f"another agent holds {self.path}. Stop it first.")
 
     def load(self, boot_id: str) -> dict[str, SavedOriginal]:
-        """Nothing from another boot. A bad file stops the shield, lest it take its work for the node's."""
+        """The originals that were saved in this boot.
+
+        A bad file raises SourceError. That stops the shield, which would otherwise save its own changes as
+        the node's originals.
+        """
         if not self.exists():
             return {}
         try:
@@ -61,13 +65,13 @@ class Record:
         return held
 
     def save(self, boot_id: str, held: Mapping[str, SavedOriginal]) -> None:
-        """Unless the file has it already."""
+        """Writes the record, unless the file already has this content."""
         if self._saved != (held, stamp(self.path)):
             entries = {
                 key: {"found": _plain(each.found), "ours": [_plain(value) for value in each.ours]}
                 for key, each in held.items()
             }
-            self.lock()  # again, since someone may have removed the folder
+            self.lock()  # The lock is taken again, since someone may have removed the folder.
             with trying(f"write the shield's record {self.path}"):
                 whole = {"version": VERSION, "boot_id": boot_id, "held": entries}
                 replace_file(self.path, json.dumps(whole, sort_keys=True) + "\n")

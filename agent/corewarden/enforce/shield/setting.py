@@ -26,7 +26,8 @@ class Node:
     settings: Settings
     cri: Cri
     clock: Callable[[], float]
-    known: dict[str, "Setting[Any]"] = field(default_factory=dict)  # kept for what they remember
+    # Settings are kept between passes, because some of them have state.
+    known: dict[str, "Setting[Any]"] = field(default_factory=dict)
 
     @cached_property
     def cgroups(self) -> Cgroups:
@@ -34,7 +35,8 @@ class Node:
 
     @cached_property
     def systemd(self) -> "Systemd":
-        from corewarden.linux.systemd import Systemd  # an agent that never calls it need not load D-Bus
+        # An agent that never calls systemd need not load the D-Bus library.
+        from corewarden.linux.systemd import Systemd
 
         return Systemd(self.settings.run)
 
@@ -46,18 +48,19 @@ class Node:
 
 
 class ImmovableError(Exception):
-    """The kernel keeps this setting to itself."""
+    """The kernel does not let this setting be changed."""
 
 
 class Setting(ABC, Generic[V]):
-    """Its key, `kind/name`, is all that it takes to find it again. Every method may raise SourceError."""
+    """A setting, which can be found again from its key `kind/name`. Every method may raise SourceError."""
 
     kind: ClassVar[str]
     part: ClassVar[Part]
     holds: ClassVar[type[CpuSet | int]] = CpuSet
-    # Its keeper remembers what it was told, whatever the kernel shows, so it must be told to give back.
+    # True if its owner, such as systemd, remembers a write whatever the kernel shows. The original must then
+    # be written back explicitly.
     remembered: ClassVar[bool] = False
-    # It shows a write only after a while. So what it shows is never taken for an administrator's change.
+    # True if a write shows only after a while, so an old value is never taken for an administrator's change.
     lags: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
@@ -70,12 +73,12 @@ class Setting(ABC, Generic[V]):
 
     @cached_property
     def cgroups(self) -> Cgroups:
-        """Its own, to remember its folder."""
+        """A cgroup reader for this setting alone, which remembers the setting's folder."""
         return Cgroups(self.node.settings.cgroup_root)
 
     @cached_property
     def container(self) -> Container:
-        """For one that is named `pod UID/ID`."""
+        """The container of a setting whose name is `pod UID/container ID`."""
         uid, _, container_id = self.name.rpartition("/")
         return Container(container_id, "", uid, "")
 
@@ -85,10 +88,10 @@ class Setting(ABC, Generic[V]):
 
     @abstractmethod
     def read(self) -> V | None:
-        """None only if it is gone, and never because it cannot be seen."""
+        """The current value. It is None only if the setting is gone, never because it cannot be seen."""
 
     def prepare(self) -> None:
-        """Fails, before anything is recorded, if a write cannot work."""
+        """Raises if a write cannot work. It is called before anything is recorded."""
 
     @abstractmethod
     def write(self, value: V) -> None: ...
@@ -97,25 +100,30 @@ class Setting(ABC, Generic[V]):
         self.write(found)
 
     def leave(self, found: V, online: CpuSet) -> None:
-        """In place of `restore`, for one that is gone."""
+        """Cleans up after a setting that is gone. It is called in place of `restore`."""
 
     def await_shown(self) -> None:
-        """For one that lags."""
+        """Waits until the last write shows. Only a setting that lags has to wait."""
 
 
 KINDS: dict[str, type[Setting[Any]]] = {}
 
-Goal = Callable[[Any], Any] | None  # from what was found to what it should be; None leaves it as it is
-Goals = Iterator[tuple[str, Goal]]  # by key. A part that raises leaves its other knobs as they are.
+# A goal maps a setting's original value to its desired one. None leaves the setting as it is.
+Goal = Callable[[Any], Any] | None
+# A part yields its goals by key. If it raises, its other settings stay as they are.
+Goals = Iterator[tuple[str, Goal]]
 
 
 @dataclass(frozen=True)
 class Desired:
     node_state: NodeState
     topology: Topology
-    by_pod: Mapping[str, CpuSet]  # exclusive CPUs, none of them reserved
+    by_pod: Mapping[str, CpuSet]  # These are each pod's exclusive CPUs, without any reserved ones.
     exclusive: CpuSet
 
     def narrowed(self, found: CpuSet, but: CpuSet = EMPTY) -> CpuSet:
-        """What lies wholly on exclusive CPUs was put there on purpose, and stays."""
+        """`found` without the exclusive CPUs, other than those in `but`.
+
+        A set that lies wholly on exclusive CPUs was put there on purpose, and is returned as it is.
+        """
         return (found & self.topology.online) - (self.exclusive - but) or found

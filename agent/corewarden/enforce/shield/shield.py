@@ -69,11 +69,11 @@ class Shield:
         desired = None if by_pod is None else Desired(node_state, topology, by_pod, union(by_pod.values()))
         try:
             problems = self._turn(desired, topology, should_continue, skips_pause=skips_pause)
-        except CorewardenError as error:  # of the record, without which nothing is changed
+        except CorewardenError as error:  # The record is unusable, and nothing is changed without it.
             problems = dict.fromkeys(self._parts or Part, str(error))
             self._last = None, now  # The next pass tries again: an agent that is ending may still hold it.
             if isinstance(error, RefusedError) and not self._parts:
-                problems = {}  # the record is not left over, but in use
+                problems = {}  # The record is not left over: another agent is using it.
         self._report(problems)
         return self._status
 
@@ -105,7 +105,7 @@ class Shield:
         return problems
 
     def close(self) -> None:
-        """Everything stays: a restart or an upgrade must let nobody in."""
+        """Releases the record's lock. The settings stay, so that a restart or an upgrade opens no gap."""
         self.record.close()
 
     def _open(self) -> Reconciler:
@@ -159,7 +159,8 @@ class Shield:
         for part, why in problems.items():
             if self._status.parts.get(part) or self._said.get(part) == why:
                 continue
-            self._said[part] = why  # some faults show only while a write is due
+            # Some faults show only while a write is due, and would otherwise be logged each time.
+            self._said[part] = why
             if part in self._parts:
                 log.warning("shield_down", part=part.value, error=why)
             else:
@@ -175,7 +176,10 @@ class Shield:
 
 
 def _exclusive_by_pod(state: CpuState, pods: Records | None, reserved: CpuSet | None) -> dict[str, CpuSet]:
-    """Leaked CPUs are idle, and need no shield. While the pods are unknown, every entry counts as live."""
+    """The exclusive CPUs of each live pod.
+
+    Leaked CPUs are idle, and need no shield. While the pods are unknown, every entry counts as live.
+    """
     by_pod: dict[str, CpuSet] = {}
     for each in pinned_containers(state, pods or {}):
         by_pod[each.pod_uid] = by_pod.get(each.pod_uid, EMPTY) | (each.cpus - (reserved or EMPTY))
