@@ -25,7 +25,7 @@ from corewarden.model.state import CpuState
 
 
 def cpu_hints(layout: Layout, free: CpuSet, reusable: CpuSet, count: int, *, by_socket: bool) -> Hints:
-    """A mask is feasible if it holds every reusable CPU, and enough CPUs in all."""
+    """The CPU manager's hints. A mask is feasible if it holds every reusable CPU, and enough in all."""
     nodes = dict(zip(layout.node_ids, layout.nodes, strict=True))
     usable = free | reusable
     enough = covers({node: (len(cpus & usable),) for node, cpus in nodes.items()}, (count,))
@@ -145,7 +145,7 @@ class CpuManager:
 
     @property
     def _sockets_differ(self) -> bool:
-        """Whether `align-by-socket` can change anything."""
+        """True if there are more NUMA nodes than sockets, without which `align-by-socket` changes nothing."""
         return len(self._layout.nodes) > len(self._layout.sockets)
 
     def allocate(self, container: ContainerSpec, count: int, hint: Mask | None) -> None:
@@ -161,7 +161,7 @@ class CpuManager:
             self._reusable -= cpus
 
     def allocate_pod(self, pod: Pod, counts: Mapping[str, int], total: int, hint: Mask | None) -> None:
-        """Give the pod one set. Its exclusive containers divide that, and the others share the rest."""
+        """Gives the pod one set. Its exclusive containers divide that, and the others share the rest."""
         if starves_shared_containers(pod, total, {name: count for name, count in counts.items() if count}):
             raise RefusalError(Detail.EMPTY_POD_POOL, CPU, reason=EMPTY_POD_SHARED_POOL_ERROR)
         self._require_whole_cores(total)
@@ -188,7 +188,7 @@ class CpuManager:
             raise RefusalError(detail, CPU, reason=SMT_ALIGNMENT_ERROR)
 
     def _allocate(self, count: int, hint: Mask | None) -> CpuSet:
-        """As many CPUs as possible from the hint's NUMA nodes, and the rest from anywhere."""
+        """Takes as many CPUs as possible from the hint's NUMA nodes, and the rest from anywhere."""
         world, layout = self._world, self._layout
         usable = self._free | self._reusable
         cpus = EMPTY

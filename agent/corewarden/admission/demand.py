@@ -13,10 +13,10 @@ MEMORY = "memory"
 
 @dataclass(frozen=True, slots=True)
 class Demand:
-    """A request of 0 is kept, because kubelet still makes hints for it."""
+    """What one container or pod asks for. A request of 0 is kept, because kubelet makes hints for it."""
 
     cpus: int = 0
-    memory: Mapping[str, int] = field(default_factory=dict)  # with huge pages
+    memory: Mapping[str, int] = field(default_factory=dict)  # This includes huge pages.
     devices: Mapping[str, int] = field(default_factory=dict)
 
     @property

@@ -14,7 +14,7 @@ from corewarden.model.pods import ContainerSpec, Pod, Role, Status
 from corewarden.model.state import DevicePool, DeviceState
 
 Ids = frozenset[str]
-# How many devices lie on each set of NUMA nodes. Devices on the same nodes are alike to kubelet.
+# It counts the devices on each set of NUMA nodes. Devices on the same nodes are alike to kubelet.
 Kinds = Mapping[Mask, int]
 
 _NONE: Ids = frozenset()
@@ -35,7 +35,7 @@ def _reach(kinds: Iterable[Mask]) -> Mask:
 
 
 def _least_width(kinds: Kinds, count: int) -> int:
-    """The fewest NUMA nodes that touch so many devices."""
+    """The fewest NUMA nodes that touch `count` devices."""
     if all(nodes.bit_count() <= 1 for nodes in kinds):
         return least_width({n.bit_length() - 1: (number,) for n, number in kinds.items() if n}, (count,))
     # Of several NUMA nodes that touch the same devices, one is enough to try.
@@ -64,7 +64,7 @@ class DeviceManager:
                     self._used.setdefault(resource, set()).update(ids)
         self._uid = ""
         self._reusable: dict[str, Ids] = {}
-        self._random: set[str] = set()  # resources of which kubelet has picked some devices at random
+        self._random: set[str] = set()  # kubelet has picked some devices of these resources at random.
 
     def state(self) -> DeviceState:
         return replace(self._before, entries=self._entries)
@@ -84,7 +84,7 @@ class DeviceManager:
         return {resource: None if resource in self._random else ids for resource, ids in held.items()}
 
     def _pool(self, resource: str) -> DevicePool:
-        """A kubelet that has just started knows no device until the plugin has registered again."""
+        """The resource's devices. A kubelet that has just started knows none until the plugin registers."""
         if self._restarting and not self._world.plugins_are_back.value():
             return DevicePool()
         return self._before.pools.get(resource) or DevicePool()
@@ -104,11 +104,11 @@ class DeviceManager:
         return {nodes: len(alike) for nodes, alike in self._by_kind(resource, ids).items()}
 
     def hints(self, containers: Iterable[str], resource: str, count: int) -> Hints | None:
-        """For one container, or for all of a pod's. None is indifference."""
+        """The hints for one container, or for all of a pod's. None means no preference."""
         pool = self._pool(resource)
         known = Counter(nodes.bits for nodes in (*pool.healthy.values(), *pool.unhealthy.values()))
         if not _reach(known):
-            # If no device at all is in sight, nothing tells whether the plugin's have NUMA nodes.
+            # If no device at all is known, nothing shows whether the plugin's devices have NUMA nodes.
             if pool.unlisted and not known and self._world.maybe(Missing.UNHEALTHY_DEVICES):
                 return Hints((resource,)) if count else None
             return None
@@ -137,7 +137,10 @@ class DeviceManager:
     def allocate(
         self, container: ContainerSpec, resource: str, count: int, hint: Mask | None, *, follow: bool
     ) -> None:
-        """`follow` says whether a later step depends on which NUMA nodes a random choice falls on."""
+        """Gives the container its devices.
+
+        `follow` is true if a later step depends on which NUMA nodes a random choice falls on.
+        """
         held = self._held.get(container.name, {})
         ids = held.get(resource, _NONE)
         if ids and len(ids) != count:
@@ -154,7 +157,7 @@ class DeviceManager:
         self._reusable[resource] = reusable | ids if container.role is Role.INIT else reusable - ids
 
     def _choose(self, resource: str, count: int, hint: Mask | None, *, follow: bool) -> Ids:
-        """Init containers' devices first, then those on the hint's NUMA nodes, then any."""
+        """Chooses the init containers' devices first, then those on the hint's NUMA nodes, then any."""
         reusable, free = self._reusable.get(resource, _NONE), self._free(resource)
         if len(reusable) + len(free) < count:
             raise RefusalError(Detail.DEVICE_SHORTAGE, resource)

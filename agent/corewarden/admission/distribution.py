@@ -63,7 +63,7 @@ class _Slice:
 
 
 class _Search:
-    """NUMA nodes are named by their place in kubelet's ranking."""
+    """The search for the best NUMA nodes, which are named by their place in kubelet's ranking."""
 
     def __init__(
         self, cpus: Accumulator, step: int, options: frozenset[CpuOption], behaviour: Behaviour
@@ -157,7 +157,10 @@ class _Search:
         return turns
 
     def _combinations(self, items: Sequence[int], size: int, start: _Slice) -> Iterator[_Slice]:
-        """Before 1.38, a later combination of four or more overwrites the end of one that kubelet kept."""
+        """Yields the combinations of `size` items as kubelet does.
+
+        Before 1.38, a later combination of four or more overwrites the end of one that kubelet kept.
+        """
         if size == 0:
             self._trials += 1
             if self._trials > _MAX_TRIALS:

@@ -11,23 +11,23 @@ from itertools import accumulate
 from corewarden.admission.verdict import Missing, UndecidedError
 
 Mask = int
-Amounts = tuple[int, ...]  # one for each resource
+Amounts = tuple[int, ...]  # There is one amount for each resource.
 
-_MAX_MASKS = 13_000  # enough for any width on 16 NUMA nodes
+_MAX_MASKS = 13_000  # This is enough for any width on 16 NUMA nodes.
 
 
 @dataclass(frozen=True, slots=True)
 class Hints:
     """The masks that can serve a request. With none, it is kubelet's empty list."""
 
-    resources: tuple[str, ...]  # memory and huge pages have the same list, once for each of them
+    resources: tuple[str, ...]  # Memory and huge pages share one list, which counts once for each of them.
     nodes: Mask = 0
-    # Whether a mask within `nodes` is feasible. If one is, so is every wider one.
+    # It tests whether a mask within `nodes` is feasible. If one is, so is every wider one.
     suffices: Callable[[Mask], bool] = lambda _: False
-    groups: tuple[Mask, ...] = ()  # further feasible masks
-    width: int = 0  # a feasible mask is preferred if it has this many nodes
-    also_preferred: Callable[[Mask], bool] | None = None  # whatever its width
-    useless: Mask = 0  # nodes that are in no preferred mask, and in no narrowest one
+    groups: tuple[Mask, ...] = ()  # These masks are feasible too.
+    width: int = 0  # A feasible mask is preferred if it has this many nodes.
+    also_preferred: Callable[[Mask], bool] | None = None  # A mask that passes is preferred at any width.
+    useless: Mask = 0  # These nodes are in no preferred mask, and in no narrowest one.
 
     @property
     def empty(self) -> bool:
@@ -35,7 +35,7 @@ class Hints:
 
     @property
     def reach(self) -> Mask:
-        """Every feasible mask lies within this one."""
+        """The mask within which every feasible mask lies."""
         reach = self.nodes
         for group in self.groups:
             reach |= group
@@ -86,7 +86,7 @@ def _masks(nodes: Sequence[Mask], width: int) -> Iterator[Mask]:
 
 
 def first_mask(nodes: Mask, suffices: Callable[[Mask], bool], including: Mask = 0, at_least: int = 1) -> Mask:
-    """The narrowest mask that suffices, of at least so many nodes. All the nodes if no fewer do."""
+    """The narrowest mask that suffices and has `at_least` nodes, or all the nodes if no fewer do."""
     others = nodes & ~including
     for added in range(max(at_least - including.bit_count(), 0), others.bit_count()):
         for mask in masks(others, added):

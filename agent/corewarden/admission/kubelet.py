@@ -47,7 +47,7 @@ from corewarden.model.topology import Topology
 from corewarden.pods.assignments import assigned_cpus
 
 _STRICT = TopologyPolicy.RESTRICTED, TopologyPolicy.SINGLE_NUMA_NODE
-_FIRST_RESOURCES = "pods", CPU, MEMORY, "ephemeral-storage"  # the order in which kubelet tests them
+_FIRST_RESOURCES = "pods", CPU, MEMORY, "ephemeral-storage"  # kubelet tests them in this order.
 _CPU_GAPS = {Missing.CPU_STATE, Missing.RESERVED_CPUS, Missing.LAYOUT}
 
 
@@ -75,7 +75,7 @@ class Kubelet:
         )
         self._admitted: dict[str, Pod] = {}
         self._requested: Counter[str] | None = Counter() if restarting else None
-        # Of the pod being admitted:
+        # The following describe the pod that is being admitted.
         self._container = ""
         self._hints: dict[str, Hint] = {}
         self._gaps: list[Missing] = []
@@ -146,7 +146,7 @@ class Kubelet:
         return self._policy is not TopologyPolicy.NONE and self._world.scope.value() is Scope.POD
 
     def _allow_for_gaps(self, demands: list[Demand]) -> None:
-        """Note what is missing of the node's state, and let kubelet refuse the pod in one run if it could.
+        """Notes what is missing of the node's state, and lets kubelet refuse the pod in one run if it could.
 
         The other run goes on without hints, and still finds a plain shortage.
         """
@@ -210,7 +210,7 @@ class Kubelet:
             self._devices.allocate(container, resource, count, hint.mask, follow=aligns and asked_again)
 
     def _allocate_from_budget(self, pod: Pod, each: Mapping[str, Demand], budget: Demand) -> None:
-        """Pod-level resources in scope `pod`: the pod gets one set of CPUs and one of memory."""
+        """Allocates pod-level resources in scope `pod`, where the pod gets one set of CPUs and of memory."""
         budget = replace(budget, devices=pod_demand(pod, each).devices)
         self._allow_for_gaps([budget])
         counts = {name: own.cpus for name, own in each.items()}
@@ -282,7 +282,7 @@ class Kubelet:
         return sum(self._topology.distance(one, other) for one in nodes for other in nodes)
 
     def _require_room(self, pod: Pod) -> None:
-        """The scheduler's own test of the pods' requests, which kubelet repeats after its managers."""
+        """Repeats the scheduler's test of the pods' requests, as kubelet does after its managers."""
         allocatable = self._node.allocatable
         if allocatable is None:
             return

@@ -14,8 +14,8 @@ from corewarden.model.cpuset import EMPTY, CpuSet, union
 from corewarden.model.pods import ContainerSpec, Pod, Role
 from corewarden.model.state import WHOLE_POD, MemoryBlock, MemoryState
 
-Sizes = Mapping[str, int]  # bytes by resource
-Tables = Mapping[int, Sizes]  # by NUMA node
+Sizes = Mapping[str, int]  # It maps resources to bytes.
+Tables = Mapping[int, Sizes]  # The keys are NUMA nodes.
 Blocks = tuple[MemoryBlock, ...]
 
 
@@ -87,11 +87,11 @@ class MemoryManager:
         return blocks[0].nodes if blocks else EMPTY
 
     def hints(self, containers: Iterable[str], sizes: Sizes) -> Hints | None:
-        """For one container, or for all of a pod's. None is indifference."""
+        """The hints for one container, or for all of a pod's. None means no preference."""
         blocks = next((self._held[name] for name in containers if name in self._held), None)
         if blocks is None:
             hints = self._hints(sizes)
-            # With no feasible mask kubelet returns no lists at all, which the merge reads as indifference.
+            # With no feasible mask kubelet returns no lists at all, which the merge reads as no preference.
             return None if hints.empty else hints
         if {block.resource: block.size for block in blocks} != sizes:
             return None
@@ -99,7 +99,7 @@ class MemoryManager:
         return Hints(tuple(sizes), groups=(nodes.bits,), width=len(nodes))
 
     def _hints(self, sizes: Sizes) -> Hints:
-        """Unused NUMA nodes combine freely. One that is in use serves only its present group."""
+        """The feasible masks. Unused NUMA nodes combine freely, but one in use serves only its group."""
         allocatable = _supply(self._before.allocatable, sizes)
         free = _supply(self._free, sizes)
         demand = tuple(sizes.values())

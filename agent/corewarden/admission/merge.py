@@ -14,7 +14,7 @@ from corewarden.admission.hints import Hints, Mask, bits, masks
 from corewarden.admission.verdict import Missing, UndecidedError
 from corewarden.model.policy import TopologyPolicy
 
-# Picks one of several masks of equal width, which come in ascending order.
+# It picks one of several masks of equal width, which come in ascending order.
 TieBreak = Callable[[Iterator[Mask]], Mask | None]
 
 _MAX_SHARED_NODES = 12
@@ -22,7 +22,7 @@ _MAX_SHARED_NODES = 12
 
 @dataclass(frozen=True, slots=True)
 class Hint:
-    mask: Mask | None = None  # None means any NUMA node
+    mask: Mask | None = None  # None means any NUMA node.
     preferred: bool = False
 
 
@@ -33,7 +33,7 @@ def lowest(candidates: Iterator[Mask]) -> Mask | None:
 def merge(
     providers: Sequence[Hints], machine: Mask, policy: TopologyPolicy, pick: TieBreak = lowest
 ) -> Hint | None:
-    """The best hint, or None if the policy refuses it. Resources that are indifferent are left out."""
+    """The best hint, or None if the policy refuses it. Resources with no preference are left out."""
     if policy is TopologyPolicy.SINGLE_NUMA_NODE:
         mask = _best_preferred(providers, machine, lowest, widest=1)
         if mask is None:
@@ -62,7 +62,10 @@ def _best_preferred(providers: Sequence[Hints], machine: Mask, pick: TieBreak, w
 
 
 def _best_other(providers: Sequence[Hints], machine: Mask, pick: TieBreak) -> Mask:
-    """The best result that is not preferred: as wide as the neediest resource, else narrower, else wider."""
+    """The best result that is not preferred.
+
+    It is as wide as the neediest resource if possible, otherwise narrower, and otherwise wider.
+    """
     if not providers:
         return machine
     shared = machine
@@ -119,7 +122,10 @@ def _intersections(one: int, other: int, nodes: int) -> int:
     having = _having(nodes)
 
     def within(members: int, cut: int, undecided: int) -> int:
-        """`members` agree on all but the lowest nodes, and `cut` is `other` less the nodes that they lack."""
+        """The intersections for `members`, which agree on all but the lowest `undecided` nodes.
+
+        `cut` is `other` without the nodes that the members lack.
+        """
         if not members:
             return 0
         if not undecided:

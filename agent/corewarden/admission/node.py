@@ -19,16 +19,16 @@ from corewarden.pods.leaks import idle_init_cpus
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """None means unknown."""
+    """A node as kubelet's admission sees it. A field that is None is unknown."""
 
     topology: Topology | None = None
     policy: KubeletPolicy = field(default_factory=KubeletPolicy)
     cpus: CpuState | None = None
     memory: MemoryState | None = None
     devices: DeviceState | None = None
-    pods: Mapping[str, Pod] = field(default_factory=dict)  # the active ones, by UID
-    allocatable: Mapping[str, int] | None = None  # as in NodeInfo
-    # By UID, the CPUs that only finished init containers hold.
+    pods: Mapping[str, Pod] = field(default_factory=dict)  # These are the active pods, by UID.
+    allocatable: Mapping[str, int] | None = None  # See `NodeInfo.allocatable`.
+    # It maps pod UIDs to the CPUs that only finished init containers hold.
     leaked: Mapping[str, CpuSet] = field(default_factory=dict)
     pods_known: bool = True
 
@@ -66,7 +66,7 @@ class Node:
 
     @property
     def reserved(self) -> CpuSet | None:
-        """For wording. A reservation by quantity is placed as it is without policy options."""
+        """The reserved CPUs, for messages. A reservation by quantity is placed as if no option were set."""
         if self.policy.reserved is None and self.policy.reserved_count and self.topology:
             return reserved_by_quantity(self.topology, self.policy.reserved_count)
         return self.policy.reserved
@@ -173,7 +173,7 @@ class Node:
         return dict(+amounts)
 
     def healed(self, resource: str, unlisted_on: int) -> "Node":
-        """The node with every device of a resource healthy. Those of unknown place lie on one NUMA node."""
+        """The node with all of a resource's devices healthy. Unlisted ones are put on `unlisted_on`."""
         assert self.devices
         pool = self.devices.pools[resource]
         unlisted = {f"unlisted {number}": CpuSet([unlisted_on]) for number in range(pool.unlisted)}

@@ -22,7 +22,7 @@ class Layout:
     """
 
     online: CpuSet
-    node_ids: tuple[int, ...]  # of the NUMA nodes that have CPUs
+    node_ids: tuple[int, ...]  # These are the NUMA nodes that have CPUs.
     nodes: Level
     sockets: Level
     caches: Level
@@ -83,7 +83,7 @@ def ranked(levels: Sequence[Level], free: CpuSet) -> list[CpuSet]:
             here = parent.bits & free_bits
             children = [group for group in level if group.bits & here]
             order += sorted(children, key=lambda group: (group.bits & free_bits).bit_count())
-    return list(dict.fromkeys(order))  # an L3 group can span several parents
+    return list(dict.fromkeys(order))  # An L3 group can span several parents, and so can appear twice.
 
 
 class Accumulator:
@@ -102,14 +102,17 @@ class Accumulator:
         self.free -= cpus
 
     def is_free(self, group: CpuSet, level: Level) -> bool:
-        """Before 1.38, a socket or a core is free if it has as many free CPUs as the mean one has CPUs."""
+        """True if kubelet calls the group free.
+
+        Before 1.38, a socket or a core is free if it has as many free CPUs as the average one has CPUs.
+        """
         by_mean = Change.FREE_BY_OWN_SIZE not in self.behaviour
         if by_mean and (level is self.layout.sockets or level is self.layout.cores):
             return len(group & self.free) == self.layout.mean_size(level)
         return group <= self.free
 
     def take_whole(self, *levels: Level) -> None:
-        """Take each free group of the last level that is no larger than what is still missing."""
+        """Takes each free group of the last level that is no larger than what is still missing."""
         if not self.missing:
             return
         for group in ranked(levels, self.free):
@@ -178,7 +181,7 @@ def _take_caches(cpus: Accumulator, behaviour: Behaviour) -> None:
 
 
 def _take_part_of_cache(cpus: Accumulator, cache: CpuSet, *, odd_too: bool) -> None:
-    """Take the free CPUs of the cache's lowest cores, if they come to exactly what is missing."""
+    """Takes the free CPUs of the cache's lowest cores, if they come to exactly what is missing."""
     threads = cpus.layout.threads_per_core
     needed = -(-cpus.missing // threads) if odd_too else cpus.missing // threads
     here = cache & cpus.free

@@ -65,7 +65,7 @@ def count_replicas(node: Node, pod: Pod, limit: int) -> Replicas:
         return Replicas(limit, limit, first, None)
     undecided = any(isinstance(verdicts[-1], Unknown) for verdicts in runs.results)
     refusal = _certain(Runs(runs.paths, [verdicts[least] for verdicts in runs.results]))
-    assert not isinstance(refusal, Admitted)  # at least one run did not admit this copy
+    assert not isinstance(refusal, Admitted)  # At least one run did not admit this copy.
     return Replicas(max(least, 1), limit if undecided else max(counts), first, refusal)
 
 

@@ -76,7 +76,7 @@ class Detail(StrEnum):
     CHANGED_REQUEST = auto()
     EMPTY_POD_POOL = auto()
     NODE_FULL = auto()
-    UNSEEN = auto()  # a step that the model cannot follow, for lack of something that is `Missing`
+    UNSEEN = auto()  # The model cannot follow the step, for lack of something that is `Missing`.
 
 
 _MESSAGES = {
@@ -101,18 +101,19 @@ _MESSAGES = {
 class Placement:
     """What one container gets. None means that it is not certain."""
 
-    cpus: CpuSet | None = EMPTY  # empty in the node's shared pool
-    numa_nodes: CpuSet | None = EMPTY  # those of the CPUs
-    memory: CpuSet | None = EMPTY  # the NUMA nodes that its memory is pinned to
-    devices: Mapping[str, frozenset[str] | None] = field(default_factory=dict, hash=False)  # ids by resource
-    hint: CpuSet | None = EMPTY  # the topology manager's NUMA nodes; empty if it names none
+    cpus: CpuSet | None = EMPTY  # It is empty for a container in the node's shared pool.
+    numa_nodes: CpuSet | None = EMPTY  # The CPUs are on these NUMA nodes.
+    memory: CpuSet | None = EMPTY  # Its memory is pinned to these NUMA nodes.
+    # It maps each resource to device ids.
+    devices: Mapping[str, frozenset[str] | None] = field(default_factory=dict, hash=False)
+    hint: CpuSet | None = EMPTY  # The topology manager chose these NUMA nodes, if any.
 
 
 @dataclass(frozen=True, slots=True)
 class Admitted:
-    containers: Mapping[str, Placement]  # init containers too
+    containers: Mapping[str, Placement]  # This includes init containers.
     after: Callable[[], "Node"] = field(compare=False, repr=False)
-    open: tuple[Missing, ...] = ()  # what keeps some CPUs or memory from being certain
+    open: tuple[Missing, ...] = ()  # These unknowns keep some CPUs or memory from being certain.
 
     @property
     def exact(self) -> bool:
@@ -127,9 +128,9 @@ class Admitted:
 
 @dataclass(frozen=True, slots=True)
 class Rejected:
-    reason: str  # kubelet's; empty if it depends on something in `open`
-    container: str  # empty if kubelet refuses the pod as a whole, or if it is not certain
-    resources: tuple[str, ...]  # those that cannot be had, each by itself or else together
+    reason: str  # This is kubelet's reason. It is empty if it depends on something in `open`.
+    container: str  # It is empty if kubelet refuses the pod as a whole, or if it is not certain.
+    resources: tuple[str, ...]  # These cannot be had, each by itself or else together.
     detail: Detail
     open: tuple[Missing, ...] = ()
 
@@ -160,7 +161,8 @@ class Replicas:
     least: int
     most: int
     first: Verdict
-    refusal: Rejected | Unknown | None  # of the copy after `least`; None if `least` is the limit
+    # This is the verdict on the copy after `least`, or None if `least` is the limit.
+    refusal: Rejected | Unknown | None
 
 
 class RefusalError(Exception):

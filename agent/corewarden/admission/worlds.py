@@ -1,4 +1,4 @@
-"""Running the model once for each way in which what is unknown could be.
+"""Runs the model once for each combination of values that the unknowns could have.
 
 A step that meets an unknown setting, or one of kubelet's random choices, asks its `World`. The first run
 takes the first answer each time, and later runs take the others. A question whose answers all lead to the
@@ -95,7 +95,7 @@ class World:
         return self.cpu_options.decide(lambda options: option in options)
 
     def maybe(self, missing: Missing) -> bool:
-        """False in one run and True in another."""
+        """Returns False in one run and True in another."""
         return self.choose(missing, _EITHER)
 
 
@@ -123,7 +123,10 @@ class Runs(Generic[T]):
 
 
 def explore(policy: KubeletPolicy, run: Callable[[World], T]) -> Runs[T]:
-    """Every run. Raises UndecidedError, naming the question with the most answers, if there are too many."""
+    """Makes every run.
+
+    If there are too many, it raises UndecidedError, which names the question with the most answers.
+    """
     runs: Runs[T] = Runs([], [])
     script: list[int] = []
     while len(runs.results) < _MAX_RUNS:

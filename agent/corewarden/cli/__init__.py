@@ -99,7 +99,7 @@ def _check(output: str, **values: Any) -> int:
     from corewarden.cli.check import check
 
     files = {flag.name: values.pop(flag.name) for flag in _SAVED_FILES}
-    # Saved files are seldom of this machine.
+    # Saved files seldom come from this machine, so its host name is no default for them.
     return check(settings_from(values, this_node=not any(files.values())), **files, output=output)
 
 
@@ -145,7 +145,7 @@ def _preflight(**values: Any) -> int:
         OUTPUT,
         Flag("cpu_policy_options", SomeOf(CpuOption), "", "As kubelet's on the nodes that will run them."),
         Flag("threads_per_core", click.IntRange(1, 64), "2", "Of those nodes, for `full-pcpus-only`.", "N"),
-        # Not a Flag, which would take the first file for its value.
+        # This is not a Flag, because a Flag would take the first file for its value.
         click.Option(
             ["--skip-other-files"], is_flag=True, help="Pass over named files that are no manifests."
         ),
@@ -201,9 +201,9 @@ def kubectl_plugin() -> int:
 
 
 def main(argv: Sequence[str] | None = None, name: str = "corewarden") -> int:
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its lines are not JSON
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC's own log lines are not JSON.
     try:
-        # Not click's own main(): it exits with 1, which means "findings", on Ctrl-C and on a closed pipe.
+        # click's own main() is avoided: on Ctrl-C or a closed pipe it exits with 1, which means "findings".
         with commands.make_context(name, list(sys.argv[1:] if argv is None else argv)) as context:
             return int(commands.invoke(context))
     except click.exceptions.Exit as done:
@@ -221,5 +221,6 @@ def main(argv: Sequence[str] | None = None, name: str = "corewarden") -> int:
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+        # Otherwise the flush at exit would fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

@@ -22,7 +22,7 @@ T = TypeVar("T")
 @contextmanager
 def connect(kubeconfig: Path | None, context: str) -> Iterator[Session]:
     with ExitStack() as stack:
-        # These two act as Ctrl-C does, so that they too remove the probes.
+        # These signals act as Ctrl-C does, so that they too remove the probes.
         for number in signal.SIGTERM, signal.SIGHUP:
             if signal.getsignal(number) is signal.SIG_DFL:
                 stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))

@@ -15,7 +15,7 @@ from corewarden.settings import OneOf, Settings
 
 
 class Flag(click.Option):
-    """Falls back on its COREWARDEN_* variable, and then on `default`, which an empty value also means."""
+    """An option that falls back on its COREWARDEN_* variable, then on `default`. Empty means the default."""
 
     def __init__(
         self,
@@ -66,7 +66,7 @@ def host_folder(text: str) -> str:
 
 
 def settings_from(values: dict[str, Any], *, this_node: bool = True) -> Settings:
-    """Also sets up the log."""
+    """Builds and checks the settings, and sets up the log."""
     if this_node and not values.get("node_name"):
         values = values | {"node_name": socket.gethostname().lower()}
     settings = Settings(**values)

@@ -49,7 +49,7 @@ def run(settings: Settings) -> int:
 
 
 def _report(agent: Agent, settled: float) -> str | None:
-    """`check`'s JSON, and in `error` what `check` would say with exit code 2."""
+    """The report as `check`'s JSON. Its `error` has what would make `check` exit with code 2."""
     if (last := agent.report) is None:
         return None
     problems = agent.stalled(), *last.blind_spots(new=last.node_state.now < settled)

@@ -1,1 +1,1 @@
-"""Many nodes at once, from outside them."""
+"""Audits and questions many nodes at once, from outside them."""

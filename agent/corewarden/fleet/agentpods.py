@@ -33,7 +33,7 @@ class AgentPod:
     namespace: str
     name: str
     port: int
-    not_running: str  # The reason, or empty if it runs.
+    not_running: str  # It gives the reason, and is empty if the agent runs.
     rank: _Rank
 
 

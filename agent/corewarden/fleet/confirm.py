@@ -1,4 +1,4 @@
-"""A probe's two reads and the pod lists around them, to what all of them agree on."""
+"""Reduces a probe's two reads, and the pod lists around them, to the findings that all of them agree on."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -26,9 +26,10 @@ _MANAGED = "kubelet's policy is none, and an agent may be managing its CPUs. Use
 def confirmed(
     node: str, reads: tuple[Read, Read], lists: Sequence[Sequence[Pod]], *, managed: bool
 ) -> NodeResult:
-    """The last list is later than the second read, and the others are earlier.
+    """The node's result, with the findings that hold in both reads and under every pod list.
 
-    The last alone would take a pod that ended after the second read for one that holds CPUs beyond its end.
+    The last list is later than the second read, and the others are earlier. With only the last, a pod that
+    ended after the second read would seem to hold CPUs beyond its end.
     """
     snapshots = [_snapshot(node, reads[0], pods) for pods in lists[:-1]]
     snapshots.append(last := _snapshot(node, reads[1], lists[-1]))
@@ -37,7 +38,8 @@ def confirmed(
         latest = audit(node_state)
         result = grace.confirm(latest, step)
     findings = (
-        *(each for each in latest.findings if each.kind == "pod_rejected"),  # facts, which take no checkpoint
+        # Rejections are facts that need no checkpoint, so the latest list is enough.
+        *(each for each in latest.findings if each.kind == "pod_rejected"),
         *(each for each in result.findings if each.kind != "pod_rejected"),
     )
     findings = by_severity(findings)

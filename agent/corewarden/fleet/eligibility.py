@@ -28,7 +28,8 @@ class Exclusion(StrEnum):
 @dataclass(frozen=True, slots=True)
 class Excluded:
     cause: Exclusion
-    reason: str  # What kubelet would say to a pod that was bound here anyway. Empty if it does not check.
+    # kubelet would give this reason to a pod bound here anyway. It is empty if kubelet does not check.
+    reason: str
     summary: str
 
 
@@ -53,7 +54,7 @@ class _Term(msgspec.Struct, rename="camel"):
     match_fields: list[_Requirement] | None = None
 
     def matches(self, node: NodeInfo) -> bool:
-        """A term with no requirement matches no node."""
+        """True if the node meets every requirement. A term with no requirement matches no node."""
         results = [each.holds(node.labels) for each in self.match_expressions or ()]
         results += (each.holds({"metadata.name": node.name}) for each in self.match_fields or ())
         return bool(results) and all(results)
@@ -125,7 +126,7 @@ class Constraints(msgspec.Struct, rename="camel"):
 
 
 def parse_constraints(spec: Mapping[str, Any], *, daemon: bool) -> Constraints:
-    """With the tolerations that the control plane adds to the pod."""
+    """The spec's constraints, with the tolerations that the control plane adds to the pod."""
     try:
         constraints = msgspec.convert(spec, Constraints)
     except msgspec.ValidationError as error:

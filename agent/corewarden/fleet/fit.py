@@ -20,7 +20,7 @@ from corewarden.model.policy import TopologyPolicy
 
 MOST_REPLICAS = 500  # On one node, the count stops here.
 NOT_OFFERED = "not_offered"
-# Each goes on from "41 nodes", and its first word is a verb in the plural.
+# Each clause follows a count such as "41 nodes", and its first word is a verb in the plural.
 _CLAUSES = {
     Cause.DEVICE_PLUGIN: "lack healthy devices of {}",
     Cause.PARTIAL_CORES: "admit only whole cores",
@@ -53,7 +53,7 @@ class NodeFit:
     reason: str = ""
     cause: str = ""
     resources: tuple[str, ...] = ()
-    clause: str = ""  # Nodes with the same one are counted together.
+    clause: str = ""  # Nodes with the same clause are counted together.
     advice: Advice = field(default=Advice("", ""))
     excluded: bool = False  # True if the pod may not go there at all.
 
@@ -188,12 +188,12 @@ class WorkloadFit:
 
     @property
     def certain(self) -> int:
-        """So many of the wanted replicas fit for certain."""
+        """The number of wanted replicas that fit for certain."""
         return min(sum(each.least for each in self.nodes), self.wanted)
 
     @property
     def fits(self) -> bool | None:
-        """None if that depends on something unknown."""
+        """True if every wanted replica fits, False if not, and None if that depends on something unknown."""
         if self.ask.replicas is None and not self.wanted:
             return None  # A DaemonSet that may go to none of these nodes has not been judged.
         if self.certain == self.wanted:

@@ -1,4 +1,4 @@
-"""`fit`'s answer as JSON, which has every node, and as text, which is as short for any cluster."""
+"""Renders `fit`'s answer as JSON, which has every node, or as text, which is short for any cluster."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from corewarden.export.terminal import paragraph, printable
 from corewarden.fleet.fit import NodeFit, WorkloadFit
 from corewarden.model.errors import first_of
 
-NODES, GROUPS = 5, 6  # The text shows at most so many of each.
+NODES, GROUPS = 5, 6  # The text shows at most this many of each.
 _NOT_THE_SCHEDULER = (
     "This is kubelet's answer, for each workload by itself. fit is not the scheduler, which chooses among "
     "the nodes and may choose one that refuses the pod."
@@ -18,7 +18,7 @@ _SINGULAR = {"have": "has", "cannot": "cannot"}
 
 
 def json_lines(workloads: Sequence[WorkloadFit]) -> Iterator[str]:
-    """A line for each node, so that no more than one is in memory as text."""
+    """Yields the JSON with a line for each node, so that only one node is in memory as text."""
     yield '{"workloads": ['
     for number, each in enumerate(workloads, 1):
         pod = each.ask.pod

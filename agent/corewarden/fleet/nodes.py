@@ -18,8 +18,9 @@ LOST = "its kubelet has stopped posting status"
 @dataclass(frozen=True, slots=True)
 class Node:
     info: NodeInfo
-    lost: bool  # Its kubelet has stopped posting status, so its pods' status is old and nothing reaches it.
-    has_condition: bool  # An agent has set its Node condition.
+    # True if its kubelet has stopped posting status. Its pods' status is then old, and nothing reaches it.
+    lost: bool
+    has_condition: bool  # True if an agent has set its Node condition.
 
     @property
     def name(self) -> str:

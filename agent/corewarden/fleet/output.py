@@ -1,4 +1,4 @@
-"""The cluster as JSON, which has everything, and as text, whose length does not depend on the cluster's."""
+"""Renders `cluster`'s answer as JSON, which has everything, or as text, which is short for any cluster."""
 
 import json
 from collections import Counter, defaultdict
@@ -12,11 +12,11 @@ from corewarden.model.errors import first_of
 from corewarden.model.findings import RANK, Severity
 from corewarden.rules.engine import RULES
 
-WORKLOADS, NODES, REASONS, FINDINGS = 8, 8, 4, 8  # the most that the text shows
+WORKLOADS, NODES, REASONS, FINDINGS = 8, 8, 4, 8  # The text shows at most this many of each.
 
 
 def json_lines(results: Sequence[NodeResult]) -> Iterator[str]:
-    """A line for each node and workload, so that no more than one is in memory as text."""
+    """Yields the JSON with a line for each node and workload, so that only one is in memory as text."""
     yield '{"nodes": ['
     yield from _elements(map(_node_json, results), len(results))
     yield '], "workloads": ['
@@ -26,7 +26,9 @@ def json_lines(results: Sequence[NodeResult]) -> Iterator[str]:
 
 
 def _elements(values: Iterable[object], count: int) -> Iterator[str]:
-    return (f"  {json.dumps(value)}{',' * (number < count)}" for number, value in enumerate(values, 1))
+    for number, value in enumerate(values, 1):
+        comma = "," if number < count else ""
+        yield f"  {json.dumps(value)}{comma}"
 
 
 def _node_json(result: NodeResult) -> dict[str, object]:
@@ -107,7 +109,8 @@ def _workloads(results: Sequence[NodeResult]) -> Iterator[str]:
     for total in totals[:WORKLOADS]:
         facts = [f"leaks {counted(total.leaked, 'CPU')}"] if total.leaked else []
         if total.at_risk:
-            facts.append(f"can leak up to {counted(total.at_risk, 'CPU')}{' more' * bool(facts)}")
+            more = " more" if facts else ""
+            facts.append(f"can leak up to {counted(total.at_risk, 'CPU')}{more}")
         kinds = sorted(k for k in total.kinds if _unusual(k) and not (facts and k == "init_container_leak"))
         namespace, kind, name = total.owner
         what = ", ".join((*facts, *kinds))
@@ -128,7 +131,8 @@ def _nodes(results: Sequence[NodeResult]) -> Iterator[str]:
     width = min(max((len(result.node) for result in troubled[:NODES]), default=0), 46)
     for result in troubled[:NODES]:
         facts = [f"{len(result.leaked)} leaked ({result.leaked})"] if result.leaked else []
-        facts += [f"can leak up to {result.cpus_at_risk}"] * bool(result.cpus_at_risk)
+        if result.cpus_at_risk:
+            facts.append(f"can leak up to {result.cpus_at_risk}")
         serious = (f.kind for f in result.findings if f.severity is not Severity.INFO)
         facts += (kind for kind in dict.fromkeys(serious) if kind != "init_container_leak")
         yield paragraph(f"{result.node:<{width}}  {result.source:<6}  {', '.join(facts)}", "  ", "      ", 2)

@@ -36,14 +36,14 @@ class NodeForecast:
         return self.outcome.starts is False or bool(self.outcome.endings)
 
     def steps(self, node: str) -> list[str]:
-        """There are none for a node of which nothing is certain, since they could not promise safety."""
+        """The safe steps for the node. There are none if nothing is certain, since none would be safe."""
         if self.outcome.doubts and not self.unsafe:
             return []
         return safe_steps(self.outcome, node, self.root, new_file=self.new_file, flags=self.kubectl_flags)
 
 
 def judge(collected: CollectedNode, part: ConfigPart | None) -> NodeForecast:
-    """`part` is the configuration file to come. None means the one on the node."""
+    """The forecast for one node. `part` is the configuration file to come, or None for the node's own."""
     if (state := collected.state) is None:
         # A file that kubelet cannot decode fails on any node.
         if part and part.faults:
@@ -105,7 +105,7 @@ def _ending_json(ending: Ending) -> dict[str, Any]:
 
 
 def as_text(nodes: Sequence[NodeForecast]) -> str:
-    """The cluster's answer, and then a section for each group of nodes that have the same one."""
+    """The cluster's answer, and then a section for each group of nodes that have the same answer."""
     groups: dict[tuple[str, ...], list[NodeForecast]] = {}
     for each in sorted(nodes, key=lambda each: (not each.unsafe, not each.outcome.doubts)):
         groups.setdefault((*_facts(each), *each.steps(_ANY_NODE)), []).append(each)

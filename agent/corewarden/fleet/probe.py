@@ -1,4 +1,4 @@
-"""`--from probe`: one short-lived pod on each node. None outlives the run."""
+"""`--from probe` runs one short-lived pod on each node. No probe outlives the command."""
 
 import itertools
 import secrets
@@ -36,7 +36,7 @@ _WILL_NOT_START = {
 
 @dataclass
 class Prober:
-    """Leaving it, by whatever way, removes the pods that it has made."""
+    """Runs the probes. As a context manager, it removes the pods that it has made, however it is left."""
 
     api: Session
     namespace: str
@@ -50,12 +50,13 @@ class Prober:
         self._run, self._numbers = secrets.token_hex(4), itertools.count()
         self._changed = threading.Condition()
         self._creating = 0
-        self._pods: set[str] = set()  # that may exist
-        self._refusal: str | None = None  # that would be the same on every node
+        self._pods: set[str] = set()  # These pods may exist.
+        self._refusal: str | None = None  # This is a refusal that would be the same on every node.
 
     def __enter__(self) -> Self:
         try:
-            self._delete(f"{probepod.NAME}-{self._run}")  # there is no such pod
+            # No such pod exists. The request only tests the right to delete.
+            self._delete(f"{probepod.NAME}-{self._run}")
         except ApiError as error:
             self._refusal = (
                 f"none was started, as it could not be removed. {error.answer.get('message') or error}"
@@ -63,7 +64,7 @@ class Prober:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """A further Ctrl-C does not cut this short."""
+        """Removes the probes. A further Ctrl-C does not cut this short."""
         while True:
             try:
                 self._remove_all()
@@ -90,7 +91,8 @@ class Prober:
         try:
             return self._probe(node, name)
         except (SourceError, *MALFORMED) as error:
-            why = describe(error).replace(name, probepod.NAME)  # so that like reasons are equal
+            # The pod's own name is left out, so that nodes with the same reason can be grouped.
+            why = describe(error).replace(name, probepod.NAME)
             return NodeResult(node.name, ClusterSource.PROBE, f"probe: {why}")
         finally:
             self._remove(name)
@@ -197,7 +199,7 @@ class Prober:
             if self._refusal or self.api.stopping.is_set():
                 raise SourceError(self._refusal or "interrupted")
             self._creating += 1
-            self._pods.add(name)  # first: the answer can be lost, and the pod made
+            self._pods.add(name)  # The name is noted first, because the pod can be made and the answer lost.
         try:
             return self.api.request("POST", pod_path(self.namespace), body=body)
         except ApiError as error:
@@ -221,7 +223,7 @@ class Prober:
                 self._changed.notify_all()
 
     def _remove(self, name: str) -> bool:
-        """What fails here is tried again at the end."""
+        """Deletes one probe. Returns False if that fails, and it is then tried again at the end."""
         try:
             if name in self._pods:
                 self._delete(name)
@@ -233,7 +235,7 @@ class Prober:
 
     def _delete(self, name: str) -> None:
         try:
-            # At once, or a node that has stopped answering would keep it for ever.
+            # There is no grace period, or a node that has stopped answering would keep the pod for ever.
             self.api.request("DELETE", pod_path(self.namespace, name), query={"gracePeriodSeconds": "0"})
         except ApiError as error:
             if error.status != 404:

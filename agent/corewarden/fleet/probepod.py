@@ -14,9 +14,9 @@ CPU, MEMORY = FILES = "cpu_manager_state", "memory_manager_state"
 # kubelet replaces a checkpoint by renaming, and a mount keeps showing the file that was there when its
 # container started. So each read has a container of its own, and the first is an init container.
 FIRST, SECOND = CONTAINERS = "first-read", "second-read"
-GAP = 15  # Seconds between the reads. kubelet drops an ended pod's CPUs at its next 10 s tick.
+GAP = 15  # The reads are this many seconds apart. kubelet drops an ended pod's CPUs at its next 10 s tick.
 
-Read = Mapping[str, str]  # Each file's text, by name.
+Read = Mapping[str, str]  # It maps each file's name to its text.
 
 # An image may have nothing but the shell, so both scripts can do without `cat` and `sleep`.
 _PRINT = """\

@@ -90,7 +90,7 @@ def _container(sent: _Container) -> Pinned:
 
 
 def _finding(sent: _Finding) -> Finding:
-    """Thousands of nodes can say the same, so `intern` keeps one copy of each text."""
+    """Converts a finding. Thousands of nodes can send the same text, so `intern` keeps one copy."""
     # A severity that only a newer agent knows must not pass for information.
     severity = next((known for known in Severity if known == sent.severity), Severity.WARNING)
     return Finding(

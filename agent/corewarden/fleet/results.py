@@ -28,12 +28,13 @@ class Owner(NamedTuple):
 class NodeResult:
     node: str
     source: ClusterSource
-    error: str | None = None  # why the node is unknown. What was found all the same still stands.
+    error: str | None = None  # It says why the node is unknown. Any findings still stand.
     leaked: CpuSet | None = None
     unaccounted: int | None = None
     containers: tuple[Pinned, ...] | None = None
     findings: tuple[Finding, ...] = ()
-    at_risk: Mapping[Owner, int] = field(default_factory=dict)  # the most CPUs that can leak, from specs
+    # By the pods' specs, each workload can leak at most this many CPUs.
+    at_risk: Mapping[Owner, int] = field(default_factory=dict)
 
     @property
     def cpus_at_risk(self) -> int:
@@ -48,10 +49,10 @@ class NodeResult:
 @dataclass(slots=True)
 class Total:
     owner: Owner
-    worst: Finding  # the one whose remedy comes first
+    worst: Finding  # This finding's remedy is the one that is shown.
     kinds: set[str] = field(default_factory=set)
     pods: int = 0
-    leaked: int | None = None  # None where it has findings only from specs
+    leaked: int | None = None  # It is None if the workload has findings only from specs.
     at_risk: int = 0
 
 
@@ -61,7 +62,7 @@ def rejections(finding: Finding) -> int:
 
 
 def by_workload(results: Iterable[NodeResult]) -> list[Total]:
-    """The most wasteful first, and what is measured before what may be."""
+    """Each workload's totals. The most wasteful come first, and measured leaks come before risks."""
     totals: dict[Owner, Total] = {}
     for result in results:
         counted, pods = EMPTY, set()
@@ -72,7 +73,10 @@ def by_workload(results: Iterable[NodeResult]) -> list[Total]:
             total = totals.get(owner) or totals.setdefault(owner, Total(owner, finding))
             total.worst = min(total.worst, finding, key=_urgency)
             total.kinds.add(finding.kind)
-            total.pods += rejections(finding) or (owner, finding.pod) not in pods
+            if rejected := rejections(finding):
+                total.pods += rejected
+            elif (owner, finding.pod) not in pods:
+                total.pods += 1
             pods.add((owner, finding.pod))
             if result.leaked is not None:
                 cpus = (finding.cpus & result.leaked) - counted if finding.kind in _LEAKS else EMPTY

@@ -1,4 +1,4 @@
-"""`--from specs`: one list of pods, of which few are worth parsing."""
+"""`--from specs` judges nodes from one list of pods, and parses only the few pods that can matter."""
 
 import time
 from collections import Counter
@@ -17,7 +17,7 @@ from corewarden.kube.pages import list_all
 from corewarden.model.errors import SourceError
 from corewarden.model.fences import FENCE_NAME
 
-FEW = 5  # nodes, for which a list each costs less than one of all pods
+FEW = 5  # Up to this many nodes, a list for each costs less than one list of all pods.
 
 _NONE: Json = {}
 
@@ -47,7 +47,10 @@ def from_specs(api: Api, nodes: Sequence[Node], track: Track) -> Iterator[NodeRe
 
 
 def _sort(pods: Iterable[Json], specs: dict[str, Specs], errors: dict[str, str]) -> None:
-    """A list is in the order of names, so the pods of a template follow each other, and one is judged."""
+    """Files each pod that matters under its node.
+
+    A list is in the order of names, so the pods of a template follow each other and only the first is judged.
+    """
     template: object = None
     risk: Risk | None = None
     for raw in pods:
@@ -70,7 +73,10 @@ def _sort(pods: Iterable[Json], specs: dict[str, Specs], errors: dict[str, str])
 
 
 def _may_be_rejected(spec: Json, status: Json) -> bool:
-    """Takes an ended pod. One that a restarted kubelet has refused can show as a success, with no reason."""
+    """True if this ended pod may have been rejected.
+
+    A pod that a restarted kubelet has refused can show as a success, with no reason.
+    """
     reason = status.get("reason", "")
     if reason.endswith("Error") or reason.startswith("OutOf"):
         return True
@@ -78,7 +84,11 @@ def _may_be_rejected(spec: Json, status: Json) -> bool:
 
 
 def _may_be_at_risk(spec: Json, status: Json) -> bool:
-    """A leak takes an init container, and either finding a request for whole CPUs."""
+    """True if the pod asks for whole CPUs where that can go wrong.
+
+    In a Guaranteed pod that is an init container, which can leak. In any other pod it is any container, which
+    is then not pinned.
+    """
     inits = spec.get("initContainers") or []
     guaranteed = status.get("qosClass") == "Guaranteed"
     for container in inits if guaranteed else inits + spec["containers"]:

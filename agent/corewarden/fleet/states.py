@@ -27,9 +27,10 @@ _MAX_MINIMAL_BYTES = 16 << 20
 @dataclass(frozen=True, slots=True)
 class CollectedNode:
     name: str
-    info: NodeInfo | None  # From its Node object. Only a snapshot that was taken without one lacks it.
+    # It comes from the Node object. Only a snapshot that was taken without one lacks it.
+    info: NodeInfo | None
     state: NodeState | None = None
-    error: str = ""  # Why there is no state.
+    error: str = ""  # It says why there is no state.
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,9 +22,9 @@ WATCH_SECONDS = 3
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    released: frozenset[str]  # node names
-    missed: dict[str, str]  # why, by node name
-    complete: bool  # False if pods may have gone unseen
+    released: frozenset[str]  # These are node names.
+    missed: dict[str, str]  # It maps each node's name to the reason.
+    complete: bool  # False if some pods may have gone unseen.
 
 
 def await_departures(api: Api, daemon_set: ObjectName, selector: str, timeout: float) -> Outcome:
@@ -69,22 +69,22 @@ def _marker(daemon_set: ObjectName) -> ObjectName:
 
 @dataclass(frozen=True, slots=True)
 class _Agent:
-    """What matters of one agent's pod."""
+    """The facts that matter about one agent's pod."""
 
     node: str
     running: bool
-    told_at: float | None  # when the pod was deleted
+    told_at: float | None  # This is when the pod was deleted.
     last_words: Json
 
 
 class _Agents:
-    """The last that was heard of each agent's pod, by UID."""
+    """The last known state of each agent's pod, by UID."""
 
     def __init__(self, api: Api, path: str, selector: str) -> None:
         self._api, self._path, self._selector = api, path, selector
         self._pods: dict[str, _Agent] = {}
         self._gone: set[str] = set()
-        self.version = ""  # where the watch goes on
+        self.version = ""  # The watch resumes from this resourceVersion.
         self.complete = True
 
     def list(self) -> None:
@@ -144,7 +144,7 @@ def _agent(pod: Json) -> _Agent:
     if due := metadata.get("deletionTimestamp"):
         told_at = datetime.fromisoformat(due).timestamp() - metadata.get("deletionGracePeriodSeconds", 0)
     last_words: Json = {}
-    # After a crash, kubelet puts the end of the log there.
+    # After a crash, the termination message is the end of the log, and is not JSON.
     with suppress(ValueError, TypeError):
         last_words = dict(json.loads(state.get("terminated", {}).get("message", "")))
     return _Agent(node_of(pod), "running" in state, told_at, last_words)

@@ -34,7 +34,7 @@ _SHAPES: dict[Any, Any] = {
     "featureGates": {str: bool},
 }
 _TYPE_NAMES = {str: "a string", int: "a whole number", bool: "true or false", list: "a list", dict: "a map"}
-_MAX_ENTRIES = 256  # of one list or map; the rest is not judged
+_MAX_ENTRIES = 256  # Only this many entries of one list or map are judged.
 
 
 def decode_part(path: str, text: str, *, drop_in: bool) -> ConfigPart:

@@ -30,9 +30,10 @@ _COLUMNS = ("total", "systemReserved", "allocatable", "reserved", "free")
 
 @dataclass(frozen=True, slots=True)
 class _State:
-    fields: dict[str, Any]  # keys in lower case, since Go matches them in any case
+    fields: dict[str, Any]  # The keys are in lower case, since Go matches them in any case.
     checksum: int
-    data: str | None  # the text that the checksum covers, in the formats that wrap the state in a string
+    # In the formats that wrap the state in a string, this is the text that the checksum covers.
+    data: str | None
 
     def get(self, key: str, kind: type[T]) -> T:
         return _shaped(self.fields.get(key.lower()), kind, key)
@@ -46,7 +47,7 @@ class _State:
         elif strange := self.fields.keys() - {"checksum", *map(str.lower, known)}:
             raise _unknown_shape(f"it has a field {quoted(min(strange))}")
         else:
-            sound = not self.checksum  # kubelet does not verify a checksum of 0
+            sound = not self.checksum  # Kubelet does not verify a checksum of 0.
         if sound:
             return ()
         name = "checksum" if self.data is None else "dataChecksum"
@@ -56,7 +57,8 @@ class _State:
 def _load_state(text: str) -> _State:
     fields = _object(text, "it")
     data = _shaped(fields.get("data"), str, "data")
-    wrapped = bool(data or fields.get("datachecksum"))  # kubelet then never falls back on the older fields
+    # If the state is wrapped, kubelet never falls back on the older fields.
+    wrapped = bool(data or fields.get("datachecksum"))
     checksum = fields.get("datachecksum" if wrapped else "checksum") or 0
     if wrapped:
         fields = _object(data, "its data field")
@@ -68,7 +70,7 @@ def _load_state(text: str) -> _State:
 
 
 def _shaped(value: object, kind: type[T], what: str) -> T:
-    """As in Go, what is null or left out has its type's zero value."""
+    """The value, checked against its type. As in Go, null or a missing value gives the type's zero value."""
     if value is None:
         return kind()
     if type(value) is not kind:
@@ -142,18 +144,18 @@ def _cpus(value: object) -> CpuSet:
 
 @dataclass(frozen=True, slots=True)
 class _Table:
-    abridged: bool  # kubelet writes every column, so a person has left some out
+    abridged: bool  # True if a column is missing. kubelet writes them all, so a person has edited the file.
     total: int
     system_reserved: int
     allocatable: int
-    assigned: int  # kubelet calls it "reserved"
+    assigned: int  # kubelet calls it "reserved".
     free: int
 
 
 @dataclass(frozen=True, slots=True)
 class _Node:
     assignments: int
-    group: CpuSet  # the NUMA nodes with which it shares its blocks
+    group: CpuSet  # The node shares its blocks with these NUMA nodes.
     tables: Mapping[str, _Table]
 
 
@@ -283,7 +285,10 @@ def _allocatable(node_id: int, tables: Mapping[str, _Table]) -> Iterator[str]:
 
 
 def _sums(group: CpuSet, nodes: Sequence[_Node], sizes: Counter[tuple[CpuSet, str]]) -> Iterator[str]:
-    """How a block divides among its nodes depends on the order of the replay, so only the sums must agree."""
+    """Yields the sums of a group's tables that disagree with its blocks.
+
+    How a block divides among its nodes depends on the order of the replay, so only the sums must agree.
+    """
     for resource in sorted({resource for node in nodes for resource in node.tables}):
         tables = [node.tables[resource] for node in nodes if resource in node.tables]
         allocatable = sum(table.allocatable for table in tables)
@@ -311,7 +316,7 @@ def read_cpu_checkpoint(kubelet_dir: Path) -> CpuState:
 
 
 def read_memory_checkpoint(kubelet_dir: Path) -> MemoryState | None:
-    """None where there is no such file, as before the memory manager existed. Any other failure raises."""
+    """The checkpoint, or None if there is no file, as under an old kubelet. Any other failure raises."""
     return _read(kubelet_dir / "memory_manager_state", _parse_memory)
 
 

@@ -23,7 +23,7 @@ _TABLE = {
 
 
 def data_checksum(data: str) -> int:
-    """For the formats that keep the whole state in one string."""
+    """The checksum of the formats that keep the whole state in one string."""
     return _fnv(f"(string){data}")
 
 
@@ -51,7 +51,7 @@ def cpu_checksums(
 def memory_checksums(
     policy: str, machine: Mapping[int, Json], entries: Json, pods: Json | None = None
 ) -> Iterator[int]:
-    """From `machineState`, `entries` and `podEntries` as the JSON gives them."""
+    """The possible checksums of `machineState`, `entries` and `podEntries`, given as in the JSON."""
     blocks = _map(entries, lambda containers: _map(containers, lambda each: _list(each, _block)))
     pod_entries = f" PodEntries:(state.PodMemoryAssignments){_map(pods or {}, _pod_blocks)}"
     for more in (pod_entries,) if pods else ("", pod_entries):

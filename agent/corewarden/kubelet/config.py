@@ -26,11 +26,11 @@ DEVICE_SOCKET, POD_RESOURCES_SOCKET = "device-plugins/kubelet.sock", "pod-resour
 
 
 def read_kubelet_config(kubelet_dir: Path, given: Path | None = None) -> KubeletConfig | None:
-    """None where there is none. A file that cannot be read, or is a kubeconfig, raises SourceError."""
+    """The configuration, or None if there is none. An unreadable file or a kubeconfig raises SourceError."""
     if (files := read_config_files(kubelet_dir, given)) is None:
         return None
     config = _parsed(files)
-    if not files.complete:  # What is out of sight may override any of it.
+    if not files.complete:  # The part that cannot be seen may override any setting.
         return KubeletConfig(path=str(files.path))
     accepted = modified(kubelet_dir / DEVICE_SOCKET)
     started = accepted or modified(kubelet_dir / POD_RESOURCES_SOCKET) or 0

@@ -12,7 +12,7 @@ from corewarden.linux.files import modified, present, read_bytes, read_if_presen
 from corewarden.model.errors import SourceError
 from corewarden.model.kubelet import Flags, parse_flags
 
-MAX_ENTRIES = 256  # in the drop-in folders together
+MAX_ENTRIES = 256  # The limit covers all drop-in folders together.
 
 _MAX_BYTES = 1 << 20
 _STANDARD_ROOT = ("var", "lib", "kubelet")
@@ -31,14 +31,14 @@ _OPENSHIFT, _OPENSHIFT_SIGN = "etc/kubernetes/kubelet.conf", "etc/machine-config
 @dataclass(frozen=True, slots=True)
 class ConfigFiles:
     path: Path
-    texts: tuple[tuple[Path, str], ...]  # in the order in which kubelet merges them
-    flags: Flags  # those in kubeadm-flags.env
-    written: float  # when any part last changed
-    complete: bool  # False if a part is out of sight
+    texts: tuple[tuple[Path, str], ...]  # They are in the order in which kubelet merges them.
+    flags: Flags  # These come from kubeadm-flags.env.
+    written: float  # This is when any part last changed.
+    complete: bool  # False if some part cannot be seen.
 
 
 def read_config_files(kubelet_dir: Path, given: Path | None = None) -> ConfigFiles | None:
-    """None where there is no configuration. A file that cannot be read raises SourceError."""
+    """The files, or None if there is no configuration. A file that cannot be read raises SourceError."""
     if (config := given or find_config(kubelet_dir)) is None:
         return None
     flags_file = kubelet_dir / "kubeadm-flags.env"
@@ -69,12 +69,16 @@ def find_config(kubelet_dir: Path) -> Path | None:
     places = [kubelet_dir / "config.yaml"]
     if host := _host_root(kubelet_dir):
         places += [host / each for each in _ELSEWHERE]
-        places += [host / _OPENSHIFT] if present(host / _OPENSHIFT_SIGN) else []
+        if present(host / _OPENSHIFT_SIGN):
+            places.append(host / _OPENSHIFT)
     return next(filter(present, places), None)
 
 
 def drop_in_folders(config: Path, kubelet_dir: Path, config_dir: str | None) -> list[Path] | None:
-    """`config_dir` is kubelet's own --config-dir, where that is known. None if it is out of sight."""
+    """The folders of drop-ins, or None if kubelet's own cannot be seen from here.
+
+    `config_dir` is kubelet's --config-dir, where that is known.
+    """
     if os.path.isdir(config):  # noqa: PTH112
         return [config]
     if config_dir is None:
@@ -89,7 +93,7 @@ def drop_in_folders(config: Path, kubelet_dir: Path, config_dir: str | None) -> 
 
 
 def drop_ins(folders: list[Path]) -> list[Path]:
-    """As kubelet takes them: each `.conf` file, in subfolders too, by name."""
+    """The drop-ins as kubelet finds them: each `.conf` file, in subfolders too, in order of name."""
     entries = list(islice((each for folder in folders for each in _walk(folder)), MAX_ENTRIES + 1))
     if len(entries) > MAX_ENTRIES:
         raise SourceError(f"{folders[0]} has over {MAX_ENTRIES} entries. Is it kubelet's drop-in folder?")

@@ -15,15 +15,17 @@ from corewarden.runtime.stubs import podresources_pb2 as pb
 DEVICE_CHECKPOINT = "device-plugins/kubelet_internal_checkpoint"
 _MAX_BYTES = 16 << 20
 
-Devices = Mapping[str, Mapping[str, CpuSet]]  # resource -> device id -> its NUMA nodes, which can be none
+# Each resource maps its device ids to their NUMA nodes, of which a device can have none.
+Devices = Mapping[str, Mapping[str, CpuSet]]
 
 
 @dataclass(frozen=True, slots=True)
 class Allocations:
     """The devices that kubelet has given out. Pods that have ended may still be listed."""
 
-    by_pod: Mapping[str, Mapping[str, Devices]] = field(default_factory=dict)  # UID -> container name
-    resources: frozenset[str] = frozenset()  # of every plugin that kubelet remembers
+    # The keys are a pod UID and then a container name.
+    by_pod: Mapping[str, Mapping[str, Devices]] = field(default_factory=dict)
+    resources: frozenset[str] = frozenset()  # These are the resources of every plugin that kubelet remembers.
 
 
 # An entry's AllocResp holds environment values. It has no field here, so it is never decoded.
@@ -31,7 +33,7 @@ class _Entry(msgspec.Struct):
     pod_uid: str = msgspec.field(name="PodUID")
     container: str = msgspec.field(name="ContainerName")
     resource: str = msgspec.field(name="ResourceName")
-    # By NUMA node, with -1 for none. Up to 1.19 it is a plain list.
+    # The ids are keyed by NUMA node, with -1 for none. Up to 1.19 they are a plain list.
     ids: dict[int, list[str]] | list[str] | None = msgspec.field(name="DeviceIDs", default=None)
 
 
@@ -45,7 +47,10 @@ class _Checkpoint(msgspec.Struct, rename="pascal"):
 
 
 def read_device_checkpoint(kubelet_dir: Path) -> Allocations | None:
-    """None if there is no such file, as under a moved root. It can be read before a container is created."""
+    """The allocations, or None if there is no such file, as when kubelet's root has been moved.
+
+    The file shows a pod's devices before its containers are created.
+    """
     path = kubelet_dir / DEVICE_CHECKPOINT
     if (text := read_optional(path, _MAX_BYTES)) is None:
         return None
@@ -84,7 +89,7 @@ def _numa_nodes(ids: Iterable[int]) -> CpuSet:
 
 
 def devices_of(listed: Iterable[pb.ContainerDevices]) -> Devices:
-    """kubelet lists a device once for each of its NUMA nodes, so the rows are joined by id."""
+    """The devices in a reply. kubelet lists one for each of its NUMA nodes, so rows are joined by id."""
     devices: dict[str, dict[str, CpuSet]] = {}
     for row in listed:
         own = devices.setdefault(row.resource_name, {})
@@ -95,7 +100,10 @@ def devices_of(listed: Iterable[pb.ContainerDevices]) -> Devices:
 
 
 def device_state(allocations: Allocations, healthy: Devices, capacity: Mapping[str, int]) -> DeviceState:
-    """`healthy` is what GetAllocatableResources lists. The Node's `capacity` counts the rest too."""
+    """Combines what is known of the devices.
+
+    `healthy` is what GetAllocatableResources lists. The Node's `capacity` counts the unhealthy ones too.
+    """
     held: dict[str, dict[str, CpuSet]] = {}
     entries: dict[str, dict[str, dict[str, frozenset[str]]]] = {}
     for uid, containers in allocations.by_pod.items():

@@ -3,7 +3,7 @@
 Folders are only listed. A stat of a volume would hang for ever on a dead file server.
 """
 
-# pathlib cannot list a descriptor, and costs a pass more.
+# pathlib cannot list a descriptor, and would make each pass slower.
 # ruff: noqa: PTH208
 
 import errno
@@ -42,7 +42,7 @@ def volume_folders(kubelet_dir: Path, uid: str, mounts: Collection[str]) -> tupl
 
 
 def _names(folder: str) -> list[str] | None:
-    """None for a file, and for a link, which could lead into a mount."""
+    """The names in a folder. None for a file, and for a link, which could lead into a mount."""
     try:
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
@@ -50,7 +50,7 @@ def _names(folder: str) -> list[str] | None:
         finally:
             os.close(descriptor)
     except FileNotFoundError:
-        return []  # kubelet has just removed it
+        return []  # Kubelet has just removed it.
     except OSError as error:
         if error.errno in (errno.ENOTDIR, errno.ELOOP):
             return None

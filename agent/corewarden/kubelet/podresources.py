@@ -23,10 +23,10 @@ class SilentError(SourceError):
 @dataclass(frozen=True, slots=True)
 class Allocatable:
     cpus: CpuSet
-    devices: Devices  # the healthy ones, in use or not
+    devices: Devices  # These are the healthy ones, in use or not.
 
 
-@remember_last  # comparing two replies costs far less than decoding one
+@remember_last  # Comparing two replies costs far less than decoding one.
 def _allocatable(reply: pb.AllocatableResourcesResponse) -> Allocatable:
     return Allocatable(CpuSet(reply.cpu_ids), devices_of(reply.devices))
 
@@ -36,7 +36,7 @@ class PodResources:
         self._socket, self._device_socket = kubelet_dir / POD_RESOURCES_SOCKET, kubelet_dir / DEVICE_SOCKET
         advice = "Is it running, and is --kubelet-dir right?"
         self._channel = Channel(self._socket, "v1.PodResourcesLister", "kubelet", advice)
-        self.latest: Allocatable | None = None  # kubelet's last answer
+        self.latest: Allocatable | None = None  # This is kubelet's last answer.
 
     def offered(self) -> bool:
         """True if kubelet has ever served the socket here, since its folder outlasts kubelet."""
@@ -51,7 +51,7 @@ class PodResources:
         return self.latest.cpus
 
     def held_devices(self) -> dict[tuple[str, str], dict[str, Devices]]:
-        """By namespace and pod name, then container name. kubelet leaves init containers out."""
+        """The devices in use, by namespace and pod name, then by container. kubelet omits init containers."""
         reply = self._channel.call("List", pb.ListPodResourcesRequest(), pb.ListPodResourcesResponse, TIMEOUT)
         return {
             (pod.namespace, pod.name): {c.name: devices_of(c.devices) for c in pod.containers if c.devices}

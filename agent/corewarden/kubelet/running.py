@@ -1,4 +1,4 @@
-"""The policy that kubelet is running with. It cannot be asked, so this weighs what the node shows."""
+"""Infers the policy that kubelet is running with from what the node shows, since it cannot be asked."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,7 +9,7 @@ from corewarden.model.kubelet import KubeletConfig
 from corewarden.model.policy import KubeletPolicy, TopologyPolicy
 from corewarden.model.state import CpuState, MemoryState
 
-_NEWEST_KNOWN = 1, 37  # a later kubelet may turn on a feature gate that these leave off
+_NEWEST_KNOWN = 1, 37  # A later kubelet may turn on a feature gate that these versions leave off.
 
 
 def running_policy(
@@ -21,11 +21,12 @@ def running_policy(
     allocatable: CpuSet | None = None,
     refuses_misaligned: bool = False,
 ) -> KubeletPolicy:
-    """`config` is the one that kubelet read at its start, and `supplied` what --kubelet-flags gives.
+    """The settings that kubelet is running with, as far as they can be known.
 
-    The checkpoints, the allocatable CPUs and a TopologyAffinityError since that start prove some settings. If
-    they contradict the configuration, kubelet has flags that are out of sight, and those may also set
-    whatever the files leave out.
+    `config` is the configuration that kubelet read at its start, and `supplied` is what --kubelet-flags
+    gives. The checkpoints, the allocatable CPUs and a TopologyAffinityError since that start prove some
+    settings. If they contradict the configuration, kubelet has flags that cannot be seen here, and those may
+    also set whatever the files leave out.
     """
     config = config or KubeletConfig()
     stated, policy = overridden(config.stated, supplied), overridden(config.policy, supplied)

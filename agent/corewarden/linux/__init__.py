@@ -1,1 +1,1 @@
-"""cgroups, sysfs, procfs and netlink."""
+"""Access to cgroups, sysfs, procfs and netlink."""

@@ -11,9 +11,9 @@ from corewarden.model.cpuset import CpuSet, union
 from corewarden.model.errors import CorewardenError, SourceError
 from corewarden.model.runtime import Container, Pin
 
-# The systemd driver, then cgroupfs; each also with the `kubelet` cgroup root that kind sets.
+# The first two are the systemd driver's and the others cgroupfs's. kind adds the `kubelet` cgroup root.
 TOPS = "kubepods.slice", "kubelet.slice/kubelet-kubepods.slice", "kubepods", "kubelet/kubepods"
-CONMON = "crio-conmon-"  # starts the name of the cgroup of a container's monitor
+CONMON = "crio-conmon-"  # The cgroup of a container's monitor has a name that starts with this.
 _POD = re.compile(r".*-pod([^-]+)\.slice|pod(.+)")
 _EFFECTIVE = {
     1: ("cpuset.effective_cpus", "cpuset.effective_mems"),
@@ -25,12 +25,12 @@ class Cgroups:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.version = 1 if (root / "cpuset").is_dir() and not (root / "cgroup.controllers").exists() else 2
-        self._found: dict[str, str] = {}  # container ID -> folder
-        self._pods: dict[str, dict[str, str]] = {}  # controller -> folder -> UID
-        self._without_conmon: dict[str, int] = {}  # Each such pod's folder has its link count here.
+        self._found: dict[str, str] = {}  # It maps container IDs to folders.
+        self._pods: dict[str, dict[str, str]] = {}  # For each controller, it maps folders to pod UIDs.
+        self._without_conmon: dict[str, int] = {}  # It maps each such pod's folder to its link count.
 
     def pod_dirs(self, controller: str = "cpuset") -> dict[str, str]:
-        """By pod UID."""
+        """Each pod's cgroup folder, by pod UID."""
         known, seen = self._pods.get(controller, {}), {}
         for parent, _ in self._parents(controller):
             for entry in subfolders(parent):
@@ -62,7 +62,8 @@ class Cgroups:
             if monitors := [each for each in children if each.name.startswith(CONMON)]:
                 confinable = (each for each in monitors if os.path.lexists(f"{each.path}/cpuset.cpus"))
                 found += (Container(each.name, "", uid, "conmon") for each in confinable)
-            elif links > 2:  # With no container yet, or on a file system that keeps no count, it is listed.
+            elif links > 2:
+                # A pod with no container yet, or on a file system that keeps no count, is listed every time.
                 without[folder] = links
         self._without_conmon = without
         return found
@@ -86,7 +87,7 @@ class Cgroups:
         return pins, errors
 
     def read(self, container: Container, *, mems: bool = True) -> Pin | None:
-        """None if the container runs in no cgroup of its own, as before its start and after its end."""
+        """The effective cpuset. None if the container has no cgroup of its own, as before its start."""
         folder = self.folder(container)
         if folder is None:
             return None
@@ -109,15 +110,15 @@ class Cgroups:
         # crun's child cgroup cannot leave its parent's set, so the parent goes first.
         for each in (path.parent, path) if path.name == "container" else (path,):
             for name, ids in ("cpuset.cpus", pin.cpus), ("cpuset.mems", pin.mems):
-                if ids:  # an empty set would mean "all" on v2 and "nothing" on v1
+                if ids:  # An empty set would mean "all" on v2 and "nothing" on v1.
                     write_value(each / name, ids)
 
     def still_running(self) -> bool:
-        """Whether any container that was last read still has processes."""
+        """True if any container that was last read still has processes."""
         return any(map(_populated, self._found.values()))
 
     def activity(self) -> tuple[str, ...]:
-        """Changes when a container's cgroup comes or goes. Always empty on v1."""
+        """A value that changes when a container's cgroup comes or goes. It is always empty on v1."""
         try:
             return tuple(read_text(top / "cgroup.stat").partition("\n")[0] for top in self._tops("cpuset"))
         except SourceError:
@@ -143,7 +144,7 @@ class Cgroups:
             yield f"{parent}/{unit}-pod{uid.replace('-', '_')}.slice" if unit else f"{parent}/pod{uid}"
 
     def pod_folder(self, uid: str) -> str:
-        """Empty if it has none."""
+        """The pod's cgroup folder, or an empty string if it has none."""
         return next(filter(os.path.isdir, self._places(uid)), "")
 
     def folder(self, container: Container) -> str | None:
@@ -162,7 +163,10 @@ class Cgroups:
         return None
 
     def _hollow(self, folder: str) -> bool:
-        """Under gVisor and Kata the workload runs in the sandbox's cgroup, and this one confines nothing."""
+        """True if the cgroup has no process, and so confines nothing.
+
+        That is so under gVisor and Kata, where the workload runs in the sandbox's cgroup.
+        """
         # `cgroup.procs` lacks the processes of child cgroups and, on v1, of other PID namespaces.
         pids = f"{self.beside(folder, 'pids')}/pids.current"
         file, none = (pids, "0") if self.version == 1 else (f"{folder}/cgroup.events", "populated 0")
@@ -187,7 +191,7 @@ def _has_other(file: str, first_line: str) -> bool:
         return not vanished(error)
 
 
-@lru_cache(maxsize=512)  # most containers show the same text: the shared pool
+@lru_cache(maxsize=512)  # Most containers show the same text, which is the shared pool.
 def _pin(cpus: str, mems: str) -> Pin | None:
     pin = Pin(CpuSet.parse(cpus), CpuSet.parse(mems))
     return pin if pin.cpus else None

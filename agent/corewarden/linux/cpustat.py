@@ -19,8 +19,8 @@ _STAT_ROW = re.compile(r"^(usage_usec|nr_periods|nr_throttled|throttled_\w+) ([0
 
 
 def counters(cgroups: Cgroups, folder: str) -> Counters | None:
-    """`folder` is a container's, in the cpuset hierarchy. None if the kernel counts nothing there."""
-    scope = folder.removesuffix("/container")  # crun's child cgroup lies under a quota of its parent's too
+    """A container's counters, or None if the kernel keeps none. `folder` is in the cpuset hierarchy."""
+    scope = folder.removesuffix("/container")  # crun's child cgroup is also subject to its parent's quota.
     own = _stat(cgroups.beside(folder, "cpu"))
     outer = {} if scope == folder else _stat(cgroups.beside(scope, "cpu"))
     pod = _stat(cgroups.beside(scope.rpartition("/")[0], "cpu"))
@@ -47,7 +47,8 @@ def quota_file(cgroups: Cgroups, folder: str) -> str:
 def quota(cgroups: Cgroups, folder: str) -> tuple[int, int] | None:
     """The CFS quota and its period, in microseconds. None if the cgroup has gone or the kernel has none."""
     text = _text(file := quota_file(cgroups, folder))
-    text += _text(file.replace("cfs_quota_us", "cfs_period_us")) if cgroups.version == 1 else ""
+    if cgroups.version == 1:
+        text += _text(file.replace("cfs_quota_us", "cfs_period_us"))
     found = re.fullmatch(r"(max|-?[0-9]+)\s+([0-9]+)\s*", text)
     return (NO_QUOTA if found[1] == "max" else int(found[1]), int(found[2])) if found else None
 
@@ -68,8 +69,8 @@ def cpu_times(proc_root: Path) -> dict[int, CpuTimes]:
 
 
 def host_cgroups(cgroups: Cgroups, depth: int) -> Iterator[tuple[str, str, CpuSet]]:
-    """Name, folder and CPUs of those outside the pods' tree that have processes, at most `depth` down."""
-    if cgroups.version == 1:  # systemd puts nothing in the cpuset hierarchy: the host is in its root
+    """Yields the name, folder and CPUs of each host cgroup with processes, at most `depth` levels down."""
+    if cgroups.version == 1:  # systemd puts nothing in the cpuset hierarchy, so the host is in its root.
         root = f"{cgroups.root}/cpuset"
         yield "the root cpuset", root, CpuSet.parse(_text(f"{root}/cpuset.effective_cpus"))
         return
@@ -105,7 +106,7 @@ def _pressure(folder: str) -> dict[str, float]:
 
 
 def _throttled(stat: dict[str, int]) -> float | None:
-    if "throttled_time" in stat:  # v1
+    if "throttled_time" in stat:  # This is cgroup v1's name for it.
         return stat["throttled_time"] / 1e9
     return stat["throttled_usec"] / 1e6 if "throttled_usec" in stat else None
 

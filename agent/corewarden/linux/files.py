@@ -26,7 +26,7 @@ def vanished(error: BaseException) -> bool:
 
 
 def read_chunks(source: Path | str | int, limit: int) -> Iterator[bytes]:
-    """A path never blocks, even if it is a FIFO. A descriptor is waited for, and left open."""
+    """Yields a file's content. A path never blocks, even a FIFO. A descriptor is waited for and left open."""
     try:
         size, total = os.fstat(source).st_size if isinstance(source, int) else 0, 0
         descriptor = source if isinstance(source, int) else os.open(source, os.O_RDONLY | os.O_NONBLOCK)
@@ -50,8 +50,8 @@ def read_given(path: Path | None, limit: int) -> Iterator[bytes]:
 
 
 def read_bytes(path: Path | str, limit: int) -> bytes:
-    """It never blocks, even on a FIFO."""
-    # Not open(): a pass reads hundreds of one-line files, and a buffered file costs three times as much.
+    """The file's content. The read never blocks, even on a FIFO."""
+    # A pass reads hundreds of one-line files, and the buffered open() would cost three times as much.
     try:
         descriptor, data = os.open(path, os.O_RDONLY | os.O_NONBLOCK), bytearray()
         try:
@@ -75,7 +75,10 @@ def _too_large(limit: int) -> OSError:
 
 
 def read_optional(path: Path | str, limit: int = 16 << 20, *, control: bool = False) -> str | None:
-    """None if there is no such file. A cgroup's `control` file can also go in mid-read, or be turned off."""
+    """The file's text, or None if there is no such file.
+
+    Set `control` for a cgroup's file, which can also vanish in mid-read or be turned off.
+    """
     try:
         return read_text(path, limit)
     except SourceError as error:
@@ -85,20 +88,23 @@ def read_optional(path: Path | str, limit: int = 16 << 20, *, control: bool = Fa
 
 
 def read_if_present(path: Path, limit: int) -> str | None:
-    """None only if the folder is there without it: a missing mount or a dangling link hides a file."""
+    """The file's text, or None if its folder exists without it.
+
+    A missing mount or a dangling link may hide the file, and so raises SourceError.
+    """
     hidden = (text := read_optional(path, limit)) is None and (path.is_symlink() or not path.parent.is_dir())
     return read_text(path, limit) if hidden else text
 
 
 def present(path: Path) -> bool:
-    """A file in a folder that may not be searched is not absent."""
+    """True if the path exists. It raises if the folder may not be searched, since it cannot tell."""
     with trying(f"read {path}"), suppress(FileNotFoundError, NotADirectoryError):
         return bool(path.lstat())
     return False
 
 
 def entries(folder: Path | str, keep: Callable[[Entry], bool] | None = None) -> list[Entry]:
-    """Empty if there is no such folder."""
+    """The folder's entries, or none if there is no such folder."""
     with trying(f"list {folder}"), suppress(FileNotFoundError), os.scandir(folder) as found:
         return list(filter(keep, found))
     return []
@@ -109,7 +115,7 @@ def subfolders(folder: Path | str) -> list[Entry]:
 
 
 def stamp(path: Path) -> tuple[int, int, int] | None:
-    """Changes whenever the file is replaced or rewritten. None if it cannot be seen."""
+    """A value that changes whenever the file is replaced or rewritten. None if the file cannot be seen."""
     try:
         status = path.stat()
     except OSError:
@@ -122,7 +128,7 @@ def modified(path: Path) -> float | None:
 
 
 def refusal(path: Path, timeout: float) -> OSError | None:
-    """Why a Unix socket takes no connection."""
+    """The error from connecting to a Unix socket, or None if it takes the connection."""
     try:
         with socket.socket(socket.AF_UNIX) as probe:
             probe.settimeout(timeout)
@@ -137,14 +143,15 @@ def boot_id(proc_root: Path) -> str:
 
 
 def write_value(path: Path | str, value: object) -> None:
-    """To one of the kernel's files, and so never with O_CREAT."""
+    """Writes to one of the kernel's files. It never creates the file."""
     with trying(f"write {path}"), os.fdopen(os.open(path, os.O_WRONLY | os.O_TRUNC), "wb", 0) as file:
         os.write(file.fileno(), f"{value}\n".encode())
 
 
 def require_writable(path: Path | str, *, mount_only: bool = False) -> None:
-    allowed = mount_only or os.access(path, os.W_OK)  # first, as it says no of a file that has just gone
-    with suppress(OSError):  # the write will tell
+    # This comes first, because it also says no for a file that has just gone, which `statvfs` then shows.
+    allowed = mount_only or os.access(path, os.W_OK)
+    with suppress(OSError):  # The write itself will report any other error.
         if os.statvfs(path).f_flag & os.ST_RDONLY:
             raise SourceError(f"cannot write {path}: it is mounted read-only")
         if not allowed:
@@ -152,7 +159,10 @@ def require_writable(path: Path | str, *, mount_only: bool = False) -> None:
 
 
 def replace_file(path: Path, text: str, before: Callable[[], None] = lambda: None) -> None:
-    """A kill at any moment leaves the old text or the new, whole. `before` runs once the new is on disk."""
+    """Replaces a file atomically, so that a kill at any moment leaves the old text or the new, whole.
+
+    `before` runs once the new text is on disk, just before the rename.
+    """
     draft = path.with_suffix(".tmp")
     try:
         with draft.open("w") as file:

@@ -9,7 +9,7 @@ from corewarden.model.neighbours import Affinity, HostWorkload
 
 
 def interrupts(irq_root: Path) -> Iterator[Affinity]:
-    """Those that have a handler, which shows as a folder of its name."""
+    """Yields the interrupts that have a handler, which shows as a subfolder with the handler's name."""
     for entry in subfolders(irq_root):
         handler = min((each.name for each in subfolders(entry.path)), default=None)
         if handler and (cpus := read_optional(f"{entry.path}/smp_affinity_list")) is not None:
@@ -17,6 +17,6 @@ def interrupts(irq_root: Path) -> Iterator[Affinity]:
 
 
 def counts(sysfs_root: Path, interrupt: Affinity) -> list[int]:
-    """By CPU. Empty on a kernel that does not tell."""
+    """How often the interrupt has fired on each CPU. The list is empty if the kernel does not say."""
     text = read_optional(sysfs_root / "kernel/irq" / interrupt.name.partition(" ")[0] / "per_cpu_count")
     return [int(count) for count in (text or "").strip().split(",") if count.isdecimal()]

@@ -1,4 +1,4 @@
-"""A running irqbalance's banned CPUs, on its socket."""
+"""Reads and sets a running irqbalance's banned CPUs, through its socket."""
 
 import re
 import socket
@@ -11,7 +11,7 @@ TIMEOUT = 2.0
 
 
 def sockets(run_root: Path) -> list[Path]:
-    """Each is named for its process, so a restart makes another."""
+    """The sockets of irqbalance. Each is named for its process, so a restart makes another."""
     return sorted((run_root / "irqbalance").glob("irqbalance*.sock"))
 
 
@@ -34,7 +34,7 @@ def _ask(path: Path, command: str) -> str | None:
         with socket.socket(socket.AF_UNIX) as link, link.makefile("rb") as reply:
             link.settimeout(TIMEOUT)
             link.connect(str(path))
-            link.sendall(f"{command}\0".encode())  # older releases do not end the string themselves
+            link.sendall(f"{command}\0".encode())  # Older releases do not terminate the string themselves.
             return reply.read(1 << 20).decode(errors="replace")
     except (FileNotFoundError, ConnectionRefusedError):
         return None

@@ -1,4 +1,4 @@
-"""One writer at a time for the files in the state folder."""
+"""A lock that allows one writer at a time for the files in the state folder."""
 
 import fcntl
 import os
@@ -15,7 +15,7 @@ class Lock:
     def __init__(self, folder: Path, name: str = "") -> None:
         self._folder, self._path = folder, folder / name
         self._flags = os.O_RDONLY | (os.O_CREAT if name else os.O_DIRECTORY)
-        self.descriptor: int | None = None  # open for as long as the lock is held
+        self.descriptor: int | None = None  # It is open for as long as the lock is held.
 
     def take(self) -> bool:
         """Takes the lock, or returns False while another process holds it."""

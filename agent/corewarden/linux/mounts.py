@@ -10,15 +10,18 @@ from corewarden.linux.files import read_bytes, stamp
 from corewarden.memo import remember_last
 from corewarden.model.errors import SourceError
 
-Volumes = Mapping[str, tuple[str, ...]]  # pod UID -> mount points
+Volumes = Mapping[str, tuple[str, ...]]  # It maps pod UIDs to mount points.
 
 _MAX_TABLE_BYTES = 64 << 20
 _ESCAPE = re.compile(r"\\([0-3][0-7]{2})")
 
 
 def mounted_volumes(kubelet_dir: Path, proc_root: Path) -> Volumes:
-    """Reads the mount table only. Touching a mount point would hang on a dead NFS server."""
-    if stamp(kubelet_dir / "pods") is None:  # or every pod would seem to have no volumes
+    """Each pod's mounted volumes.
+
+    Only the mount table is read, because touching a mount point would hang on a dead NFS server.
+    """
+    if stamp(kubelet_dir / "pods") is None:  # Without this check, every pod would seem to have no volumes.
         raise SourceError(f"cannot see {kubelet_dir / 'pods'}. Check --kubelet-dir.")
     return _volumes(read_bytes(proc_root / "self/mountinfo", _MAX_TABLE_BYTES), kubelet_dir)
 

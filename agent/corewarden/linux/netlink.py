@@ -12,30 +12,31 @@ from typing import Any
 from corewarden.linux.files import entries, read_optional, read_text
 from corewarden.model.errors import SourceError
 
-Listing = frozenset[tuple[str, int]]  # names with inodes, so a link that was made again is another link
+# Each name comes with its inode, so a link that was made again counts as another link.
+Listing = frozenset[tuple[str, int]]
 
-_REFRESH_SECONDS = 60  # a bond can change its members while the listing stays the same
+_REFRESH_SECONDS = 60  # A bond can change its members while the listing stays the same.
 
 
 @dataclass(frozen=True, slots=True)
 class Link:
     name: str
     index: int
-    kind: str = ""  # "veth", "vlan", "bond"; empty for a device
-    parent: int = 0  # the link that it is stacked on, if that is in this namespace
-    master: int = 0  # the bond or bridge that it is a member of
+    kind: str = ""  # It is "veth", "vlan", "bond" or the like, and empty for a device.
+    parent: int = 0  # It is stacked on this link, if that is in this namespace.
+    master: int = 0  # It is a member of this bond or bridge.
     peer_elsewhere: bool = False
 
 
 def list_links(sysfs_root: Path) -> Listing:
-    """Empty if sysfs shows no network."""
+    """The links that sysfs shows, or none if it shows no network."""
     links = entries(sysfs_root / "class/net")
     return frozenset((each.name, each.inode()) for each in links if each.name != "bonding_masters")
 
 
 @lru_cache(maxsize=1)
 def is_own_namespace(sysfs_root: Path, listing: Listing) -> bool:
-    """Whether netlink would describe the links that sysfs shows. Without hostNetwork it would not."""
+    """True if netlink would describe the links that sysfs shows. Without hostNetwork it would not."""
     try:
         shown = {(int(read_text(sysfs_root / "class/net" / n / "ifindex")), n) for n, _ in listing}
         return bool(shown) and shown == set(socket.if_nameindex())
@@ -44,19 +45,19 @@ def is_own_namespace(sysfs_root: Path, listing: Listing) -> bool:
 
 
 def read_links(listing: Listing) -> Mapping[str, Link]:
-    """The links of the agent's own namespace. A dump is dear, so it is kept while the listing stands."""
+    """The links of the agent's own namespace. A dump is costly, so it is cached until the listing changes."""
     return _dump(listing, time.monotonic() // _REFRESH_SECONDS)
 
 
 @lru_cache(maxsize=1)
 def _dump(_listing: Listing, _period: float) -> Mapping[str, Link]:
     try:
-        # Imported late: it is large, and most nodes never need it.
+        # pyroute2 is imported late, because it is large and most nodes never need it.
         from pyroute2 import IPRoute
 
         with IPRoute(groups=0) as route:
             return {link.name: link for link in map(_link, route.link("dump"))}
-    except Exception as error:  # pyroute2's errors have no common base
+    except Exception as error:  # Pyroute2's errors have no common base.
         raise SourceError(f"cannot list the links over netlink: {error}") from None
 
 
@@ -75,7 +76,7 @@ def _link(message: Any) -> Link:
 
 
 def interface_nodes(names: Iterable[str], sysfs_root: Path) -> dict[str, int | str]:
-    """For each interface: its NUMA node, -1 if its device has none, or why that is unknown."""
+    """Maps each interface to its NUMA node, to -1 if its device has none, or to why that is unknown."""
     wanted = set(names)
     try:
         listing = list_links(sysfs_root) if wanted else frozenset()
@@ -122,7 +123,10 @@ def _lower(name: str, sysfs_root: Path, listing: Listing) -> set[str]:
 
 
 def _device_node(device: Path, sysfs_root: Path) -> int:
-    """A virtual function may leave the answer to its physical one, and virtio leaves it to its PCI parent."""
+    """The device's NUMA node, or -1.
+
+    A virtual function may leave the answer to its physical function, and virtio leaves it to its PCI parent.
+    """
     real, top = device.resolve(), sysfs_root.resolve()
     for folder in (real, real / "physfn", *(p for p in real.parents if p.is_relative_to(top))):
         text = read_optional(folder / "numa_node")

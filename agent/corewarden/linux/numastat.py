@@ -12,7 +12,7 @@ _PER_NODE = re.compile(r"\bN([0-9]{1,4})=([0-9]{1,20})\b")
 
 
 def resident_bytes(cgroups: Cgroups, container: Container) -> Counter[int]:
-    """Its anonymous memory, shared memory and huge pages, by NUMA node.
+    """The container's anonymous memory, shared memory and huge pages, by NUMA node.
 
     The page cache is left out, since it is often shared with others and the kernel can drop it.
     """
@@ -28,14 +28,14 @@ def resident_bytes(cgroups: Cgroups, container: Container) -> Counter[int]:
 
 
 def anonymous_bytes(cgroups: Cgroups, container: Container) -> Counter[int]:
-    """Its anonymous memory by NUMA node. It has no keys if the kernel does not tell."""
+    """The container's anonymous memory by NUMA node. It is empty if the kernel does not say."""
     folder = cgroups.folder(container)
     return _memory(cgroups, folder, ("anon ",)) if folder else Counter()
 
 
 def _memory(cgroups: Cgroups, folder: str, rows: tuple[str, ...]) -> Counter[int]:
     file = f"{cgroups.beside(folder, 'memory')}/memory.numa_stat"
-    if cgroups.version == 1:  # It counts pages, and shared memory as anonymous.
+    if cgroups.version == 1:  # cgroup v1 counts in pages, and counts shared memory as anonymous.
         return _per_node(file, ("anon=",), os.sysconf("SC_PAGE_SIZE"))
     return _per_node(file, rows)
 

@@ -9,22 +9,25 @@ from corewarden.linux.cgroups import TOPS, Cgroups
 from corewarden.linux.files import read_optional, read_text, subfolders, vanished
 from corewarden.model.errors import SourceError
 
-_V1_CONTROLLERS = ("cpu", "memory", "pids")  # besides cpuset: a removal that failed can leave any of them
+# These are searched besides cpuset, because a failed removal can leave a cgroup under any of them.
+_V1_CONTROLLERS = ("cpu", "memory", "pids")
 _NAMED_PROCESSES = 3
 
 
 def pod_cgroups(cgroups: Cgroups, controllers: Iterable[str] = _V1_CONTROLLERS) -> dict[str, list[str]]:
     """Each pod's cgroup; on v1, one for each hierarchy that has it."""
     found = {uid: [path] for uid, path in cgroups.pod_dirs().items()}
-    for controller in controllers if cgroups.version == 1 else ():
-        if any((cgroups.root / controller / top).exists() for top in TOPS):  # not every kernel has each
+    if cgroups.version != 1:
+        return found
+    for controller in controllers:
+        if any((cgroups.root / controller / top).exists() for top in TOPS):  # A kernel may lack it.
             for uid, path in cgroups.pod_dirs(controller).items():
                 found.setdefault(uid, []).append(path)
     return found
 
 
 def every_hierarchy(cgroups: Cgroups, uid: str) -> list[str]:
-    """A fresh look for one pod's cgroup, under all controllers."""
+    """Looks afresh for one pod's cgroup, under all controllers."""
     names = [each.name for each in subfolders(cgroups.root)]
     # `cpu` and `cpuacct` are links to one hierarchy.
     return sorted({os.path.realpath(path) for path in pod_cgroups(cgroups, names).get(uid, ())})

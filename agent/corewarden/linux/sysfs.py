@@ -13,17 +13,17 @@ from corewarden.model.topology import Topology
 _LONGEST_FILE = 1 << 16
 _CPU, _NODE, _CACHE, _POOL = r"cpu(\d+)", r"node(\d+)", r"index(\d+)", r"hugepages-(\d+)kB"
 
-# (NUMA node id, page size in KiB) -> pages
+# It maps a NUMA node id and a page size in KiB to a number of pages.
 _Pools = Mapping[tuple[int, int], int]
 
 
 def present_cpus(sysfs_root: Path) -> CpuSet:
-    """Online or not."""
+    """All CPUs, whether online or not."""
     return _ids(sysfs_root / "devices/system/cpu", _CPU)
 
 
 class TopologyReader:
-    """Walks the tree only when the online CPUs, the NUMA nodes or their memory have changed."""
+    """Reads the topology. It walks sysfs only if the online CPUs, the nodes or their memory have changed."""
 
     def __init__(self, sysfs_root: Path) -> None:
         self._cpus = sysfs_root / "devices/system/cpu"
@@ -47,7 +47,7 @@ class TopologyReader:
         return online
 
     def _pools(self, nodes: list[int]) -> _Pools:
-        # Most machines have no huge pages, which one file for each size tells for all nodes.
+        # Most machines have no huge pages. One file for each size shows that for all nodes at once.
         sizes = _numbered(self._machine_pools, _POOL)
         unused = {size for size in sizes if not _pages(self._machine_pools, size)}
         if sizes and len(unused) == len(sizes):
@@ -82,7 +82,7 @@ class TopologyReader:
         )
 
     def _siblings(self, cpu: int) -> CpuSet:
-        # Not by `core_id`, which repeats across sockets, and across the dies of one socket.
+        # `core_id` is not used, because it repeats across sockets, and across the dies of one socket.
         folder = self._cpus / f"cpu{cpu}/topology"
         siblings = _members(folder, "thread_siblings_list", "thread_siblings")
         return siblings or _members(folder, "core_cpus_list", "core_cpus")
@@ -128,7 +128,10 @@ class TopologyReader:
         return {"memory": max(0, int(total[1]) * 1024 - sum(huge.values())) if total else 0, **huge}
 
     def _distances(self, node: int, listed: list[int], known: Iterable[int]) -> dict[int, int]:
-        """The row has one column for each node in order of id, whatever the gaps between the ids."""
+        """The node's distance to each node.
+
+        sysfs has a column for each in order of id, even if ids have gaps.
+        """
         path = self._nodes / f"node{node}/distance"
         row = [_number(path, word) for word in (_text(path) or "").split()]
         for columns in (listed, list(known)):
@@ -138,7 +141,10 @@ class TopologyReader:
 
 
 def _partition(online: CpuSet, group_of: Callable[[int], CpuSet]) -> tuple[CpuSet, ...]:
-    """Asks only each group's first CPU. The kernel's lists can name offline CPUs."""
+    """Splits the online CPUs into groups, and asks `group_of` only about each group's first CPU.
+
+    The kernel's lists can name offline CPUs, which are dropped.
+    """
     groups = []
     left = online
     for cpu in online:
@@ -170,7 +176,7 @@ def _pages(folder: Path, size: int) -> int:
 
 
 def _members(folder: Path, list_name: str, mask_name: str) -> CpuSet:
-    """From the list file, or from the hexadecimal mask that is all that old kernels have."""
+    """The CPUs in the list file, or else in the hexadecimal mask, which is all that old kernels have."""
     listed = _list(folder / list_name)
     if listed is None:
         listed = _list(folder / mask_name, lambda mask: CpuSet.from_mask(mask or "0"))

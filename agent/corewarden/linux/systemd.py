@@ -1,4 +1,4 @@
-"""systemd's runtime properties, over D-Bus. They outlast a reload, which a write to a cgroup does not."""
+"""Sets systemd's runtime properties over D-Bus. Unlike a write to a cgroup, they outlast a reload."""
 
 import errno
 import time
@@ -14,7 +14,8 @@ from corewarden.model.cpuset import CpuSet
 from corewarden.model.errors import SourceError
 
 TIMEOUT = 5.0
-HUNG_PAUSE = 30.0  # or a hung systemd would cost each pass one deadline for each unit
+# After a timeout systemd is skipped for this long, so that it does not cost a deadline for each unit.
+HUNG_PAUSE = 30.0
 _PRIVATE, _BUS = "systemd/private", "dbus/system_bus_socket"
 _INFINITY = 2**64 - 1
 _MANAGER = DBusAddress(
@@ -23,7 +24,7 @@ _MANAGER = DBusAddress(
 
 
 class _Connection(DBusConnection):  # type: ignore[misc]
-    """Without jeepney's Hello, which has no deadline, and which the private socket does not know."""
+    """A connection that skips jeepney's Hello, which has no deadline and is unknown to the private socket."""
 
     def __init__(self, socket: Path) -> None:
         DBusConnectionBase.__init__(self, prep_socket(str(socket), timeout=TIMEOUT))
@@ -40,7 +41,7 @@ class Systemd:
         self._answers = False
 
     def ping(self) -> None:
-        """Unless it answered the last call."""
+        """Checks that systemd answers, unless it answered the last call."""
         if not self._answers:
             self._call(new_method_call(_MANAGER.with_interface("org.freedesktop.DBus.Peer"), "Ping"))
 
@@ -55,18 +56,21 @@ class Systemd:
         return True
 
     def allow_cpus(self, unit: str, cpus: CpuSet) -> None:
-        """An empty set clears the property, and leaves the kernel with what it has."""
+        """Sets `AllowedCPUs`. An empty set clears the property, but the cgroup keeps the CPUs that it has."""
         self._set(unit, "AllowedCPUs", "ay", cpus.bits.to_bytes(-(-cpus.bits.bit_length() // 8), "little"))
 
     def limit_cpu(self, unit: str, microseconds_a_second: int | None) -> None:
         self._set(unit, "CPUQuotaPerSecUSec", "t", microseconds_a_second or _INFINITY)
 
     def _set(self, unit: str, name: str, kind: str, value: object) -> None:
-        arguments = unit, True, [(name, (kind, value))]  # true: until the next boot
+        arguments = unit, True, [(name, (kind, value))]  # True means that it lasts until the next boot.
         self._call(new_method_call(_MANAGER, "SetUnitProperties", "sba(sv)", arguments))
 
     def _call(self, message: Any) -> None:
-        """A connection for each: systemd sends every signal down an open one, to be read or to pile up."""
+        """Makes one call on a connection of its own.
+
+        systemd sends every signal down an open connection, where they would have to be read or would pile up.
+        """
         if time.monotonic() < self._hung_until:
             raise SourceError(f"systemd did not answer in {TIMEOUT:g} s")
         # A pod's AppArmor or SELinux profile often closes the bus to it.
@@ -84,7 +88,7 @@ class Systemd:
             raise SourceError(f"systemd did not answer in {TIMEOUT:g} s") from None
         except DBusErrorResponse as error:
             if str(error.name).endswith(".NoSuchUnit"):
-                return  # it has ended, and its properties with it
+                return  # The unit has ended, and its properties with it.
             raise SourceError(f"systemd refused: {' '.join(map(str, error.data)) or error.name}") from None
         except (OSError, AuthenticationError) as error:
             why = getattr(error, "strerror", None) or error

@@ -31,7 +31,7 @@ class VethReader:
         self._claims: dict[tuple[str, int], set[PodVeth]] = {}
         self._listing: Listing = frozenset()
         self._unparsed: set[tuple[str, int]] = set()
-        self._cut_short: set[tuple[str, int]] = set()  # Those that the read before could not parse either.
+        self._cut_short: set[tuple[str, int]] = set()  # The previous read could not parse these either.
 
     def orphans(self, listing: Listing, records: Records, runtime: RuntimeView) -> tuple[PodVeth, ...] | None:
         """The orphaned veths, or None if that cannot be told. Raises if results or netlink cannot be read.
@@ -73,12 +73,15 @@ class VethReader:
             kept = {link: by_name.get(link[0]) or self._claims.get(link) for link in listing}
             self._claims = {link: claims for link, claims in kept.items() if claims}
             self._files, self._listing = files, listing
-        if unread:  # only now: what the other results claim may be gone by the next read
+        if unread:  # This is raised last, because what the other results claim may be gone by the next read.
             raise SourceError(some(unread))
         return True
 
     def _note_unparsed(self, unparsed: set[tuple[str, int]]) -> None:
-        """libcni writes a result in place, so one read that finds it incomplete means nothing yet."""
+        """Logs each result that two reads in a row could not parse.
+
+        libcni writes a result in place, so a single read that finds it incomplete means nothing yet.
+        """
         cut_short = unparsed & self._unparsed
         for name, _ in sorted(cut_short - self._cut_short):
             log.warning("cni_result_cut_short", file=str(self._results / name))
@@ -86,7 +89,7 @@ class VethReader:
 
 
 def _starting(veth: PodVeth, records: Records) -> bool:
-    """A runtime may set up a sandbox's network long before it lists the sandbox."""
+    """True if the pod is starting. A runtime may set up a sandbox's network long before it lists it."""
     record = records.get(veth.pod_uid)
     return record is not None and record.live and not any(s.ready for s in record.sandboxes)
 

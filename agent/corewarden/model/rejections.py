@@ -8,7 +8,8 @@ from operator import attrgetter
 
 from corewarden.model.pods import Pod, Workload
 
-MAX_GROUPS = 50  # every run of a Job can be a workload of its own, and each group is a finding and a series
+# Every run of a Job can be a workload of its own, and each group costs a finding and a series.
+MAX_GROUPS = 50
 # Times are in whole seconds, and a controller makes several pods in one.
 _age = attrgetter("changed_at", "name", "uid")
 _kind = attrgetter("namespace", "workload", "rejection")

@@ -27,7 +27,7 @@ class Refusal:
     why: str
     cpus: CpuSet = EMPTY
     pod: PodRecord | None = None
-    undo: str = ""  # what makes kubelet accept the file as it is
+    undo: str = ""  # It says what would make kubelet accept the file as it is.
 
     @property
     def file(self) -> str:
@@ -124,7 +124,7 @@ def _unlisted(cpus: CpuSet) -> str:
 
 def _machine_changed(state: MemoryState, topology: Topology) -> Iterator[Refusal]:
     if not (state.machine and topology.memory_nodes):
-        return  # kubelet starts afresh, or sysfs does not tell
+        return  # kubelet starts afresh, or sysfs does not say.
     for node in sorted({*state.machine, *topology.memory_nodes}):
         then, now = state.machine.get(node), topology.memory.get(node, {})
         if then is None:

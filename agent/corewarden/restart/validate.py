@@ -83,9 +83,9 @@ _DURATION = re.compile(r"[-+]?(0|((?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|
 class Machine:
     """What a configuration is tested against. None and absence mean unknown."""
 
-    minor: int | None = None  # of kubelet's version
+    minor: int | None = None  # This is the minor number of kubelet's version.
     topology: Topology | None = None
-    capacity: Mapping[str, int] = field(default_factory=dict)  # as in NodeInfo
+    capacity: Mapping[str, int] = field(default_factory=dict)  # See `NodeInfo.capacity`.
 
 
 def find_faults(settings: Json, machine: Machine) -> list[ConfigFault]:

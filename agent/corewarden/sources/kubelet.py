@@ -28,14 +28,15 @@ from corewarden.sources.reader import Clients, Partial, Reader
 SOURCE = Source(
     "pod_resources", Need.CHECK, "kubelet's socket, for whether it runs, its reservation and devices"
 )
-LONGEST_START = 20.0  # from kubelet's making that socket to its accepting or refusing its checkpoints
-SLACK = 2.0  # kubelet makes its two sockets in either order
+# After making that socket, kubelet takes at most this long to accept or refuse its checkpoints.
+LONGEST_START = 20.0
+SLACK = 2.0  # kubelet makes its two sockets in either order.
 
 
 class Kubelet(Reader):
     source, gives = SOURCE, "kubelet"
     _made: float | None = None
-    _starts = 0  # since one last succeeded
+    _starts = 0  # kubelet has started this often since a start last succeeded.
 
     def read(self, seen: Reading) -> KubeletStatus | Partial | Absent:
         client, root = self.clients.pod_resources, str(self.clients.kubelet_dir)
@@ -46,7 +47,8 @@ class Kubelet(Reader):
         except SilentError as error:
             cpus, silence = None, str(error)
         if (made := client.made_at()) is not None:
-            self._starts += self._made not in (None, made)
+            if self._made not in (None, made):
+                self._starts += 1
             self._made = made
         if silence is None and self._started(made):
             return KubeletStatus(Liveness.UP, root, cpus, started_at=made)
@@ -55,7 +57,7 @@ class Kubelet(Reader):
         return status if silence is None else Partial(status, silence)
 
     def _started(self, made: float | None) -> bool:
-        """A kubelet that loops on its checkpoint answers for a moment in each round."""
+        """True if kubelet got past its checkpoints. One that loops on them answers briefly in each round."""
         if made is not None and 0 <= time.time() - made < LONGEST_START:
             accepted = self.clients.pod_resources.accepted_at()
             if accepted is None:
@@ -67,7 +69,7 @@ class Kubelet(Reader):
 
     def _node_ready(self) -> bool:
         api, watcher = self.clients.api, self.clients.watcher
-        if api is None or watcher is None or watcher.problem:  # a pass must not wait for a dead apiserver
+        if api is None or watcher is None or watcher.problem:  # A pass must not wait for a dead apiserver.
             return False
         try:
             node = api.request("GET", node_path(self.clients.settings.node_name))
@@ -85,7 +87,7 @@ class AllocatableCpus(Reader):
         status = seen.kubelet
         if status and (status.allocatable_cpus is not None or status.liveness is Liveness.SILENT):
             return status.allocatable_cpus
-        return self.clients.pod_resources.allocatable_cpus()  # its error says why there was no answer
+        return self.clients.pod_resources.allocatable_cpus()  # Its error says why there was no answer.
 
 
 class Configuration(Reader):
