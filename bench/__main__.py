@@ -29,7 +29,8 @@ def main() -> int:
     choice.add_argument("--only", choices=PARTS, help="real, shield, loop and mix need the lab, and so root")
     choice.add_argument("--profile", choices=[*map(str, Mode)], help="show where a settled pass's time goes")
     options = parser.parse_args()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the nodes are taken down
+    # SIGTERM then unwinds, which takes the nodes down.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     missed = False
     try:
         if options.profile:

@@ -18,7 +18,7 @@ _CPUS = 128
 
 
 def _server(nodes: int, policy: str) -> Node:
-    """Two sockets with 8 GPUs, 8 NICs and 256 GiB, however many NUMA nodes they are divided into."""
+    """A two-socket server with 8 GPUs, 8 NICs and 256 GiB, divided into this many NUMA nodes."""
     sizes = {"memory": 240 * GI // nodes, "hugepages-2Mi": 16 * GI // nodes}
     topology = machine(sockets=2, nodes=nodes, caches=16, cores=_CPUS // 2)
     topology = replace(topology, memory=dict.fromkeys(range(nodes), sizes))
@@ -29,7 +29,10 @@ def _server(nodes: int, policy: str) -> Node:
 
 
 def _superchip(policy: str) -> Node:
-    """As GB200: two NUMA nodes have CPUs, and each of four GPUs has eight more that hold only its memory."""
+    """A machine like GB200.
+
+    Two NUMA nodes have CPUs, and each of four GPUs has eight more that hold only its memory.
+    """
     topology = machine(sockets=2, nodes=2, cores=144, threads=1)
     nodes = {**topology.numa_nodes, **dict.fromkeys(range(2, 34), EMPTY)}
     memory = {each: {"memory": 480 * GI if each < 2 else 24 * GI} for each in nodes}

@@ -17,7 +17,7 @@ REPLIES = {
 
 
 def bare_pass(calls: list[list[str]], files: list[str], folders: list[str]) -> Callable[[], None]:
-    """Each of `calls` is a socket, a service and a method."""
+    """A function that makes these calls and reads. Each of `calls` is a socket, a service and a method."""
     channels = {socket: grpc.insecure_channel(f"unix:{socket}") for socket, _, _ in calls}
     stubs: list[tuple[Any, Any]] = [
         (channels[s].unary_unary(f"/{service}/{m}"), REPLIES[m]) for s, service, m in calls

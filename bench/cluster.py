@@ -25,7 +25,7 @@ NODES, REAL_NODES = 5000, 500
 LATENCY = 0.05
 RUNS = 3
 
-# Each is a process of its own, start-up included, whose last line says what it has used.
+# Each program is a process of its own, with its start-up included. Its last line says what it has used.
 _USED = """
 import pathlib, time
 print(json.dumps([time.process_time(), pathlib.Path("/proc/self/status").read_text()]))
@@ -71,7 +71,7 @@ def _run(program: str, *args: str) -> tuple[Cost, str]:
 
 
 def _cluster(kubeconfig: Path, way: str, nodes: int) -> Cost:
-    """It must have found all that is there."""
+    """The cost of one run of `cluster`, which must have found all that is there."""
     cost, output = _run(_CLUSTER, f"--kubeconfig={kubeconfig}", f"--from={way}")
     report = json.loads(output or '{"nodes": [], "workloads": []}')
     known = sum(not row["error"] for row in report["nodes"])
@@ -89,7 +89,10 @@ def _bare(kubeconfig: Path, nodes: int) -> Cost:
 
 
 def _specs(kubeconfig: Path, nodes: int) -> tuple[Cost, Cost]:
-    """Medians. The two take turns, after one run that fills the server's caches."""
+    """The median costs of `--from specs` and of the bare program.
+
+    The two take turns, after one run that fills the server's caches.
+    """
     _bare(kubeconfig, nodes)
     pairs = [(_cluster(kubeconfig, "specs", nodes), _bare(kubeconfig, nodes)) for _ in range(RUNS)]
     ours, bare = (Cost(*map(statistics.median, zip(*side, strict=True))) for side in zip(*pairs, strict=True))
@@ -146,7 +149,7 @@ def agents(nodes: int) -> Iterator[Row]:
 
 
 def _fit(kubeconfig: Path) -> Cost:
-    """Some nodes must admit the workload and some refuse it, and each must have been judged."""
+    """The cost of one run of `fit`. Every node must be judged, and some must admit and some refuse."""
     template = {"spec": {"containers": [objects.container("app", 6)]}}
     workload = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "api"}}
     manifest = kubeconfig.with_name("api.json")
@@ -158,7 +161,7 @@ def _fit(kubeconfig: Path) -> Cost:
 
 
 def _store(etcd: str, entries: Iterable[tuple[str, bytes]]) -> None:
-    """Straight into etcd, where the apiserver finds them: creating so many would take minutes."""
+    """Writes objects straight into etcd, because creating so many through the API would take minutes."""
     puts = (
         {
             "requestPut": {

@@ -22,7 +22,7 @@ from tests.e2e.waiting import until
 HEADER = header("with fences", "stock")
 SECONDS, FEWER = 120, 20
 PODS, DEPLOYMENTS = "/api/v1/namespaces/default/pods", "/apis/apps/v1/namespaces/default/deployments"
-WORKLOADS = {"three": (3, 20), "four": (4, 10)}  # Each has its CPUs and its replicas.
+WORKLOADS = {"three": (3, 20), "four": (4, 10)}  # Each value is the CPUs and the replicas.
 # These pods, in this order, leave the CPUs in the comment free on the two NUMA nodes.
 FILLINGS = (
     (2, 2),  # 1 and 2

@@ -18,8 +18,8 @@ from tests.fleet.apiserver import Stored
 from tests.fleet.objects import Json, container
 
 PODS_PER_NODE, REPLICAS = 30, 10
-LEAKING = 10  # workloads in 100
-WARM = 4  # CPUs that each of their pods can leak
+LEAKING = 10  # This many of every 100 workloads leak.
+WARM = 4  # Each of their pods can leak this many CPUs.
 _WHEN = "2026-01-01T00:00:00Z"
 
 
@@ -38,7 +38,7 @@ def node(number: int) -> Json:
 
 
 def _shape(place: int) -> Json:
-    """Of 100 workloads, 10 leak, 10 more are pinned, 2 have lost their pinning and 1 is rejected."""
+    """One workload's pod. Of every 100, 10 leak, 10 more are pinned, 2 are not and 1 is rejected."""
     if place < LEAKING:
         return objects.leaky("@POD@", "@NODE@", "@OWNER@", WARM)
     if place == 22:
@@ -83,7 +83,7 @@ def _filled(template: bytes, name: str, on: str) -> bytes:
 
 
 def pods(nodes: int) -> Iterator[tuple[str, Stored]]:
-    """In the order of their names. Each node gets a mix."""
+    """Yields the pods in the order of their names. Each node gets a mix."""
     templates, labels = [_text(_shape(place)) for place in range(100)], dict[str, str]()
     for number in range(nodes * PODS_PER_NODE):
         workload = number // REPLICAS
@@ -92,7 +92,7 @@ def pods(nodes: int) -> Iterator[tuple[str, Stored]]:
 
 
 def report(number: int) -> Json:
-    """Of a node with 6 pinned containers, 3 of them in leaking pods."""
+    """The report of a node with 6 pinned containers, 3 of them in leaking pods."""
     names = [f"app{number // REPLICAS * 6 + n:06}" for n in range(6)]
     where = [
         {"namespace": "prod", "pod": f"{name}-{number % REPLICAS}", "container": "app"} for name in names
@@ -121,7 +121,7 @@ def report(number: int) -> Json:
 
 
 def snapshots(count: int) -> list[str]:
-    """What the agents of so many differently used nodes give `fit`. Each has 32 CPUs and 30 pods."""
+    """The snapshots of `count` differently used nodes, for `fit`. Each has 32 CPUs and 30 pods."""
     made = []
     for seed in range(count):
         draw = random.Random(seed)

@@ -11,7 +11,8 @@ from tests.e2e.waiting import until
 SEED, WAVES = 0, 3
 KUBELET_TICK = 10
 
-Wave = dict[str, tuple[int, int]]  # pod -> CPUs of its init container, if it has one, and of its app
+# Each pod maps to the CPUs of its init container, if it has one, and of its app.
+Wave = dict[str, tuple[int, int]]
 
 
 @dataclass
@@ -19,11 +20,11 @@ class Outcome:
     pods: int = 0
     rejected: int = 0
     unpinned: int = 0
-    idle_cpus: int = 0  # that no running container may use, summed over the waves
+    idle_cpus: int = 0  # No running container may use these. The count is summed over the waves.
 
 
 def waves() -> list[Wave]:
-    """By the scheduler's count, each wave fills the node exactly."""
+    """The waves of pods. By the scheduler's count, each fills the node exactly."""
     draw, made = random.Random(SEED), []
     for number in range(WAVES):
         wave: Wave = {}
@@ -47,7 +48,7 @@ def run_mix(node: Node) -> Outcome:
 
 
 def populate(node: Node) -> None:
-    """Leave the last wave running, for figures that want a node in use."""
+    """Leaves the last wave running, for figures that need a node in use."""
     node.create(pod("neighbour"))
     _run_wave(node, waves()[-1], Outcome())
 

@@ -39,7 +39,7 @@ def reply_seconds() -> float:
 
 
 def _timed_start(node: SimNode, *, moved: int) -> float:
-    """The container is created the moment that its pod is, so the agent has had no time to prepare."""
+    """Times the reply for a container that is created with its pod, before the agent can prepare."""
     create, waits = node.nri.create, []
 
     def timed(*args: Any, **options: Any) -> Any:

@@ -25,13 +25,13 @@ from corewarden.cli import commands
 from corewarden.cli.options import settings_from
 from corewarden.export import logs
 
-CPU_BUDGET = 4.0  # seconds of repeats
+CPU_BUDGET = 4.0  # The repeats take this many seconds.
 PROFILED_PASSES = 100
 Work = Callable[[], object]
 
 
 def cpu_seconds(works: Mapping[str, Work]) -> dict[str, float]:
-    """Of all threads, gRPC's too. The works take turns, so that all meet the same load."""
+    """Each work's median CPU time in all threads, gRPC's too. They take turns, to meet the same load."""
     times: dict[str, list[float]] = {name: [] for name in works}
     enough = time.process_time() + CPU_BUDGET
     while time.process_time() < enough:
@@ -52,7 +52,10 @@ def peak_bytes(work: Work) -> int:
 
 
 def reads_of(work: Work) -> dict[str, list[str]]:
-    """As the interpreter reports them. The hook cannot be removed, so nothing is timed in this process."""
+    """The files and folders that the work reads, as the interpreter reports them.
+
+    The audit hook cannot be removed, so nothing is timed in this process.
+    """
     seen: dict[str, list[str]] = {"open": [], "os.scandir": [], "os.listdir": []}
 
     def note(event: str, args: tuple[Any, ...]) -> None:

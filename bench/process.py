@@ -40,7 +40,7 @@ def free_port() -> int:
 
 
 def python(*args: str, stdin: str = "", **variables: str) -> str:
-    """Run Python to its end, and give its output."""
+    """Runs Python to its end, and returns its output."""
     done = subprocess.run(
         [sys.executable, *args],
         input=stdin,
@@ -55,7 +55,7 @@ def python(*args: str, stdin: str = "", **variables: str) -> str:
 
 
 def resident_bytes(status: str, field: str = "VmRSS") -> int:
-    """From the text of /proc/PID/status."""
+    """A memory figure from the text of /proc/PID/status."""
     return int(status.partition(f"{field}:")[2].split()[0]) << 10
 
 
@@ -103,7 +103,7 @@ class AgentProcess:
         self._folder.cleanup()
 
     def scrape(self) -> Scrape:
-        """Empty while nothing listens."""
+        """The agent's metrics. They are empty while nothing listens."""
         if self._child.poll() is not None:
             raise BenchError(f"the agent exited: {self.log.read_text()[-2000:]}")
         connection = http.client.HTTPConnection("127.0.0.1", self._port, timeout=60)
@@ -138,14 +138,14 @@ class AgentProcess:
         return resident_bytes((self._proc / "status").read_text(), "VmHWM")
 
     def cpu_seconds(self) -> float:
-        """Of all its threads, ended ones too, and finer than the ticks in /proc."""
+        """The CPU time of all its threads, ended ones too. It is finer than the ticks in /proc."""
         clock = ctypes.c_int()
         if ctypes.CDLL(None).clock_getcpuclockid(self._child.pid, ctypes.byref(clock)):
             raise BenchError(f"the agent exited: {self.log.read_text()[-2000:]}")
         return time.clock_gettime(clock.value)
 
     def bytes_read(self) -> int:
-        """From files, and from sockets under TLS."""
+        """The bytes that it has read from files, and from sockets under TLS."""
         return int((self._proc / "io").read_text().partition("rchar:")[2].split()[0])
 
     def heap(self) -> int:
@@ -153,11 +153,12 @@ class AgentProcess:
         return resident_bytes((self._proc / "status").read_text(), "RssAnon")
 
     def threads(self) -> int:
-        """Without gRPC's pool, which grows and shrinks with the machine's load."""
+        """Its threads, without gRPC's pool, which grows and shrinks with the machine's load."""
         count = 0
         for task in (self._proc / "task").iterdir():
-            with suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
-                count += (task / "comm").read_text() != "event_engine\n"
+            with suppress(FileNotFoundError, ProcessLookupError):  # The thread has just ended.
+                if (task / "comm").read_text() != "event_engine\n":
+                    count += 1
         return count
 
     def descriptors(self) -> int:

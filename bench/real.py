@@ -35,7 +35,7 @@ def usage(node: Node, unit: str) -> Usage:
 
 
 def idle(agent: Agent, mode: str, most: float = 0.25) -> Iterator[Row]:
-    """Both over the same minute. Only the agent is scraped."""
+    """Measures the agent and kubelet over the same minute. Only the agent is scraped."""
     before = [usage(agent.node, unit) for unit in (UNIT, "kubelet")]
     for _ in range(IDLE_SECONDS // SCRAPE_EVERY):
         agent.scrape()
@@ -57,7 +57,7 @@ def settled_writes(agent: Agent) -> Row:
 
 def container_starts(journal: str) -> list[float]:
     """Seconds from CreateContainer to the end of StartContainer, from containerd's log."""
-    began: dict[str, float] = {}  # by sandbox ID, and then by container ID
+    began: dict[str, float] = {}  # The key is first the sandbox's ID, and then the container's.
     seconds = []
     for line in journal.splitlines():
         when = line.partition(" ")[0]
@@ -115,7 +115,7 @@ def on_the_lab(figures: Callable[[Agent], Iterator[Row]]) -> Iterator[Row]:
     try:
         agent.install()
         yield from figures(agent)
-    except AssertionError as error:  # how the lab's harness reports
+    except AssertionError as error:  # The lab's harness reports its failures this way.
         raise BenchError(f"{error}\nWithout a lab, use --only simulated.") from None
     finally:
         if KEEP:

@@ -27,7 +27,7 @@ def _unpack_release(folder: str) -> Path:
 
 
 def _add_counters(node: SimNode) -> None:
-    """The files that a real kernel has, and that the simulator leaves out."""
+    """Adds the files that a real kernel has, and that the simulator leaves out."""
     for container in node.runtime.containers.values():
         if container.active:
             folder = node.cgroups.folder(container.id)
@@ -38,13 +38,13 @@ def _add_counters(node: SimNode) -> None:
 
 
 def _pass_seconds(source: Path, node: SimNode, mode: Mode) -> float:
-    """Each agent has a state folder of its own, and adopts the pins that it finds."""
+    """The cost of one pass. Each agent has its own state folder, and adopts the pins that it finds."""
     flags = *node.flags(), f"--mode={mode}", f"--state-dir={node.root / f'state-{source.parent.name}'}"
     return float(python("bench/passes.py", *flags, PYTHONPATH=str(source)))
 
 
 def _reject(node: SimNode) -> None:
-    """Each asks for more CPUs than kubelet has free, which the scheduler does not know."""
+    """Gets pods rejected. Each asks for more CPUs than kubelet has free, unknown to the scheduler."""
     free = len(node.kubelet.cpu.default) - 1
     node.kubelet.request("unseen", -1000 * (free + MAX_GROUPS))
     for number in range(MAX_GROUPS):

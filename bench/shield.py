@@ -19,11 +19,11 @@ from tests.e2e.waiting import until
 
 HEADER = header("kubelet `static`", "with the shield", "manage mode with the shield")
 SHIELD = "--shield", "host,pause,irq,quota"
-SECONDS = 10  # of spinning, and again of waking
+SECONDS = 10  # The probe spins for this long, and then sleeps and wakes for as long.
 OWNERS = "probe", "second", "third"
 LESS_WAITING, SLOWEST_EXIT, IDLE_SHARE = 50, 2.0, 1 / 3
 
-# It wants the probe's CPU, and keeps asking where it is refused.
+# This host process wants the probe's CPU, and keeps asking for it if it is refused.
 _THIEF = """import contextlib, os, sys, time
 while True:
     with contextlib.suppress(OSError): os.sched_setaffinity(0, map(int, sys.argv[1:]))
@@ -42,7 +42,7 @@ class Suffered:
 @dataclass(frozen=True)
 class Shielded:
     suffered: Suffered
-    host_left: float  # the slowest, in seconds from a container's start
+    host_left: float  # This is the slowest case, in seconds from a container's start.
     costs: list[Row]
 
 
@@ -104,7 +104,8 @@ def shielded(agent: Agent, *flags: str, policy: str) -> Shielded:
         node.create(pod("neighbour"))
         with timeline(node, host=True) as changes:
             node.await_running("neighbour")
-            for name in OWNERS:  # one at a time: starts that overlap take long under emulation
+            # They start one at a time, because overlapping starts are slow under emulation.
+            for name in OWNERS:
                 node.create(pinned(name, 1))
                 until("its CPU", lambda name=name: len(node.cpus(name)) == 1)  # type: ignore[misc]
                 runs.append(node.await_running(name))

@@ -21,7 +21,7 @@ PODS = 250
 
 
 def manifest(number: int) -> Manifest:
-    """Of every 25 pods, 5 are exclusive, and kubelet leaks for one of those."""
+    """One pod of the mix. Of every 25 pods, 5 are exclusive, and kubelet leaks for one of those."""
     name = f"pod-{number}"
     match number % 25:
         case 0:
@@ -81,7 +81,7 @@ def dependencies(log: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Costs:
-    """Each pair is CPU seconds, and the most bytes allocated at once."""
+    """One mode's costs. Each pair is CPU seconds, and the most bytes allocated at once."""
 
     settled_pass: tuple[float, float]
     scrape: tuple[float, float]
@@ -89,12 +89,12 @@ class Costs:
 
 
 def probe(task: str, node: SimNode, mode: Mode, stdin: str = "") -> str:
-    """Without a grace period the leaks are open at once, so that a scrape has their series."""
+    """Runs `bench.probe`. Without a grace period the leaks open at once, so a scrape has their series."""
     return python("-m", "bench.probe", task, f"--mode={mode}", "--grace=0s", *node.flags(), stdin=stdin)
 
 
 def registration(node: SimNode) -> Row:
-    """A restart, with the apiserver's list held back. It takes turns with the imports alone."""
+    """Times a restart while the apiserver's list is held back, in turns with the imports alone."""
     with AgentProcess(node, "--mode=manage", launcher=_LISTING_IMPORTS) as agent:
         agent.until("every pod", lambda scrape: scrape.maps.get("pods") == PODS)
         modules = dependencies(agent.log.read_text())
@@ -165,7 +165,7 @@ def settled_writes(node: SimNode, mode: Mode) -> Row:
 
     with AgentProcess(node, f"--mode={mode}", "--interval=50ms", "--grace=100ms") as agent:
         agent.until("every pod", lambda scrape: scrape.maps.get("pods") == PODS)
-        agent.after_passes(50)  # findings open, and their Events are sent
+        agent.after_passes(50)  # Meanwhile the findings open, and their Events are sent.
         before, logged = state(), agent.log.stat().st_size
         agent.after_passes(100)
         writes = len(state() - before) + (agent.log.stat().st_size != logged)

@@ -29,7 +29,7 @@ RESERVED = CpuSet([0])
 # With so short a grace period findings open and close, so their series and Events are soaked too.
 FLAGS = "--grace=100ms", "--interval=500ms", f"--shield={','.join(Part)}"
 FENCING = "--repair=rejections", "--fence-image=sleep", "--fence-namespace=corewarden"
-LOOPS = 4  # So many workloads are rejected and fenced after each batch under kubelet's `static` policy.
+LOOPS = 4  # This many workloads are rejected and fenced after each batch under kubelet's `static` policy.
 _FAULT = re.compile(r'^[^{]|"level": "error"|"event": "(shield_down|backing_off)"')
 WITHOUT_SWEEP = (
     "-c",
@@ -63,12 +63,12 @@ class Result:
     end: Sizes
     lifecycles: int = 0
     seconds: float = 0.0
-    heap: list[int] = field(default_factory=list)  # after each batch
+    heap: list[int] = field(default_factory=list)  # It is measured after each batch.
     faults: list[str] = field(default_factory=list)
 
     @property
     def memory(self) -> tuple[float, float]:
-        """At the end of the first tenth, and at the end. Each is the median of a few batches."""
+        """The memory after the first tenth and at the end. Each is the median of a few batches."""
         tenth = max(1, len(self.heap) // 10)
         few = max(1, tenth // 10)
         return median(self.heap[tenth - few : tenth]), median(self.heap[-few:])
@@ -90,7 +90,7 @@ class Result:
 
 
 def manifests(seed: int) -> Iterator[Manifest]:
-    """No name comes twice, so a map that is keyed by name would grow too."""
+    """Yields pods for ever. No name comes twice, so a map that is keyed by name would grow too."""
     choose = random.Random(seed).choices
     for number in itertools.count():
         name = f"pod-{number}"
@@ -113,7 +113,7 @@ class Soak:
         self._usual = True
 
     def set_usual(self, usual: bool) -> None:
-        """Audit: kubelet's policy is static, or else none. Manage: the runtime offers NRI, or else not."""
+        """Switches between kubelet's policies static and none, or in manage mode between NRI and none."""
         if usual == self._usual:
             return
         node, self._usual = self._node, usual
@@ -126,7 +126,7 @@ class Soak:
             node.nri.stop()
 
     def batch(self, size: int) -> None:
-        """The agent is seen to hold every pod and container of each stage before the next begins."""
+        """Runs one batch of pods. The agent must show every pod and container of a stage before the next."""
         pods = [self._node.create(each) for each in itertools.islice(self._manifests, size)]
         if refused := [pod.reason for pod in pods if pod.reason]:
             raise BenchError(f"the simulated kubelet refused a pod: {refused[0]}")
@@ -134,7 +134,8 @@ class Soak:
         shared = [pod for pod in pods if not _exclusive(pod)]
         for pod, device in zip(exclusive, self._gpus.numa, strict=False):
             self._gpus.give(pod, device)
-        # Owners first and last: each change of the shared pool costs a write for each of its containers.
+        # Exclusive pods start first and end last, because each change of the shared pool costs a write for
+        # each of its containers.
         for pod in exclusive:
             pod.settle(until="warm")
         self.await_agent()
@@ -162,7 +163,7 @@ class Soak:
             self._reject_and_fence()
 
     def _reject_and_fence(self) -> None:
-        """A leak gets some Deployments rejected, and their fences go when the leaking pod does."""
+        """Gets some Deployments rejected through a leak. Their fences go when the leaking pod does."""
         node, free = self._node, len(self._node.machine.online - RESERVED)
         leaking = node.run(guaranteed("leaking", init("warm", free // 2 + 1), app("app", 1)))
         names = (f"rejected-{number}" for number in itertools.islice(self._loops, LOOPS))
@@ -174,7 +175,7 @@ class Soak:
         self.await_agent()
 
     def sizes(self) -> Sizes:
-        """At rest. A scrape's own thread and socket linger for a moment, so the least of several counts."""
+        """The sizes at rest. A scrape's own thread and socket linger, so the least of several counts."""
         scrape, counts = self._agent.after_passes(2), []
         for _ in range(10):
             time.sleep(0.02)
@@ -231,7 +232,7 @@ def soak(mode: Mode, lifecycles: int, *, sweep: bool = True) -> Result:
                 result.heap.append(agent.heap())
             run.set_usual(True)
             result.seconds, result.end = time.monotonic() - began, run.sizes()
-            # A leak lasts. What a busy machine has only been slow to drop does not.
+            # A leak lasts, whereas what a busy machine has only been slow to drop goes within the wait.
             deadline = time.monotonic() + 60
             while sweep and result.end.leaks_since(start) and time.monotonic() < deadline:
                 result.end = run.sizes()

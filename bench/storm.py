@@ -27,12 +27,12 @@ PODS = "/api/v1/namespaces/default/pods"
 RESIDENTS = 30
 FAILED, FAILED_BEFORE_STORM, FAILED_SIZE = 5000, 4000, 10 << 10
 LARGE = 110
-RATE = 5  # rejections a second
-SECONDS = 60  # for each CPU figure
-SCRAPE = 30  # seconds
-ONSET = 10  # seconds of storm before it is measured
+RATE = 5  # This many pods are rejected each second.
+SECONDS = 60  # Each CPU figure is measured for this long.
+SCRAPE = 30  # Scrapes are this many seconds apart.
+ONSET = 10  # The storm runs for this many seconds before it is measured.
 STARTS = 8
-SENT = 0.6  # of a stored pod's size. The apiserver adds the rest, as managedFields.
+SENT = 0.6  # This share of a stored pod's size is sent. The apiserver adds the rest, as managedFields.
 SHAPE = Shape(cores=8)
 # Its init container is given a CPU before its app is refused, so each rejection changes the checkpoint.
 DOOMED = guaranteed("api", init("migrate", 1), app("app", len(SHAPE.cpus)))
@@ -65,7 +65,7 @@ class Stage:
             yield agents
 
     def run(self, manifest: Manifest, modes: Iterable[Mode] = tuple(Mode)) -> SimPod:
-        """Its container is created the moment that the apiserver has answered."""
+        """Runs a pod, and creates its container the moment that the apiserver has answered."""
         made = self.create(
             {"metadata": {"name": manifest.name}, "spec": {**manifest.spec(), "nodeName": NODE_NAME}}
         )
@@ -94,7 +94,7 @@ class Stage:
         return self.create({"metadata": {"name": "large"}, "spec": spec})
 
     def store(self, pod: Json, size: int) -> None:
-        """Straight into etcd, where the apiserver finds it: creating so many would take minutes."""
+        """Writes a pod straight into etcd, because creating so many through the API would take minutes."""
         text = json.dumps(pod, separators=(",", ":"))
         if len(text) < size:
             raise BenchError(f"a pod has {len(text)} bytes, not {size}")
@@ -128,7 +128,7 @@ def _cpu(agents: dict[Mode, AgentProcess], step: Callable[[], object]) -> dict[M
 
 
 class Storm:
-    """Each pod is Pending until the next is due, so a pass nearly always finds one."""
+    """A stream of rejected pods. Each is Pending until the next is due, so a pass nearly always finds one."""
 
     def __init__(self, stage: Stage, sample: Json) -> None:
         self._stage, self._sample, self._began = stage, sample, time.monotonic()
@@ -161,8 +161,10 @@ def _starts_during_lists(stage: Stage, agent: AgentProcess) -> tuple[int, int]:
             time.sleep(0.005)
         while during < STARTS and agent.bytes_read() - before < whole:
             pod = stage.run(guaranteed(f"db-{during}", app("app", 2)), [Mode.MANAGE])
-            born = next(w for w in node.cgroups.take_writes() if w.container_id == pod.containers["app"].id)
-            during, unpinned = during + 1, unpinned + (len(born.pin.cpus) != 2)
+            first = next(w for w in node.cgroups.take_writes() if w.container_id == pod.containers["app"].id)
+            during += 1
+            if len(first.pin.cpus) != 2:
+                unpinned += 1
         agent.until("the list", lambda _, before=before: agent.bytes_read() - before >= whole, 300)  # type: ignore[misc]
         time.sleep(2)
         if during == STARTS:

@@ -10,7 +10,7 @@ class Row:
     baseline: str
     target: str = ""
     met: bool = True
-    more: tuple[str, ...] = ()  # for a table of more than two columns
+    more: tuple[str, ...] = ()  # These are the further cells of a table with more than two columns.
 
     def __str__(self) -> str:
         verdict = ("met" if self.met else "**missed**") if self.target else ""

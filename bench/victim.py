@@ -19,7 +19,7 @@ def waited() -> float:
 
 
 def throttled(cgroup: Path) -> int:
-    """Periods, of the container and of its pod."""
+    """The throttled periods of the container and of its pod."""
     stats = ((each / "cpu.stat").read_text().split() for each in (cgroup, cgroup.parent))
     return sum(int(words[words.index("nr_throttled") + 1]) for words in stats)
 

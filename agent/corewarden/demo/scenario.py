@@ -1,4 +1,4 @@
-"""Where the demo plays: a simulated node, the real agent on it, and a scraper."""
+"""The demo's stage, which has a simulated node, the real agent on it, and a scraper."""
 
 import http.client
 import time
@@ -47,7 +47,7 @@ class Stage:
         return self.follow(self.node.create(manifest), until)
 
     def follow(self, pod: SimPod, until: str = "") -> SimPod:
-        """kubelet and the agent take turns, until the pod has settled or the named container runs."""
+        """Steps kubelet and the agent in turn, until the pod has settled or the named container runs."""
         self.look()
         while until not in pod.running() and pod.step():
             self.look()
@@ -67,13 +67,13 @@ class Stage:
         return report
 
     def outlast_grace(self) -> Report:
-        """Whatever is wrong now has been reported when this returns."""
+        """Runs passes until whatever is wrong now has been reported."""
         self.look()
         time.sleep(GRACE)
         return self.look()
 
     def await_fences(self, count: int) -> None:
-        """Runs passes until the apiserver has so many fences, which another thread of the agent makes."""
+        """Runs passes until the apiserver has `count` fences. Another thread of the agent makes them."""
         deadline, label = time.monotonic() + _PATIENCE, f"{NAME_LABEL}={FENCE_NAME}"
         while not len(self.agent.fences) == len(self.node.cluster.select("", label)) == count:
             if time.monotonic() > deadline:
@@ -90,7 +90,7 @@ class Stage:
 
 @contextmanager
 def stage(mode: Mode, **settings: Any) -> Iterator[Stage]:
-    """Audit mode watches kubelet's static policy; manage mode takes its place."""
+    """A stage for one mode. Audit mode watches kubelet's static policy, and manage mode replaces it."""
     with (
         SimNode("static" if mode is Mode.AUDIT else "none") as node,
         Agent(node.settings(mode=mode, grace=GRACE, **settings)) as agent,
@@ -100,6 +100,6 @@ def stage(mode: Mode, **settings: Any) -> Iterator[Stage]:
 
 
 def progress(watcher: PodWatcher) -> str:
-    """The resourceVersion that the agent's view has reached. Empty while a list is due or under way."""
+    """The resourceVersion that the agent's view has reached. It is empty while a list is due or running."""
     with watcher._lock:
         return "" if watcher._catch_up_due or watcher._store.listing else str(watcher._resource_version)

@@ -39,7 +39,7 @@ _GAUGES = "rejected_pods", "leaked_exclusive_cpus", "pod_leaked_exclusive_cpus",
 
 def demo(*, serve: bool, listen: tuple[str, int]) -> int:
     logs.configure("critical", "json")
-    # Each unwinds as Ctrl-C does, which removes the node's folder. Under nohup a hang-up stays ignored.
+    # Each signal unwinds as Ctrl-C does, which removes the node's folder. Under nohup, SIGHUP stays ignored.
     stops = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         stops.append(signal.SIGHUP)
@@ -49,7 +49,7 @@ def demo(*, serve: bool, listen: tuple[str, int]) -> int:
         leaking = stack.enter_context(stage(Mode.AUDIT))
         agent = leaking.agent
         probes = {"/healthz": agent.stalled, "/readyz": agent.unready}
-        # Before the story, so that a port in use is not its last line.
+        # The server starts before the story, so that a port in use fails at once.
         server = (
             stack.enter_context(closing(Server([listen], agent.metrics.registry, probes))) if serve else None
         )
@@ -84,7 +84,7 @@ def _introduce(on: Stage) -> None:
 
 
 def _under_kubelet(on: Stage) -> tuple[Mapping[str, str], str]:
-    """Also gives the command that the finding offers."""
+    """Plays the story under kubelet. Returns its figures, and the command that the finding offers."""
     _heading("1. Rejection: a Deployment's pods fail, though they fit")
     _say(
         "kubelet has its static CPU policy. The scheduler counts 4 CPUs for db and 3 for cache, and the node "
@@ -204,7 +204,7 @@ def _gauges(scrape: Scrape, names: Iterable[str]) -> None:
 
 
 def _figures(scrape: Scrape, pods: list[SimPod]) -> Mapping[str, str]:
-    """Show the gauges, and return this node's column of the comparison."""
+    """Shows the gauges, and returns this node's column of the comparison."""
     _gauges(scrape, _GAUGES)
     return {
         "Pods running": f"{sum(pod.phase == 'Running' for pod in pods)} of {len(pods)}",

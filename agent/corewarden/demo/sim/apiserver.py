@@ -25,31 +25,35 @@ _VERBS = {"POST": "create", "PATCH": "patch", "GET": "get", "DELETE": "delete"}
 class WatchFault(Enum):
     """What a proxy or a sick apiserver can do to watches alone."""
 
-    RESET = auto()  # the connection closes without an answer
-    EMPTY = auto()  # the answer ends at once
-    EXPIRED = auto()  # 410, however new the resourceVersion
+    RESET = auto()  # The connection closes without an answer.
+    EMPTY = auto()  # The answer ends at once.
+    EXPIRED = auto()  # The answer is 410, however new the resourceVersion is.
     GARBLED = auto()
-    MUTE = auto()  # it opens, and then neither sends anything nor ends
+    MUTE = auto()  # The watch opens, and then neither sends anything nor ends.
 
 
 class ApiServer:
-    """Faults: `stop()`, `start()`, `rotate_token()`, `drop_connections()`, `silence_watches()`,
-    `hold_watches()`, `hold_lists()`, `cluster.compact()`, and the attributes `delay`, `fail_with`,
-    `forbidden`, `watch_fault` and `bookmarks`."""
+    """A simulated apiserver.
+
+    Faults are injected with `stop()`, `start()`, `rotate_token()`, `drop_connections()`, `silence_watches()`,
+    `hold_watches()`, `hold_lists()` and `cluster.compact()`, and with the attributes `delay`, `fail_with`,
+    `forbidden`, `watch_fault` and `bookmarks`.
+    """
 
     def __init__(self, cluster: Cluster, folder: Path, files: Files) -> None:
         self.cluster = cluster
         self.kubeconfig = folder / "kubeconfig"
-        self.requests: Counter[str] = Counter()  # such as "watch pods" or "patch nodes/status"
-        self.delay = 0.0  # seconds before each answer
-        self.fail_with = 0  # the HTTP status of each answer
-        self.forbidden: set[str] = set()  # requests, named as in `requests`, that RBAC denies
-        self.watch_fault: WatchFault | None = None  # what becomes of each new watch
-        self.bookmarks = True  # the API does not promise them
+        self.requests: Counter[str] = Counter()  # The keys look like "watch pods" or "patch nodes/status".
+        self.delay = 0.0  # Each answer waits this many seconds.
+        self.fail_with = 0  # If it is set, each answer has this HTTP status.
+        self.forbidden: set[str] = set()  # RBAC denies these requests, named as in `requests`.
+        self.watch_fault: WatchFault | None = None  # This happens to each new watch.
+        self.bookmarks = True  # The API does not guarantee bookmarks.
         self.token = ""
         self.held = self.lists_held = False
-        self.pages: dict[str, tuple[int, list[bytes]]] = {}  # what is left of a list, by its continue token
-        self.consistent_lists = 0  # those of "list pods" that no cache could have answered
+        # Each continue token maps to the rest of its list.
+        self.pages: dict[str, tuple[int, list[bytes]]] = {}
+        self.consistent_lists = 0  # It counts the "list pods" that no cache could have answered.
         self._token_file = folder / "token"
         self._files = files
         self._port = 0
@@ -70,7 +74,7 @@ class ApiServer:
             self._server = None
 
     def rotate_token(self) -> None:
-        """The old token gets a 401 from now on. Open watches go on."""
+        """Replaces the token. The old one gets a 401 from now on, but open watches go on."""
         self.token = secrets.token_hex(16)
         self._files.write(self._token_file, self.token)
 
@@ -79,28 +83,31 @@ class ApiServer:
             self._server.drop_connections()
 
     def silence_watches(self) -> None:
-        """The watches that are open now stay open and send nothing more, as behind a lost connection."""
+        """Makes the open watches send nothing more while they stay open, as behind a lost connection."""
         with self.cluster.changed:
-            for handler in self._server.handlers if self._server else ():
+            for handler in self._handlers():
                 handler.silent = handler.watching
 
     def hold_watches(self, held: bool = True) -> None:
-        """Watches lag: they send what they owe only after `hold_watches(False)`."""
+        """Makes watches lag. They send their pending events only after `hold_watches(False)`."""
         with self.cluster.changed:
             self.held = held
             self.cluster.changed.notify_all()
 
     def hold_lists(self, held: bool = True) -> None:
-        """Lists take long: they send their resourceVersion, and their items after `hold_lists(False)`."""
+        """Makes lists slow. They send their resourceVersion, and their items after `hold_lists(False)`."""
         with self.cluster.changed:
             self.lists_held = held
             self.cluster.changed.notify_all()
 
     def send_bookmarks(self) -> None:
         with self.cluster.changed:
-            for handler in self._server.handlers if self._server else ():
+            for handler in self._handlers():
                 handler.bookmark_due = handler.watching
             self.cluster.changed.notify_all()
+
+    def _handlers(self) -> set["_Handler"]:
+        return self._server.handlers if self._server else set()
 
     def _write_kubeconfig(self) -> None:
         cluster = {"server": f"http://127.0.0.1:{self._port}"}
@@ -239,7 +246,8 @@ class _Handler(BaseHTTPRequestHandler):
         with self.cluster.changed:
             rest = self.api.pages.pop(query.get("continue", ""), None)
             version, pods = rest or (self.cluster.version, self.cluster.pods(node))
-            self.api.consistent_lists += not rest and "resourceVersion" not in query
+            if not rest and "resourceVersion" not in query:
+                self.api.consistent_lists += 1
         if "continue" in query and not rest:
             raise Refusal(410, "Expired", "The provided continue parameter is too old")
         if int(query.get("resourceVersion", 0)) > version:
@@ -308,7 +316,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self.cluster.version, lines
 
     def _hung_up(self) -> bool:
-        """A watching client sends nothing, so anything to read is the connection's end."""
+        """True if the client has gone. A watching client sends nothing, so anything to read means that."""
         poll = select.poll()
         poll.register(self.connection, select.POLLIN)
         return bool(poll.poll(0))

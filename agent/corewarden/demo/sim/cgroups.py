@@ -46,8 +46,8 @@ class Layout:
 @dataclass(frozen=True, slots=True)
 class Write:
     container_id: str
-    pin: Pin  # the effective cpuset afterwards
-    via: Via  # "cgroup" is a write to the file by anyone but the runtime
+    pin: Pin  # This is the effective cpuset afterwards.
+    via: Via  # "cgroup" means that someone other than the runtime wrote the file.
 
 
 @dataclass(slots=True)
@@ -127,7 +127,7 @@ class CgroupTree:
                 self.remove(leaf.path)
 
     def write(self, container_id: str, pin: Pin, via: Via) -> None:
-        """An empty set keeps what is there."""
+        """Sets the container's cpuset. An empty set keeps what is there."""
         with self._lock:
             self._note_direct_writes()
             if leaf := self._leaves.get(container_id):
@@ -137,7 +137,7 @@ class CgroupTree:
                     self._writes.append(Write(container_id, self.read(container_id), via))
 
     def read(self, container_id: str) -> Pin:
-        """The truth: what the files say now."""
+        """The container's cpuset, as the files show it now."""
         folder = self.folder(container_id)
         return Pin(*(CpuSet.parse((folder / name).read_text()) for name in self._links))
 
@@ -151,7 +151,7 @@ class CgroupTree:
                     self._files.write([*self._hierarchies][-1] / leaf.path / name, text)
 
     def quota(self, path: str) -> int:
-        """The truth, for a pod's cgroup or a container's."""
+        """The CFS quota of a pod's cgroup or a container's, as the files show it now."""
         file = [*self._hierarchies][-1] / path / next(iter(self._quota_files(0)))
         return int(file.read_text().split()[0].replace("max", "-1")) if file.exists() else NO_QUOTA
 
@@ -191,7 +191,9 @@ class CgroupTree:
             self._files.write(self.root / self._tops[1] / "cgroup.stat", stat)
 
     def _note_direct_writes(self) -> None:
-        for watch in self._watcher.written() if self._watcher else ():
+        if not self._watcher:
+            return
+        for watch in self._watcher.written():
             if container_id := self._watched.get(watch):
                 self._writes.append(Write(container_id, self.read(container_id), "cgroup"))
 

@@ -9,8 +9,8 @@ from typing import Any
 from corewarden.demo.sim.manifest import Json
 from corewarden.explain.phrases import utc
 
-HISTORY = 4096  # a watch that falls further behind gets a 410
-MAX_EVENTS = 1000  # stands in for their time to live
+HISTORY = 4096  # A watch that falls further behind gets a 410.
+MAX_EVENTS = 1000  # This limit stands in for the Events' time to live.
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -30,12 +30,12 @@ class Refusal(Exception):
 
 
 class Cluster:
-    """Read and change it only while holding `changed`, or through its methods."""
+    """The apiserver's objects. Use them only through the methods, or while holding `changed`."""
 
     def __init__(self, node_name: str, capacity: int, allocatable: int, memory: int) -> None:
         self.node_name = node_name
         self.changed = threading.Condition()
-        self.version = 1  # the resourceVersion of the pods
+        self.version = 1  # This is the resourceVersion of the pods.
         self.events: dict[tuple[str, str], Json] = {}
         self.node: Json = {
             "kind": "Node",
@@ -47,9 +47,10 @@ class Cluster:
                 "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
             },
         }
-        self.objects: dict[str, Json] = {}  # The controllers, by their path in the API.
-        self._pods: dict[str, tuple[str, bytes]] = {}  # UID -> node name, JSON
-        self._history: dict[int, tuple[str, bytes]] = {}  # version -> node name, watch event
+        self.objects: dict[str, Json] = {}  # These are the controllers, by their path in the API.
+        self._pods: dict[str, tuple[str, bytes]] = {}  # Each UID maps to a node name and the pod's JSON.
+        # Each version maps to a node name and a watch event.
+        self._history: dict[int, tuple[str, bytes]] = {}
 
     def put_pod(self, pod: Json) -> None:
         with self.changed:
@@ -108,7 +109,7 @@ class Cluster:
             return [line for bound, line in entries if node in (None, bound)]
 
     def compact(self) -> None:
-        """Forget the history: every watch gets a 410, open or resumed, until its client lists again."""
+        """Forgets the history. Every watch, open or resumed, gets a 410 until its client lists again."""
         with self.changed:
             self._history.clear()
             self.version += 1
@@ -162,7 +163,7 @@ def _matches(values: Json, selector: str) -> bool:
 
 
 def _merged(old: Any, patch: Any, strategic: bool) -> Any:
-    """A strategic merge matches conditions by type; a plain one replaces the whole list."""
+    """Applies a patch. A strategic merge matches conditions by type, and a plain one replaces the list."""
     if not isinstance(patch, dict):
         return patch
     merged = dict(old) if isinstance(old, dict) else {}

@@ -23,7 +23,7 @@ class CpuManager:
         self.save()
 
     def admit(self, uid: str, manifest: Manifest) -> str:
-        """Give every container its CPUs before any starts, or say why not. Init containers' are reusable."""
+        """Gives every container its CPUs before any starts, or says why not. Init containers' are reused."""
         self.sweep()
         reusable = EMPTY
         for member in manifest.members:
@@ -44,7 +44,7 @@ class CpuManager:
         return ""
 
     def cpus(self, uid: str, name: str) -> CpuSet:
-        """Empty under policy none."""
+        """The container's CPUs. The set is empty under policy none."""
         return self.entries.get(uid, {}).get(name, self.default)
 
     def release(self, uid: str, name: str) -> None:
@@ -57,7 +57,7 @@ class CpuManager:
             self.save()
 
     def retire(self, uid: str) -> None:
-        """The pod is no longer active. Its entries stay until the next sweep."""
+        """Notes that the pod is no longer active. Its entries stay until the next sweep."""
         if uid in self.entries:
             self._stale.add(uid)
 
@@ -68,7 +68,7 @@ class CpuManager:
                 self.release(uid, name)
 
     def save(self) -> None:
-        """Write the checkpoint. This also repairs one that was torn or removed."""
+        """Writes the checkpoint. This also repairs one that was torn or removed."""
         entries = {uid: {n: str(held[n]) for n in sorted(held)} for uid, held in sorted(self.entries.items())}
         pods = " ".join(
             f"{uid}:map[{' '.join(f'{name}:{cpus}' for name, cpus in held.items())}]"
@@ -92,7 +92,7 @@ class CpuManager:
         self._files.write(self.checkpoint, text[: len(text) // 2])
 
     def _take(self, free: CpuSet, count: int) -> CpuSet | None:
-        """Whole NUMA nodes, then whole cores, then single threads; the fullest candidate first."""
+        """Takes whole NUMA nodes, then whole cores, then single threads, each from the fullest candidate."""
         if len(free) < count:
             return None
         taken = EMPTY

@@ -12,7 +12,7 @@ _HEADER = struct.Struct("iIII")
 
 
 class WriteWatcher:
-    """A file that is renamed into place does not count, which leaves out the simulator's own writes."""
+    """Watches folders for writes. It ignores renames, and so the simulator's own writes."""
 
     def __init__(self, events: int = CLOSE_WRITE) -> None:
         self._events = events
@@ -20,11 +20,11 @@ class WriteWatcher:
         self._fd = _checked(self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
 
     def watch(self, folder: Path) -> int:
-        """The watch's number. It ends when the folder is removed."""
+        """Watches a folder until it is removed, and returns the watch's number."""
         return _checked(self._libc.inotify_add_watch(self._fd, bytes(folder), self._events))
 
     def written(self) -> Iterator[int]:
-        """The watch of each write since the last call."""
+        """Yields the watch's number for each write since the last call."""
         while True:
             try:
                 data = os.read(self._fd, 65536)
@@ -38,7 +38,7 @@ class WriteWatcher:
                     yield watch
 
     def wait(self) -> None:
-        """Sleep until something has been written, and forget what."""
+        """Sleeps until something has been written, and discards the events."""
         select.select([self._fd], [], [])
         list(self.written())
 

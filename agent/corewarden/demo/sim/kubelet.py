@@ -46,8 +46,10 @@ class Kubelet:
         self.cgroups = cgroups
         self.runtime = runtime
         self.cluster = cluster
-        self.container_map: dict[str, tuple[str, str]] = {}  # container ID -> pod UID, name: what F1 leaks
-        self.hints: dict[str, set[str]] = {}  # pod UID -> container names: what F4 leaks
+        # It maps container IDs to a pod UID and a name, and leaks under KEEPS_CONTAINER_IDS.
+        self.container_map: dict[str, tuple[str, str]] = {}
+        # It maps pod UIDs to container names, and leaks under KEEPS_HINTS.
+        self.hints: dict[str, set[str]] = {}
         self._files = files
         self._reserved = reserved
         self._free_millis = 1000 * len(machine.shape.cpus - reserved)
@@ -62,7 +64,7 @@ class Kubelet:
         )
 
     def set_policy(self, policy: str) -> None:
-        """As after removing the checkpoint and restarting kubelet. Running pods are not admitted again."""
+        """Switches policy, as by removing the checkpoint and restarting. Pods are not admitted again."""
         config = {
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
             "kind": "KubeletConfiguration",
@@ -76,7 +78,7 @@ class Kubelet:
         self._sent: CpuSet | None = None
 
     def request(self, uid: str, millis: int) -> bool:
-        """The scheduler's sum: set what a pod requests, if that fits in the Node's allocatable."""
+        """Sets what the scheduler counts for a pod. Returns False if the Node's allocatable is too small."""
         more = millis - self._requests.get(uid, 0)
         if more > self._free_millis:
             return False
@@ -85,7 +87,7 @@ class Kubelet:
         return True
 
     def retire(self, uid: str) -> None:
-        """The pod has finished or left the apiserver."""
+        """Notes that the pod has finished or has left the apiserver."""
         self._free_millis += self._requests.pop(uid, 0)
         self.cpu.retire(uid)
 
@@ -97,13 +99,13 @@ class Kubelet:
         self._sent = self.cpu.default
         for container in list(self.runtime.containers.values()):
             cpus = self.cpu.cpus(container.sandbox.uid, container.member.name)
-            known = container.sandbox.uid in self._requests  # a force-deleted pod is left where it is
+            known = container.sandbox.uid in self._requests  # A force-deleted pod is left where it is.
             if known and container.active and cpus != container.pin.cpus:
                 self.runtime.update(container, Pin(cpus), "kubelet")
 
     def cpus_at_creation(self, uid: str, name: str) -> CpuSet:
         if self._sent != self.cpu.default:
-            self._sent = None  # the pool may be back at what was last sent by the next tick
+            self._sent = None  # By the next tick, the pool may be back at what was last sent.
         return self.cpu.cpus(uid, name)
 
     def _allocatable(self, _request: bytes) -> bytes:

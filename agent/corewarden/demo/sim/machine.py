@@ -10,13 +10,14 @@ from corewarden.model.cpuset import CpuSet
 
 @dataclass(frozen=True, slots=True)
 class Shape:
-    """Each NUMA node is one socket and one L3 group."""
+    """The machine's layout. Each NUMA node is one socket and one L3 group."""
 
     numa_nodes: int = 2
-    cores: int = 2  # on each NUMA node
-    threads: int = 2  # on each core
-    interleaved: bool = False  # number every core's first thread before any second one, as most servers do
-    memory: int = 16 << 30  # bytes on each NUMA node
+    cores: int = 2  # Each NUMA node has this many.
+    threads: int = 2  # Each core has this many.
+    # If it is true, every core's first thread is numbered before any second one, as on most servers.
+    interleaved: bool = False
+    memory: int = 16 << 30  # Each NUMA node has this many bytes.
 
     @property
     def cpus(self) -> CpuSet:

@@ -26,18 +26,18 @@ class Member:
 class Manifest:
     name: str
     qos: Literal["Guaranteed", "Burstable", "BestEffort"]
-    members: tuple[Member, ...]  # in starting order
+    members: tuple[Member, ...]  # They are in starting order.
     namespace: str = "default"
-    restart_policy: Literal["Always", "OnFailure", "Never"] = "Always"  # a Job's is not "Always"
+    restart_policy: Literal["Always", "OnFailure", "Never"] = "Always"  # A Job's is not "Always".
     static: bool = False
-    mirrored: bool = True  # false for a static pod whose mirror the apiserver refuses
-    volume: bool = False  # has a memory-backed volume
+    mirrored: bool = True  # It is false for a static pod whose mirror the apiserver refuses.
+    volume: bool = False  # True if the pod has a memory-backed volume.
     annotations: Mapping[str, str] = field(default_factory=dict)
-    deployment: str = ""  # the name of the one that it belongs to
+    deployment: str = ""  # The pod belongs to the Deployment of this name.
 
     @property
     def millis(self) -> int:
-        """What the scheduler counts."""
+        """The milli-CPUs that the scheduler counts for the pod."""
         sidecars = peak = 0
         for member in self.members:
             if member.role is Role.SIDECAR:
@@ -92,7 +92,7 @@ class Manifest:
 
 
 def quota_of(qos: str, millis: int) -> int:
-    """In microseconds of each 100 ms. Only a Guaranteed pod has limits here."""
+    """The CFS quota, in microseconds of each 100 ms. Only a Guaranteed pod has limits here."""
     return millis * 100 if qos == "Guaranteed" else NO_QUOTA
 
 

@@ -24,11 +24,11 @@ from corewarden.model.cpuset import CpuSet
 from corewarden.settings import Settings
 
 NODE_NAME = "sim"
-_LONGEST_PARENT = 40  # bytes: a Unix socket's whole path must fit in about 100
+_LONGEST_PARENT = 40  # This is in bytes. A Unix socket's whole path must fit in about 100.
 
 
 class SimNode:
-    """By default, the kubelet of today: it has F2 and no other fault.
+    """A node whose kubelet has, by default, only today's fault: a finished init container keeps its CPUs.
 
     `nri` makes the runtime offer its NRI socket. `record` keeps every cpuset write for
     `cgroups.take_writes()`. `parent` is where the node's folder goes.
@@ -47,7 +47,7 @@ class SimNode:
         parent: Path | None = None,
     ) -> None:
         shape, kept = shape or Shape(), CpuSet.parse(reserved)
-        self.pods: dict[str, SimPod] = {}  # by UID, until nothing is left of them
+        self.pods: dict[str, SimPod] = {}  # Each pod is here, by UID, until nothing is left of it.
         self._random = random.Random(0)
         with contextlib.ExitStack() as stack:
             self.root = root = _short_folder(parent)
@@ -94,27 +94,27 @@ class SimNode:
         return replace(settings, **overrides)
 
     def flags(self) -> list[str]:
-        """The same, for the command line. `--listen` is left to the caller."""
+        """The same settings as flags. `--listen` is left to the caller."""
         settings = self.settings()
         names = ("node_name", "kubeconfig", "cri_socket", "nri_socket", "kubelet_dir")
         roots = ("cgroup_root", "sysfs_root", "proc_root", "state_dir")
         return [f"--{name.replace('_', '-')}={getattr(settings, name)}" for name in (*names, *roots)]
 
     def create(self, manifest: Manifest) -> SimPod:
-        """Schedule and admit a pod, and start nothing. If either refuses, its `reason` says so."""
+        """Schedules and admits a pod, but starts nothing. If either step refuses, its `reason` says so."""
         uid = uuid.UUID(int=self._random.getrandbits(128), version=4)
         pod: SimPod = SimPod(self.kubelet, manifest, uid, lambda: self.pods.pop(pod.uid))
         self.pods[pod.uid] = pod
         return pod
 
     def run(self, manifest: Manifest) -> SimPod:
-        """Create a pod and take it as far as it goes."""
+        """Creates a pod and takes it as far as it goes."""
         pod = self.create(manifest).settle()
         self.kubelet.tick()
         return pod
 
     def remove(self, *pods: SimPod) -> None:
-        """Delete pods gracefully, to the end."""
+        """Deletes the pods gracefully, and completes their teardown."""
         for pod in pods:
             pod.delete().settle()
         self.kubelet.tick()
@@ -129,7 +129,7 @@ class SimNode:
         self.cgroups.follow_hotplug()
 
     def reboot(self) -> None:
-        """Every process, cgroup and mount goes, and the boot ID changes. Pods start again when stepped."""
+        """Ends every process, cgroup and mount, and changes the boot ID. Pods start again when stepped."""
         for pod in self.pods.values():
             pod.lose_power()
         self.machine.boot()

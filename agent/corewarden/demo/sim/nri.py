@@ -19,7 +19,7 @@ from corewarden.runtime.nrievents import EVENT_METHODS, resources
 from corewarden.runtime.stubs import nri_pb2 as pb
 from corewarden.runtime.ttrpc import Channel, Frame, Link, LinkError, decode
 
-_KNOWN_EVENTS = (1 << pb.REMOVE_CONTAINER) - 1  # those of containerd 1.7
+_KNOWN_EVENTS = (1 << pb.REMOVE_CONTAINER) - 1  # containerd 1.7 knows these events.
 _OLD_METHODS = ("CreateContainer", "UpdateContainer", "StopContainer")
 _PERIOD = 100_000
 _STATES = {
@@ -42,18 +42,18 @@ class _Plugin:
 
 
 class NriRuntime:
-    """With no plugin connected, every call returns at once and changes nothing.
+    """The runtime's NRI server. With no plugin connected, every call returns at once and changes nothing.
 
-    `per_event` speaks NRI 0.12, with a method for each event; otherwise most go through StateChange.
+    With `per_event` it speaks NRI 0.12, with a method for each event. Otherwise most go through StateChange.
     """
 
     def __init__(self, path: Path, *, timeout: float = 2.0, per_event: bool = False, chunk: int = 8) -> None:
         self.path = path
-        # containerd holds its NRI lock until a reply's updates are applied: a caller may do the same.
+        # containerd holds its NRI lock until a reply's updates are applied, and a caller may do the same.
         self.lock = threading.RLock()
         self.registrations = 0
-        self.dropped = 0  # plugins that answered too late
-        self.timeout = timeout  # a plugin that takes longer over a call is dropped
+        self.dropped = 0  # This many plugins have answered too late.
+        self.timeout = timeout  # A plugin that takes longer over a call is dropped.
         self._per_event, self._chunk = per_event, chunk
         self._registered = threading.Condition(self.lock)
         self._plugin: _Plugin | None = None
@@ -72,7 +72,7 @@ class NriRuntime:
         thread.start()
 
     def stop(self) -> None:
-        """What it knows of pods and containers is kept for the next start()."""
+        """Stops serving. What it knows of pods and containers is kept for the next `start()`."""
         if self._server:
             (listener, thread), self._server = self._server, None
             self.path.unlink(missing_ok=True)
@@ -143,7 +143,7 @@ class NriRuntime:
         return requested
 
     def notify(self, method: str, sandbox: Sandbox, container: Container | None = None) -> None:
-        """Any other event, by the name of its method: RunPodSandbox, PostStartContainer, StopContainer..."""
+        """Sends any other event, given by the name of its method, such as RunPodSandbox."""
         self._event(method, _request(sandbox, container))
 
     def _event(self, method: str, asked: pb.EventRequest) -> bytes:
@@ -181,7 +181,7 @@ class NriRuntime:
             self._containers = {i: c for i, c in self._containers.items() if c.pod_sandbox_id != asked.pod.id}
 
     def _accept(self, listener: socket.socket) -> None:
-        with suppress(OSError):  # stop() has shut the listener down
+        with suppress(OSError):  # `stop()` has shut the listener down.
             while True:
                 plugin = _Plugin(Link(listener.accept()[0]))
                 try:

@@ -40,7 +40,7 @@ class SimPod(PodState):
         self.schedule()
 
     def schedule(self) -> None:
-        """The scheduler tries to place the pod, and if it does, kubelet admits or rejects it."""
+        """Lets the scheduler try to place the pod. If it does, kubelet admits or rejects it."""
         kubelet, manifest = self._kubelet, self.manifest
         self.reason = ""
         fenced = manifest.deployment and kubelet.cluster.repels(manifest.namespace, manifest.ownership()[0])
@@ -55,14 +55,14 @@ class SimPod(PodState):
         self._publish()
 
     def cpus(self, name: str = "app") -> CpuSet:
-        """Where the kernel runs this container now."""
+        """The CPUs on which the kernel runs this container now."""
         return self._kubelet.cgroups.read(self.containers[name].id).cpus
 
     def running(self) -> list[str]:
         return [name for name, container in self.containers.items() if container.active]
 
     def step(self) -> bool:
-        """Start the sandbox or a container, let an init container finish, or do one phase of teardown."""
+        """Starts the sandbox or a container, lets an init container finish, or does one teardown phase."""
         if self.deleted_at or self.finished:
             return self._tear_down()
         if self.reason:
@@ -81,27 +81,28 @@ class SimPod(PodState):
         return False
 
     def settle(self, until: str = "") -> "SimPod":
-        """Step until nothing is left to do, or until the named container runs."""
+        """Steps until nothing is left to do, or until the named container runs."""
         while until not in self.running() and self.step():
             pass
         return self
 
     def exit(self, name: str = "app", code: int = 0) -> None:
-        """The container's process ends. A later step restarts it, if the restart policy says so."""
+        """Ends the container's process. A later step restarts it, if the restart policy says so."""
         self._stop(self.containers[name], code)
         inits = [m.name for m in self.manifest.members if m.role is Role.INIT]
         if inits[-1:] == [name] and code == 0:
             self.initialized = True
-            for each in inits if Fault.F2 not in self._kubelet.faults else ():
-                self._kubelet.cpu.release(self.uid, each)
+            if Fault.F2 not in self._kubelet.faults:
+                for each in inits:
+                    self._kubelet.cpu.release(self.uid, each)
         self._conclude()
 
     def abandon(self, name: str = "app") -> None:
-        """A restart cuts kubelet off before StartContainer. The container stays created until collected."""
+        """Leaves a container created and never started, as when kubelet restarts before StartContainer."""
         self._abandoned.append(self._create(self.manifest.member(name)))
 
     def kill_sandbox(self) -> None:
-        """Later steps make a new one, and run the init containers again."""
+        """Kills the sandbox. Later steps make a new one, and run the init containers again."""
         self._stop_all(KILLED)
         if self.containers and self.manifest.restart_policy == "Never" and not self.finished:
             self._finish("Failed")
@@ -112,7 +113,7 @@ class SimPod(PodState):
         self._kubelet.cgroups.remove(self.cgroup)
 
     def resize(self, name: str, cpus: float) -> bool:
-        """Resize in place. The spec changes at once; the status only if kubelet accepts."""
+        """Resizes in place. The spec changes at once, and the status only if kubelet accepts."""
         members = (
             replace(m, millis=round(cpus * 1000)) if m.name == name else m for m in self.manifest.members
         )
@@ -132,7 +133,7 @@ class SimPod(PodState):
         return True
 
     def delete(self, *, force: bool = False) -> "SimPod":
-        """Ask for deletion; steps carry it out. With force the API object goes while the containers run."""
+        """Asks for deletion, which steps carry out. With `force`, the API object goes at once."""
         self.deleted_at = self.deleted_at or _time(GRACE_SECONDS)
         if force:
             self._leave_api()
@@ -140,7 +141,7 @@ class SimPod(PodState):
         return self
 
     def recreate_mirror(self) -> None:
-        """Someone deletes a static pod's mirror, or stops refusing it, and kubelet makes another."""
+        """Makes a new mirror, as kubelet does once the old one is deleted or is no longer refused."""
         self._kubelet.cluster.delete_pod(self.api_uid)
         self.api_uid, self.in_api = str(uuid.uuid4()), True
         self._publish()
@@ -246,13 +247,13 @@ class SimPod(PodState):
         return True
 
     def clean_folder(self) -> None:
-        """kubelet removes only empty volume folders, so a file in one keeps them all."""
+        """Removes the pod's folder. kubelet removes only empty volume folders, so a file keeps them all."""
         for folder in (self.volume, *self.volume.parents[:3]):
             with suppress(OSError):
                 folder.rmdir()
 
     def _forget(self) -> bool:
-        """Garbage collection, the last step."""
+        """Does the garbage collection, which is the last step."""
         if self._gone is None:
             return False
         for containers in (self._previous, self.containers):

@@ -9,17 +9,17 @@ from corewarden.model.pods import Role
 
 @dataclass(eq=False)
 class PodState:
-    manifest: Manifest  # what kubelet has accepted
-    desired: Manifest  # differs while a resize is pending
-    uid: str  # as kubelet and the runtime key it: for a static pod, its config hash
+    manifest: Manifest  # This is what kubelet has accepted.
+    desired: Manifest  # It differs while a resize is pending.
+    uid: str  # kubelet and the runtime key the pod by this. For a static pod it is the config hash.
     api_uid: str
     created_at: str
-    deleted_at: str = ""  # as in deletionTimestamp: when its grace period ends
+    deleted_at: str = ""  # As in deletionTimestamp, this is when its grace period ends.
     phase: str = "Pending"
-    reason: str = ""  # "Unschedulable" or "UnexpectedAdmissionError"
+    reason: str = ""  # It is "Unschedulable" or "UnexpectedAdmissionError".
     message: str = ""
-    initialized: bool = False  # stays true while init containers run again
-    containers: dict[str, SimContainer] = field(default_factory=dict)  # the newest of each name
+    initialized: bool = False  # It stays true while init containers run again.
+    containers: dict[str, SimContainer] = field(default_factory=dict)  # It has the newest of each name.
 
     @property
     def finished(self) -> bool:
@@ -27,7 +27,7 @@ class PodState:
 
     @property
     def annotations(self) -> dict[str, str]:
-        """On kubelet's own copy, and so on the sandbox."""
+        """The annotations of kubelet's own copy of the pod, which the sandbox gets too."""
         if self.manifest.static:
             source = {"kubernetes.io/config.source": "file", "kubernetes.io/config.hash": self.uid}
             return {**self.manifest.annotations, **source}

@@ -28,7 +28,7 @@ class RpcServer:
         self._changed = threading.Condition()
 
     def start(self) -> None:
-        """Each start makes a new socket file, as a restarted daemon does."""
+        """Starts serving on a new socket file, as a restarted daemon does."""
         if self._running:
             return
         self.socket.parent.mkdir(parents=True, exist_ok=True)
@@ -48,7 +48,7 @@ class RpcServer:
             self.socket.unlink(missing_ok=True)
 
     def hang(self, hung: bool = True) -> None:
-        """Accept calls and answer none, until `hang(False)`."""
+        """Accepts calls and answers none, until `hang(False)`."""
         with self._changed:
             self._hung = hung
             self._changed.notify_all()

@@ -52,8 +52,8 @@ class SimContainer:
     state: State = State.CREATED
     exit_code: int = 0
     finished_at: int = 0
-    pin: Pin = UNSET  # what the runtime remembers, which a direct write to the cgroup does not change
-    born_on: CpuSet = EMPTY  # its CPUs at its first instruction
+    pin: Pin = UNSET  # The runtime remembers this. A direct write to the cgroup does not change it.
+    born_on: CpuSet = EMPTY  # It had these CPUs at its first instruction.
 
     @property
     def active(self) -> bool:
@@ -65,21 +65,25 @@ class SimContainer:
 
 
 class Runtime:
-    """Faults: `stop()`, `start()`, `server.hang()`, `lists_nothing`, `updates` and `pad()`."""
+    """A simulated container runtime.
+
+    Faults are injected with `stop()`, `start()`, `server.hang()`, `lists_nothing`, `updates` and `pad()`.
+    """
 
     def __init__(self, socket: Path, cgroups: CgroupTree, nri: NriRuntime | None) -> None:
         self.lists_nothing = False
-        self.other_plugin = EMPTY  # the CPUs that an earlier NRI plugin gives each new container
+        self.other_plugin = EMPTY  # An earlier NRI plugin gives these CPUs to each new container.
         self.updates: Literal["apply", "refuse", "ignore"] = "apply"
-        self.cpuset_updates = 0  # CRI updates that named a cpuset
+        self.cpuset_updates = 0  # It counts the CRI updates that named a cpuset.
         self.sandboxes: dict[str, SimSandbox] = {}
         self.containers: dict[str, SimContainer] = {}
         self._cgroups = cgroups
-        self._nri = nri  # never called while `_lock` is held: the plugin may be waiting for a list
+        # It is never called while `_lock` is held, because the plugin may be waiting for a list.
+        self._nri = nri
         self._lock = threading.RLock()
         self._serial = itertools.count(1000)
         self._padding: dict[str, str] = {}
-        # Each object as a reply that lists only it: protobuf messages merge when they are joined.
+        # Each object is kept as a reply that lists only it, since joined protobuf messages merge.
         self._sandbox_replies: dict[str, bytes] = {}
         self._container_replies: dict[str, bytes] = {}
         methods = {
@@ -96,7 +100,7 @@ class Runtime:
             self._nri.restart()
 
     def stop(self) -> None:
-        """Its sockets go. Containers keep running."""
+        """Removes the runtime's sockets. Containers keep running."""
         self.server.stop()
         if self._nri:
             self._nri.stop()
@@ -132,7 +136,7 @@ class Runtime:
             self._encode_container(container)
 
     def start_container(self, container: SimContainer) -> None:
-        """Only now does it get a cgroup."""
+        """Starts the container. Only now does it get a cgroup."""
         with self._lock:
             self._cgroups.add_container(
                 container.sandbox.cgroup,
@@ -154,11 +158,11 @@ class Runtime:
             container.state, container.exit_code = State.EXITED, exit_code
             container.finished_at = time.time_ns()
         self._notify("StopContainer", container.sandbox, container)
-        with self._lock:  # as in containerd, CRI lists it as running until the plugins have been told
+        with self._lock:  # As in containerd, CRI lists it as running until the plugins have been told.
             self._encode_container(container)
 
     def remove_container(self, container: SimContainer) -> None:
-        if container.id not in self.containers:  # garbage collection took it before its pod's end
+        if container.id not in self.containers:  # Garbage collection took it before its pod's end.
             return
         with self._lock:
             del self.containers[container.id], self._container_replies[container.id]
@@ -172,7 +176,7 @@ class Runtime:
             self._apply(container, self._nri.update(container.sandbox.model, container.model, pin), via)
 
     def pad(self, size: int) -> None:
-        """Give every sandbox and container a label of this many bytes, to make the lists large."""
+        """Gives every sandbox and container a label of this many bytes, to make the lists large."""
         with self._lock:
             self._padding = {"padding": "x" * size} if size else {}
             for sandbox in self.sandboxes.values():
