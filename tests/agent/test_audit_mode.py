@@ -109,7 +109,7 @@ def test_an_init_container_that_is_running_has_leaked_nothing(make_node, audit):
     assert leaked(rig) == CLEAN
 
 
-def test_a_kubelet_without_f2_is_clean(make_node, audit):
+def test_a_kubelet_without_the_init_leak_is_clean(make_node, audit):
     rig = audit(make_node("static", faults=()))
     rig.run(LEAKER)
     assert not rig.outlast_grace().audit.unusual
@@ -135,16 +135,16 @@ def test_cpus_in_no_pool_are_unowned(make_node, audit):
     assert leaked(rig) == CLEAN | {"unowned": 2}
 
 
-def test_kubelets_f3_shows_as_an_unpinned_container(make_node, audit):
-    rig = audit(make_node("static", faults=[Fault.F3]))
+def test_freeing_cpus_on_exit_shows_as_an_unpinned_container(make_node, audit):
+    rig = audit(make_node("static", faults=[Fault.FREES_CPUS_ON_EXIT]))
     pod = rig.run(guaranteed("cache", app("app", 2)))
     pod.exit("app", 1)
     rig.follow(pod)
     assert kinds(rig.outlast_grace()) == {"unpinned_container"}
 
 
-def test_kubelets_f5_shows_as_an_orphaned_cgroup_with_volumes(make_node, audit):
-    rig = audit(make_node(faults=[Fault.F5]))
+def test_a_misordered_teardown_shows_as_an_orphaned_cgroup_with_volumes(make_node, audit):
+    rig = audit(make_node(faults=[Fault.MISORDERS_TEARDOWN]))
     pod = rig.run(best_effort("web", volume=True)).delete()
     while pod.in_api:
         pod.step()

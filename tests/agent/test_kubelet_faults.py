@@ -1,4 +1,4 @@
-"""The agent is free of kubelet's faults F1 to F4. Each test fails when its rule is taken out."""
+"""The agent is free of kubelet's faults in what it keeps. Each test fails when its rule is taken out."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from tests.agent.harness import ALL_CPUS, LEAKER, ledger, wait_for
 
 
 @pytest.mark.parametrize(("mode", "policy"), [("audit", "none"), ("audit", "static"), ("manage", "none")])
-def test_f1_no_map_keeps_a_pod_that_is_gone(request, make_node, mode, policy):
+def test_no_map_keeps_a_pod_that_is_gone(request, make_node, mode, policy):
     node = make_node(policy)
     rig = request.getfixturevalue(mode)(node)
     rig.look()
@@ -22,7 +22,7 @@ def test_f1_no_map_keeps_a_pod_that_is_gone(request, make_node, mode, policy):
     assert rig.scrape().total("ended_pods") == 0
 
 
-def test_f1_a_containers_stop_removes_nothing(make_node, manage):
+def test_a_containers_stop_removes_nothing(make_node, manage):
     rig = manage(make_node())
     pod = rig.run(LEAKER)
     before = rig.maps
@@ -31,7 +31,7 @@ def test_f1_a_containers_stop_removes_nothing(make_node, manage):
     assert rig.maps == before
 
 
-def test_f2_a_finished_init_container_gives_back_the_surplus(make_node, manage):
+def test_a_finished_init_container_gives_back_the_surplus(make_node, manage):
     node = make_node()
     rig = manage(node)
     web = rig.run(best_effort("web"))
@@ -44,7 +44,7 @@ def test_f2_a_finished_init_container_gives_back_the_surplus(make_node, manage):
     assert len(web.cpus()) == 7
 
 
-def test_f2_an_init_container_that_runs_again_borrows_again(make_node, manage):
+def test_an_init_container_that_runs_again_borrows_again(make_node, manage):
     rig = manage(make_node())
     web, db = rig.run(best_effort("web")), rig.run(LEAKER)
     cache = rig.run(guaranteed("cache", app("app", 3)))
@@ -58,7 +58,7 @@ def test_f2_an_init_container_that_runs_again_borrows_again(make_node, manage):
 
 
 @pytest.mark.parametrize("death", ["container", "sandbox", "container and agent"])
-def test_f3_a_restarted_container_keeps_its_cpus(make_node, manage, death):
+def test_a_restarted_container_keeps_its_cpus(make_node, manage, death):
     node = make_node()
     rig = manage(node)
     web = rig.run(best_effort("web"))
@@ -73,7 +73,7 @@ def test_f3_a_restarted_container_keeps_its_cpus(make_node, manage, death):
     assert rig.follow(db).cpus() == own
 
 
-def test_f3_the_sweep_runs_before_an_allocation(make_node, manage):
+def test_the_sweep_runs_before_an_allocation(make_node, manage):
     node = make_node()
     rig = manage(node)
     node.remove(rig.run(guaranteed("old", app("app", 7))))
@@ -83,7 +83,7 @@ def test_f3_the_sweep_runs_before_an_allocation(make_node, manage):
 
 
 @pytest.mark.parametrize("source", ["apiserver", "cri"])
-def test_f3_nothing_is_swept_until_all_sources_have_synced(make_node, manage, source):
+def test_nothing_is_swept_until_all_sources_have_synced(make_node, manage, source):
     node = make_node()
     rig = manage(node)
     db = rig.run(guaranteed("db", app("app", 2)))
@@ -101,7 +101,7 @@ def test_f3_nothing_is_swept_until_all_sources_have_synced(make_node, manage, so
     assert ledger(node) == before
 
 
-def test_f4_a_hint_goes_with_its_containers_last_id(make_node, manage):
+def test_a_hint_goes_with_its_containers_last_id(make_node, manage):
     node = make_node()
     rig = manage(node)
     job = rig.run(guaranteed("job", app("app", 1), app("once", 1), restart_policy="OnFailure"))
@@ -116,7 +116,7 @@ def test_f4_a_hint_goes_with_its_containers_last_id(make_node, manage):
     assert rig.maps["topology_hints"] == 1
 
 
-def test_f4_a_hint_stays_while_a_restart_is_due(make_node, manage):
+def test_a_hint_stays_while_a_restart_is_due(make_node, manage):
     node = make_node()
     rig = manage(node)
     pod = rig.run(guaranteed("db", app("app", 1)))
@@ -126,7 +126,7 @@ def test_f4_a_hint_stays_while_a_restart_is_due(make_node, manage):
     assert rig.maps["topology_hints"] == 1
 
 
-def test_f4_an_emptied_pod_entry_goes_too(make_node, manage):
+def test_an_emptied_pod_entry_goes_too(make_node, manage):
     node = make_node()
     rig = manage(node)
     pod = rig.follow(node.create(guaranteed("db", init("warm", 2), app("app", 0.5))), until="warm")

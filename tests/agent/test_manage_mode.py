@@ -77,15 +77,15 @@ def test_the_ledger_is_on_disk_before_the_write_that_it_justifies(make_node, man
     assert seen == [{owner.uid: {"app": owner.cpus()}}] * 2
 
 
-def test_with_nri_a_container_is_born_on_its_cpus(make_node, manage):
+def test_with_nri_a_container_starts_on_its_cpus(make_node, manage):
     node = make_node(nri=True)
     rig = manage(node)
     rig.look()
     node.nri.wait_for_plugin()
     web, db = rig.run(best_effort("web")), rig.run(LEAKER)
-    assert len(db.containers["warm"].born_on) == 4
-    assert db.containers["app"].born_on == db.cpus() == ALL_CPUS - web.cpus()
-    assert rig.run(best_effort("late")).containers["app"].born_on == web.cpus()
+    assert len(db.containers["warm"].started_on) == 4
+    assert db.containers["app"].started_on == db.cpus() == ALL_CPUS - web.cpus()
+    assert rig.run(best_effort("late")).containers["app"].started_on == web.cpus()
 
 
 def test_an_overwritten_cpuset_is_undone_within_a_pass(make_node, manage):

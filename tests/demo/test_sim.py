@@ -60,23 +60,23 @@ def test_a_pod_that_the_scheduler_placed_is_rejected_after_a_leak(make_node):
     assert node.run(guaranteed("cache", app("app", 3))).reason == "UnexpectedAdmissionError"
 
 
-def test_without_f2_the_same_pod_is_admitted(make_node):
+def test_without_the_init_leak_the_same_pod_is_admitted(make_node):
     node = make_node("static", faults=())
     node.run(LEAKER)
     assert node.run(guaranteed("cache", app("app", 3))).phase == "Running"
 
 
-@pytest.mark.parametrize("faults", [(), (Fault.F1,), (Fault.F4,)])
-def test_f1_and_f4_each_leak_their_own_map(make_node, faults):
+@pytest.mark.parametrize("faults", [(), (Fault.KEEPS_CONTAINER_IDS,), (Fault.KEEPS_HINTS,)])
+def test_kept_ids_and_kept_hints_each_leak_their_own_map(make_node, faults):
     node = make_node(faults=faults)
     node.remove(node.run(LEAKER))
-    assert bool(node.kubelet.container_map) == (Fault.F1 in faults)
-    assert bool(node.kubelet.hints) == (Fault.F4 in faults)
+    assert bool(node.kubelet.container_map) == (Fault.KEEPS_CONTAINER_IDS in faults)
+    assert bool(node.kubelet.hints) == (Fault.KEEPS_HINTS in faults)
     assert not (node.pods or node.runtime.containers or node.runtime.sandboxes or node.cluster.pods(None))
 
 
-@pytest.mark.parametrize(("faults", "cpus"), [((), "1"), ((Fault.F3,), "0-7")])
-def test_f3_restarts_a_container_in_the_shared_pool(make_node, faults, cpus):
+@pytest.mark.parametrize(("faults", "cpus"), [((), "1"), ((Fault.FREES_CPUS_ON_EXIT,), "0-7")])
+def test_freeing_cpus_on_exit_restarts_a_container_in_the_shared_pool(make_node, faults, cpus):
     pod = make_node("static", faults=faults).run(guaranteed("db", app("app", 1)))
     pod.exit("app", 1)
     assert str(pod.settle().cpus()) == cpus
@@ -86,7 +86,7 @@ def test_f3_restarts_a_container_in_the_shared_pool(make_node, faults, cpus):
     ("faults", "order"),
     [
         ((), ["containers", "volume", "cgroup", "api"]),
-        ((Fault.F5,), ["containers", "api", "cgroup", "volume"]),
+        ((Fault.MISORDERS_TEARDOWN,), ["containers", "api", "cgroup", "volume"]),
     ],
 )
 def test_teardown_order(make_node, faults, order):

@@ -187,7 +187,7 @@ class Node:
 
         return until(f"{pod}/{container} to start", started)
 
-    def born_on(self, pod: str, container: str = "app") -> Cpus:
+    def started_on(self, pod: str, container: str = "app") -> Cpus:
         """The CPUs that the current run's first command could use."""
         run = self.await_running(pod, container)
         return parse_cpus(self.sh(f"head -1 /var/log/containers/*-{run.id}.log").split()[-1])

@@ -20,7 +20,7 @@ def test_managed_pods_stay_put_through_an_upgrade_and_are_unpinned_by_release(no
     release.install("mode=manage", "manage.reservedCPUs=0")
     node.start(pod("web"), pinned("db", 2))
     held = node.await_partition({"db": 2})
-    assert node.born_on("db") == held["db"]
+    assert node.started_on("db") == held["db"]
 
     # The agent's last resort is to write a cgroup itself, without any capability.
     assert release.overwrite_cpus("db").returncode == 0

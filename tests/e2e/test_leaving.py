@@ -118,7 +118,7 @@ def test_without_a_free_pod_slot_an_upgrade_and_an_uninstall_still_end(node, pod
     node.kill_container("db")
     node.await_running("db", after=old)
     node.sh(f"kill -9 $(cat {node.running(release.pod(), 'agent').cgroup}/cgroup.procs)")
-    assert node.born_on("db") == ALL
+    assert node.started_on("db") == ALL
     [notice] = until("the Event", lambda: notices(node))
     assert notice["involvedObject"]["name"] == "db"
 

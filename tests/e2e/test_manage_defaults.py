@@ -113,7 +113,7 @@ def test_placement_on_a_node_in_use_and_its_release(node, agent, host_keeps_cpus
 
     worker = with_devices(container(cpu=2), {GPU: 1})
     node.start(pod("a", worker, runtimeClassName=newer), pod("b", worker))
-    born = {name: node.born_on(name) for name in "ab"}
+    born = {name: node.started_on(name) for name in "ab"}
     far, near = sorted(born, key=lambda name: min(born[name]))
     running = {name: run for (name, _), run in node.containers().items()}
     assert born[near] < NUMA[1] and running[near].mems == {1}

@@ -23,15 +23,15 @@ def _managed(agent):
     agent.await_nri()
 
 
-def test_containers_are_born_on_their_final_cpus(node):
+def test_containers_start_on_their_final_cpus(node):
     node.start(pod("web"))
     with timeline(node) as changes:
         node.start(pinned("db", 2), pinned("cache", 3))
         held = node.await_partition({"db": 2, "cache": 3})
         node.start(pod("late"))
 
-    assert {name: node.born_on(name) for name in held} == held
-    assert node.born_on("late") == ALL - held["db"] - held["cache"]
+    assert {name: node.started_on(name) for name in held} == held
+    assert node.started_on("late") == ALL - held["db"] - held["cache"]
     web = node.running("web").id
     assert node.runtime_updates(web) == node.runtime_updates(node.running("late").id) == 0
     for name, cpus in held.items():
@@ -45,7 +45,7 @@ def test_containers_are_born_on_their_final_cpus(node):
 def test_a_rerun_init_container_borrows_its_surplus_again(node):
     def run_init(after=None):
         init = node.await_running("leaky", "warm", after=after)
-        assert node.born_on("leaky", "warm") == init.cpus
+        assert node.started_on("leaky", "warm") == init.cpus
         assert len(init.cpus) == 4
         assert init.cpus.isdisjoint(RESERVED)
         assert node.cpus("web") == ALL - init.cpus
@@ -62,7 +62,7 @@ def test_a_rerun_init_container_borrows_its_surplus_again(node):
     node.kill_sandbox("leaky")
     assert own <= run_init(after=init).cpus
     node.await_running("leaky", after=app)
-    assert node.born_on("leaky") == own
+    assert node.started_on("leaky") == own
     assert node.await_partition({"leaky": 1}) == {"leaky": own}
 
 
@@ -106,5 +106,5 @@ def test_ten_pods_at_once_while_everything_restarts(node, agent):
     agent.await_nri()
     node.start(pinned("late", 2))
     del exclusive["two"], held["two"]
-    assert node.await_partition(exclusive | {"late": 2}) == held | {"late": node.born_on("late")}
+    assert node.await_partition(exclusive | {"late": 2}) == held | {"late": node.started_on("late")}
     until("the findings to close", lambda: not agent.settle().warnings)

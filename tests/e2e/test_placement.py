@@ -115,7 +115,7 @@ def test_manage_mode_stands_down_beside_the_static_policy_and_then_refuses_to_st
     until("the rival to be reported", lambda: "competing_writer" in agent.scrape().findings)
     writes = agent.scrape().total("cpuset_writes_total")
     node.start(pinned("db", 2))
-    assert node.born_on("db") == node.assigned("db")["app"]
+    assert node.started_on("db") == node.assigned("db")["app"]
     assert agent.next_pass().total("cpuset_writes_total") == writes
 
     agent.remove()

@@ -35,7 +35,7 @@ def test_a_container_that_another_plugin_pins_starts_and_is_left_alone(node, age
     try:
         until("the other plugin to connect", lambda: node.sh("ls /run/other.ready", check=False).strip())
         node.start(pod("web"), pod("theirs"), pinned("db", 2))
-        assert (node.born_on("theirs"), len(node.born_on("db"))) == (THEIRS, 2)
+        assert (node.started_on("theirs"), len(node.started_on("db"))) == (THEIRS, 2)
         agent.kill()
         agent.start(*MANAGE)
         until("the other plugin to be reported", lambda: "competing_writer" in agent.scrape().findings)

@@ -20,11 +20,11 @@ def test_a_static_pod_without_a_mirror_is_pinned(node, agent):
     agent.await_nri()
     node.start(pod("web"))
     node.sh("cat >/etc/kubernetes/manifests/fixed.json", stdin=json.dumps(manifest))
-    borrowed = node.born_on(POD, "warm")
+    borrowed = node.started_on(POD, "warm")
     assert len(borrowed) == 4
     assert node.cpus("web") == ALL - borrowed
     node.finish(POD, "warm")
-    own = {POD: node.born_on(POD)}
+    own = {POD: node.started_on(POD)}
     assert node.await_partition({POD: 1}) == own
     assert not node.get("pods", "-n", namespace)["items"]
     assert node.runtime_updates(node.running(POD).id) <= 1, "only its quota is lifted through CRI"

@@ -59,10 +59,10 @@ def watched(server):
         yield watcher, api, follows
 
 
-def break_watch(watcher, api, cursor=None):
+def break_watch(watcher, api, version=None):
     before = api.watches
     with watcher._lock:
-        watcher._resource_version = cursor or watcher._resource_version
+        watcher._resource_version = version or watcher._resource_version
         watcher._interrupt(podwatch._Stream.WATCH)
     until("another watch", lambda: api.watches > before, 60)
 
@@ -110,7 +110,7 @@ def test_the_watch_can_batch_its_events(server, watched, monkeypatch):
 
 def test_a_resource_version_from_before_a_restore_is_given_up(watched):
     watcher, api, follows = watched
-    break_watch(watcher, api, cursor=1 << 40)
+    break_watch(watcher, api, version=1 << 40)
     catch_up(watcher)
     assert follows()
     assert api.lists == ["consistent", "NotOlderThan", "consistent"]
@@ -121,6 +121,6 @@ def test_an_expired_watch_needs_no_consistent_list(server, watched):
     watcher, api, follows = watched
     exact = f"{PODS}?resourceVersion=2&resourceVersionMatch=Exact"
     until("a compaction", lambda: server.attempt("GET", exact).status == 410, 60)
-    break_watch(watcher, api, cursor=1)
+    break_watch(watcher, api, version=1)
     assert follows()
     assert api.lists == ["consistent", "NotOlderThan"]

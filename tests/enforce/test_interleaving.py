@@ -21,7 +21,7 @@ class World:
     """The runtime, the kernel and the pod map. Wherever a pass lets go, something else may happen."""
 
     def __init__(self, seed):
-        self.random, self.busy, self.born = random.Random(seed), True, 0
+        self.random, self.busy, self.created = random.Random(seed), True, 0
         self.containers = {name: Container(name, name, name, "app") for name in ("web", "dns")}
         self.kernel = dict.fromkeys(self.containers, Pin(TOPOLOGY.online))
         self.assigned, self.unapplied, self.plan = {}, {}, None
@@ -61,23 +61,23 @@ class World:
 
     def meanwhile(self):
         while self.busy and self.random.random() < 0.5:
-            self.random.choice((self.birth, self.birth, self.death, self.apply_reply))()
+            self.random.choice((self.create, self.create, self.end, self.apply_reply))()
         return True
 
-    def birth(self):
+    def create(self):
         self.apply_reply()
         if not (free := list(self.plan.shared.cpus - CpuSet([0]))):
             return
-        self.born += 1
-        name, own = f"db-{self.born}", CpuSet([self.random.choice(free)])
+        self.created += 1
+        name, own = f"db-{self.created}", CpuSet([self.random.choice(free)])
         self.assigned[name], self.containers[name] = own, Container(name, name, name, "app")
         self.replan()
-        pin, updates = self.enforcer.birth(self.containers[name])
+        pin, updates = self.enforcer.create_container(self.containers[name])
         self.unapplied = {**updates, name: pin}
         after = self.kernel | self.unapplied
         assert all(after[other].cpus.isdisjoint(own) for other in self.containers if other != name)
 
-    def death(self):
+    def end(self):
         if self.assigned:
             name = self.random.choice(sorted(self.assigned))
             del self.assigned[name], self.containers[name]
@@ -93,7 +93,7 @@ class World:
 
 
 @pytest.mark.parametrize("seeds", [range(start, start + 100) for start in (0, 100, 200)])
-def test_no_order_leaves_a_neighbour_behind_or_blames_a_rival(seeds):
+def test_no_order_leaves_a_neighbour_behind_or_reports_a_write_conflict(seeds):
     for seed in seeds:
         world = World(seed)
         for _ in range(12):
@@ -112,20 +112,20 @@ def test_a_reply_waits_for_a_direct_write_and_then_moves_that_neighbour_again():
     order, replies = [], []
 
     def reply():
-        replies.append(world.enforcer.birth(db))
+        replies.append(world.enforcer.create_container(db))
         order.append("reply")
 
-    def write_during_a_birth(container, pin):
+    def write_during_a_creation(container, pin):
         del world.write
         world.assigned["db"] = CpuSet([7])
         world.replan()
-        birth.start()
-        birth.join(0.2)
+        creation.start()
+        creation.join(0.2)
         world.kernel[container.id] = pin
         order.append("write")
 
-    birth, world.write = threading.Thread(target=reply), write_during_a_birth
+    creation, world.write = threading.Thread(target=reply), write_during_a_creation
     world.run_pass()
-    birth.join()
+    creation.join()
     assert order == ["write", "reply"]
     assert replies[0][1].get("web", world.kernel["web"]) == world.plan.shared

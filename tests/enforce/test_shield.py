@@ -235,7 +235,7 @@ def test_a_pod_keeps_its_quota_while_a_container_has_no_other_bound(world):
     assert w.quotas(pod) == (NO_QUOTA, 250_000)
 
 
-def test_a_resize_is_no_rival_and_its_quota_is_the_one_given_back(world):
+def test_a_resize_is_no_conflict_and_its_quota_is_the_one_given_back(world):
     w = world(Mode.MANAGE, shield=[Part.QUOTA])
     db = w.rig.run(DB)
     for quota in 300_000, 400_000, 100_000, 500_000:
@@ -281,7 +281,7 @@ def test_an_interrupt_that_the_kernel_refuses_to_move_is_reported_and_not_retrie
     assert len(tries) == 1 and w.up() == {"irq": 1}
 
 
-def test_a_rival_gets_a_back_off_and_a_finding_which_ends_with_it(world):
+def test_a_competing_writer_gets_a_back_off_and_a_finding_which_ends_with_it(world):
     w = world()
     db = w.rig.run(DB)
     calls = w.host.systemd.calls
@@ -504,7 +504,7 @@ def test_an_nri_reply_does_not_wait_for_systemd(world, monkeypatch):
 
     def slow(self):  # the pass is held here, as by a systemd that is slow to answer
         if not born:
-            born.append(w.node.run(DB).containers["app"].born_on)
+            born.append(w.node.run(DB).containers["app"].started_on)
         plain(self)
 
     monkeypatch.setattr(systemd.Systemd, "ping", slow)
@@ -559,7 +559,7 @@ def test_what_ends_between_two_system_calls_is_no_fault(world, monkeypatch, what
     assert not folder.exists() and "shield_down" not in {each["event"] for each in logs}
 
 
-def test_a_write_that_never_takes_is_a_fault_and_no_rival(world, monkeypatch):
+def test_a_write_that_never_takes_is_a_fault_and_no_conflict(world, monkeypatch):
     w = world()
     monkeypatch.setattr(w.host.systemd, "allow", lambda *_: None)
     w.rig.run(ONE)
@@ -568,7 +568,7 @@ def test_a_write_that_never_takes_is_a_fault_and_no_rival(world, monkeypatch):
     assert w.up()["host"] == 0 and not w.rig.warnings and w.host.systemd.calls <= 6 * len(UNITS)
 
 
-def test_reloads_resizes_and_irqbalances_own_moves_are_no_rival(world):
+def test_reloads_resizes_and_irqbalances_own_moves_are_no_conflict(world):
     w = world()
     w.host.systemd.allow("system.slice", own := CpuSet.parse("0-3"))
     one = w.rig.run(ONE)

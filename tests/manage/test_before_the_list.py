@@ -41,8 +41,8 @@ def list_arrives(rig):
     return rig.outlast_grace()
 
 
-def born_on(pod, name="app"):
-    return pod.containers[name].born_on
+def started_on(pod, name="app"):
+    return pod.containers[name].started_on
 
 
 def test_the_plugin_registers_while_start_still_waits_for_the_list(node, rig, monkeypatch):
@@ -58,9 +58,9 @@ def test_a_new_pod_is_pinned_beside_the_old_and_the_list_moves_no_one(node, rig)
     web, old = rig.run(burstable("web", app("app", 0.5))), rig.run(DB)
     restart_without_a_list(rig)
     new = node.run(DB)
-    assert len(born_on(new) - old.cpus()) == 2
-    assert web.cpus() == ALL_CPUS - old.cpus() - born_on(new)
-    assert ledger(node)[new.uid] == {"app": born_on(new)}
+    assert len(started_on(new) - old.cpus()) == 2
+    assert web.cpus() == ALL_CPUS - old.cpus() - started_on(new)
+    assert ledger(node)[new.uid] == {"app": started_on(new)}
 
     node.cgroups.take_writes()
     list_arrives(rig)
@@ -74,20 +74,20 @@ def test_a_restarted_container_gets_its_cpus_from_the_ledger(node, rig):
     own = db.cpus()
     restart_without_a_list(rig)
     db.exit(code=1)
-    assert born_on(db.settle()) == own
+    assert started_on(db.settle()) == own
 
 
 @pytest.mark.parametrize("manifest", [burstable("web", app("app", 2)), guaranteed("web", app("app", 1.5))])
 def test_a_container_that_is_not_exclusive_starts_in_the_shared_pool(node, rig, manifest):
     db = rig.run(DB)
     restart_without_a_list(rig)
-    assert born_on(node.run(manifest)) == ALL_CPUS - db.cpus()
+    assert started_on(node.run(manifest)) == ALL_CPUS - db.cpus()
 
 
 def test_an_app_reuses_its_init_containers_cpus_and_the_list_returns_the_rest(node, rig):
     restart_without_a_list(rig)
     pod = node.run(guaranteed("db", sidecar("proxy", 1), init("warm", 4), app("app", 2)))
-    proxy, warm, own = (born_on(pod, name) for name in ("proxy", "warm", "app"))
+    proxy, warm, own = (started_on(pod, name) for name in ("proxy", "warm", "app"))
     assert (len(proxy), len(warm - proxy), len(own & warm)) == (1, 4, 2)
     list_arrives(rig)
     assert ledger(node)[pod.uid] == {"proxy": proxy, "app": own}
@@ -97,7 +97,7 @@ def test_a_container_does_not_take_the_cpus_of_one_that_an_earlier_agent_inferre
     restart_without_a_list(rig)
     pod = node.create(guaranteed("db", app("first", 2), app("app", 2))).settle(until="first")
     restart_without_a_list(rig)
-    assert len(born_on(pod.settle()) - pod.cpus("first")) == 2
+    assert len(started_on(pod.settle()) - pod.cpus("first")) == 2
 
 
 def test_pods_that_come_and_go_without_the_apiserver_do_not_use_up_the_cpus(node, rig):
@@ -105,7 +105,7 @@ def test_pods_that_come_and_go_without_the_apiserver_do_not_use_up_the_cpus(node
     restart_without_a_list(rig)
     for _ in range(5):
         db = node.run(DB)
-        assert len(born_on(db)) == 2
+        assert len(started_on(db)) == 2
         rig.look(wait=False)
         node.remove(db)
         rig.look(wait=False)
@@ -117,8 +117,8 @@ def test_a_pod_that_a_lagging_watch_has_not_shown_is_pinned_and_not_taken_for_de
     node.api.hold_watches()
     rig.now += 0.125
     db = node.run(DB)
-    assert len(born_on(db)) == 2
+    assert len(started_on(db)) == 2
     assert not rig.look(wait=False).node_state.pods[db.uid].gone
     node.api.hold_watches(False)
     wait_for(lambda: rig.look().node_state.pods[db.uid].in_api)
-    assert db.cpus() == born_on(db)
+    assert db.cpus() == started_on(db)

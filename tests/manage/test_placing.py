@@ -151,7 +151,7 @@ def test_a_container_starts_beside_its_device_though_no_pass_has_seen_it(
     elif checkpoint == "corrupt":
         put(plugin.checkpoint, "{")
     pod.settle()
-    assert pod.containers["app"].born_on == cpus("4-5")
+    assert pod.containers["app"].started_on == cpus("4-5")
     assert node.cgroups.read(pod.containers["app"].id).mems == cpus("1")
 
 

@@ -63,7 +63,7 @@ def test_it_is_pinned_costs_nothing_once_settled_and_gives_its_cpus_back(node, r
     db = rig.run(DB)
     assert len(db.cpus()) == 2
     assert web.cpus() == ALL_CPUS - db.cpus()
-    assert db.containers["app"].born_on == (db.cpus() if nri else ALL_CPUS)
+    assert db.containers["app"].started_on == (db.cpus() if nri else ALL_CPUS)
     before = files(node), node.runtime.server.calls["ContainerStatus"]
     assert not rig.outlast_grace().audit.unusual
     assert (files(node), node.runtime.server.calls["ContainerStatus"]) == before

@@ -29,7 +29,7 @@ def take_distributed(
     steps_in_node = _divide_up(_divide_up(len(layout.online), step), len(layout.nodes))
     fewest = _divide_up(count // step, steps_in_node)
     most = min(count // step, len(search.nodes))
-    if Change.DISTRIBUTION_MENDED in behaviour and fewest < hint_width <= most:
+    if Change.DISTRIBUTION_FIXED in behaviour and fewest < hint_width <= most:
         fewest = hint_width
     for width in range(fewest, most + 1):
         if best := search.best(width):
@@ -69,7 +69,7 @@ class _Search:
         self, cpus: Accumulator, step: int, options: frozenset[CpuOption], behaviour: Behaviour
     ) -> None:
         self._cpus, self._step = cpus, step
-        self._mended = Change.DISTRIBUTION_MENDED in behaviour
+        self._fixed = Change.DISTRIBUTION_FIXED in behaviour
         self._clips_share = Change.DISTRIBUTES_BY_SOCKET in behaviour
         self._by_socket = self._clips_share and CpuOption.ALIGN_BY_SOCKET in options
         self.nodes = ranked(cpus.down_to(cpus.layout.nodes), cpus.free)
@@ -135,7 +135,7 @@ class _Search:
         for size in range(len(able), 0, -1):
             for givers in self._combinations(able, size, _Slice([])):
                 spare = [left[node] for node in givers.items]
-                if sum(map(self._in_steps, spare) if self._mended else spare) < remainder:
+                if sum(map(self._in_steps, spare) if self._fixed else spare) < remainder:
                     continue
                 after = list(left)
                 self._deal(after, givers.items, remainder)
@@ -168,7 +168,7 @@ class _Search:
             yield start
             return
         for index in range(len(items) - size + 1):
-            longer = start.append(items[index], copy=self._mended)
+            longer = start.append(items[index], copy=self._fixed)
             yield from self._combinations(items[index + 1 :], size - 1, longer)
 
 

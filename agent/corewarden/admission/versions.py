@@ -25,7 +25,7 @@ class Change(Enum):
     DISTRIBUTES_BY_SOCKET = auto()
     # `distribute-cpus-across-numa` uses as many NUMA nodes as the hint has, does not lose its best
     # combination to a shared slice, and does not loop for ever on leftover threads.
-    DISTRIBUTION_MENDED = auto()
+    DISTRIBUTION_FIXED = auto()
     # `distribute-cpus-across-cores` goes by cores, and no longer by CPU numbers.
     SPREADS_BY_CORE = auto()
     # `prefer-align-cpus-by-uncorecache` takes all whole caches before it tries a part of one.
@@ -46,7 +46,7 @@ _SINCE = {
     Change.HINTS_ONLY_DEVICE_NODES: (1, 37),
     Change.KEEPS_ASSIGNED_CPUS: (1, 37),
     Change.DISTRIBUTES_BY_SOCKET: (1, 37),
-    Change.DISTRIBUTION_MENDED: (1, 38),
+    Change.DISTRIBUTION_FIXED: (1, 38),
     Change.SPREADS_BY_CORE: (1, 38),
     Change.UNCORE_WHOLE_FIRST: (1, 38),
     Change.RESTORES_POD_LEVEL: (1, 38),

@@ -43,7 +43,7 @@ class Plan:
             self._targets[key] = Pin(self.exclusive(container) or self.shared.cpus, mems or self.shared.mems)
         return self._targets[key]
 
-    def turn(self, container: Container, actual: Pin | None) -> int:
+    def write_order(self, container: Container, actual: Pin | None) -> int:
         """A sort key for writes, so that neighbours leave a CPU before its owner arrives."""
         own = self.exclusive(container)
         if not own:

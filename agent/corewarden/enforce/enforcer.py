@@ -71,7 +71,7 @@ class Enforcer:
         with self._lock:
             return frozenset(cid for cid, slot in self._slots.items() if slot.contested)
 
-    def birth(self, container: Container) -> tuple[Pin | None, dict[str, Pin]]:
+    def create_container(self, container: Container) -> tuple[Pin | None, dict[str, Pin]]:
         """The cpusets for an NRI reply: the new container's, and those of neighbours that must make way."""
         with self._lock:
             if (plan := self._plan()) is None:
@@ -81,7 +81,7 @@ class Enforcer:
             own = plan.exclusive(container)
             neighbours = self._ours() if own else []
             # The runtime applies the updates in order, and a neighbour may be moving to CPUs of its own.
-            for other in sorted(neighbours, key=lambda c: plan.turn(c, None)):
+            for other in sorted(neighbours, key=lambda c: plan.write_order(c, None)):
                 affinity, target = self._slots.get(other.id, _Slot()).affinity, plan.target(other)
                 if target.cpus.isdisjoint(own) and not (affinity and affinity.isdisjoint(own)):
                     updates[other.id] = self._replied(other, target)
@@ -114,7 +114,7 @@ class Enforcer:
             if not wrong and not any(slot.strikes for slot in slots.values()):
                 self._calm = found
         not_vacated = EMPTY
-        for container in sorted(wrong, key=lambda c: plan.turn(c, pins.get(c.id))):
+        for container in sorted(wrong, key=lambda c: plan.write_order(c, pins.get(c.id))):
             if (current := self._plan()) is None or not should_continue():
                 break
             own, slot = current.exclusive(container), slots[container.id]

@@ -9,8 +9,8 @@ from contextlib import closing
 
 from corewarden.enforce.cpusets import CpusetWriter
 from corewarden.enforce.foreign import Foreign
+from corewarden.enforce.kubeletpinning import possible_kubelet_pinning
 from corewarden.enforce.ledgerfile import LedgerFile
-from corewarden.enforce.rival import possible_rival
 from corewarden.enforce.shield.shield import Shield
 from corewarden.model.cpuset import EMPTY, CpuSet
 from corewarden.model.errors import InputError, RefusedError, SourceError
@@ -122,7 +122,7 @@ def _unpin(clients: Clients, seen: Reading, ledger_file: LedgerFile, say: Say) -
         # The other plugin may have pinned more containers since the agent stopped.
         if not foreign.isdisjoint(seen.pins):
             foreign |= _confined_by_others(ledger, usable, active, seen.pins)
-    if why := possible_rival(seen, memory=sets_mems):
+    if why := possible_kubelet_pinning(seen, memory=sets_mems):
         raise SourceError(why)
 
     kubelet_sets_mems = seen.kubelet_memory is not None and seen.kubelet_memory.policy.lower() != "none"

@@ -73,8 +73,8 @@ class _Agent:
 
     node: str
     running: bool
-    told_at: float | None  # This is when the pod was deleted.
-    last_words: Json
+    deleted_at: float | None  # This is when the pod was deleted.
+    termination_message: Json
 
 
 class _Agents:
@@ -118,7 +118,9 @@ class _Agents:
         return tuple(agent for uid, agent in self._pods.items() if uid not in self._gone)
 
     def outcome(self) -> Outcome:
-        released = frozenset(agent.node for agent in self._pods.values() if agent.last_words.get("released"))
+        released = frozenset(
+            agent.node for agent in self._pods.values() if agent.termination_message.get("released")
+        )
         missed = {
             agent.node: _why_missed(agent, gone=uid in self._gone)
             for uid, agent in self._pods.items()
@@ -140,25 +142,25 @@ def _agent(pod: Json) -> _Agent:
     metadata = pod["metadata"]
     statuses = pod.get("status", {}).get("containerStatuses") or ()
     state: Json = next((each.get("state", {}) for each in statuses if each["name"] == "agent"), {})
-    told_at = None
+    deleted_at = None
     if due := metadata.get("deletionTimestamp"):
-        told_at = datetime.fromisoformat(due).timestamp() - metadata.get("deletionGracePeriodSeconds", 0)
-    last_words: Json = {}
+        deleted_at = datetime.fromisoformat(due).timestamp() - metadata.get("deletionGracePeriodSeconds", 0)
+    termination_message: Json = {}
     # After a crash, the termination message is the end of the log, and is not JSON.
     with suppress(ValueError, TypeError):
-        last_words = dict(json.loads(state.get("terminated", {}).get("message", "")))
-    return _Agent(node_of(pod), "running" in state, told_at, last_words)
+        termination_message = dict(json.loads(state.get("terminated", {}).get("message", "")))
+    return _Agent(node_of(pod), "running" in state, deleted_at, termination_message)
 
 
 def _is_departing(agent: _Agent) -> bool:
-    return agent.running and (agent.told_at is None or time.time() < agent.told_at + LONGEST_DEPARTURE)
+    return agent.running and (agent.deleted_at is None or time.time() < agent.deleted_at + LONGEST_DEPARTURE)
 
 
 def _why_missed(agent: _Agent, *, gone: bool) -> str:
-    if "released" in agent.last_words:
-        return str(agent.last_words.get("error"))
+    if "released" in agent.termination_message:
+        return str(agent.termination_message.get("error"))
     if gone:
         return "its agent was not running, or ended without a word"
-    if agent.running and agent.told_at is None:
+    if agent.running and agent.deleted_at is None:
         return "its agent has not been told to stop yet, and releases the node when it is"
     return "its agent does not answer: the node may be down"

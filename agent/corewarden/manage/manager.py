@@ -8,7 +8,7 @@ from corewarden.allocate.plan import Plan
 from corewarden.allocate.pod import Machine
 from corewarden.enforce.cpusets import CpusetWriter
 from corewarden.enforce.enforcer import Enforcer
-from corewarden.enforce.rival import possible_rival, rival
+from corewarden.enforce.kubeletpinning import kubelet_pinning, possible_kubelet_pinning
 from corewarden.export.metrics import Metrics
 from corewarden.manage.ledgerstore import Access, LedgerStore
 from corewarden.manage.machine import MachineReader
@@ -69,7 +69,7 @@ class Manager:
         return self._ledger_store.ledger.pods.keys() if self._ledger_store.ledger else set()
 
     def check(self, seen: Reading) -> None:
-        if why := rival(seen, memory=self._settings.policy.pin_memory):
+        if why := kubelet_pinning(seen, memory=self._settings.policy.pin_memory):
             raise RefusedError(why)
         asked, online = self._settings.reserved_cpus, seen.topology.online if seen.topology else None
         if asked is not None and online and (asked.isdisjoint(online) or online <= asked):
@@ -79,11 +79,11 @@ class Manager:
 
     def step(self, seen: Reading, should_continue: Callable[[], bool]) -> NodeState:
         ledger_store, settings = self._ledger_store, self._settings
-        other = rival(seen, memory=self._sets_mems())
-        doubt = possible_rival(seen, memory=self._sets_mems())
+        kubelet_pins = kubelet_pinning(seen, memory=self._sets_mems())
+        doubt = possible_kubelet_pinning(seen, memory=self._sets_mems())
         self._pods.describe(self._unmirrored.runs(seen, self._watcher.view()))
         outside = self._machines.outside(seen)
-        if other or doubt or self._read_only:
+        if kubelet_pins or doubt or self._read_only:
             ledger_store.pause()
             records, synced = self._pods.refresh()
         else:
@@ -109,11 +109,11 @@ class Manager:
             pinner=AGENT,
             policy=settings.policy,
             topology_policy=settings.topology_policy,
-            rival=other,
+            rival=kubelet_pins,
             foreign=ledger_store.foreign.ids,
             contested=self._enforcer.contested,
         )
-        if (ledger := ledger_store.ledger) is None or seen.topology is None or other:
+        if (ledger := ledger_store.ledger) is None or seen.topology is None or kubelet_pins:
             return replace(node_state, ledger=ledger)
         if synced:  # The NRI handler may have assigned CPUs to a new pod since the records were taken.
             ledger = replace(ledger, pods={uid: e for uid, e in ledger.pods.items() if uid in records})

@@ -52,7 +52,7 @@ class NriHandler:
             return None, {}
         if shortfall := self._allocate(sandbox, container, may_be_exclusive, run):
             self.metrics.count_nri_fallback(shortfall)
-        pin, updates = self.enforcer.birth(container)
+        pin, updates = self.enforcer.create_container(container)
         writes = len(updates) + 1 if pin else len(updates)
         self.metrics.count_write("nri", "ok", writes)
         return pin, updates

@@ -20,11 +20,11 @@ _NO_MEMORY_STATE = '{"policyName":"None","machineState":{},"checksum":4236770233
 
 
 class Fault(StrEnum):
-    F1 = "the IDs of containers without exclusive CPUs are never forgotten"
-    F2 = "a finished init container keeps its CPUs"
-    F3 = "a container's CPUs are freed when it exits"
-    F4 = "topology hints are never deleted"
-    F5 = "the API object goes first, then the pod cgroup, and the volumes last"
+    KEEPS_CONTAINER_IDS = "the IDs of containers without exclusive CPUs are never forgotten"
+    KEEPS_INIT_CPUS = "a finished init container keeps its CPUs"
+    FREES_CPUS_ON_EXIT = "a container's CPUs are freed when it exits"
+    KEEPS_HINTS = "topology hints are never deleted"
+    MISORDERS_TEARDOWN = "the API object goes first, then the pod cgroup, and the volumes last"
 
 
 class Kubelet:

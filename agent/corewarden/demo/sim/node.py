@@ -41,7 +41,7 @@ class SimNode:
         shape: Shape | None = None,
         layout: Layout | None = None,
         reserved: str = "0",
-        faults: Collection[Fault] = (Fault.F2,),
+        faults: Collection[Fault] = (Fault.KEEPS_INIT_CPUS,),
         nri: bool = False,
         record: bool = False,
         parent: Path | None = None,

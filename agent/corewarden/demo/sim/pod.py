@@ -34,7 +34,7 @@ class SimPod(PodState):
         self._gone: Callable[[], object] | None = gone
         self._previous: dict[str, SimContainer] = {}
         self._abandoned: list[SimContainer] = []
-        self._teardown = list(_FAULTY_ORDER if Fault.F5 in kubelet.faults else Phase)
+        self._teardown = list(_FAULTY_ORDER if Fault.MISORDERS_TEARDOWN in kubelet.faults else Phase)
         if manifest.deployment:
             kubelet.cluster.objects.update([manifest.replica_set()])
         self.schedule()
@@ -92,7 +92,7 @@ class SimPod(PodState):
         inits = [m.name for m in self.manifest.members if m.role is Role.INIT]
         if inits[-1:] == [name] and code == 0:
             self.initialized = True
-            if Fault.F2 not in self._kubelet.faults:
+            if Fault.KEEPS_INIT_CPUS not in self._kubelet.faults:
                 for each in inits:
                     self._kubelet.cpu.release(self.uid, each)
         self._conclude()
@@ -194,7 +194,7 @@ class SimPod(PodState):
 
     def _stop(self, container: SimContainer, code: int) -> None:
         self._runtime.stop_container(container, code)
-        if Fault.F3 in self._kubelet.faults:
+        if Fault.FREES_CPUS_ON_EXIT in self._kubelet.faults:
             self._kubelet.cpu.release(self.uid, container.member.name)
 
     def _stop_all(self, code: int) -> None:
@@ -206,7 +206,7 @@ class SimPod(PodState):
     def _remove(self, container: SimContainer) -> None:
         self._runtime.remove_container(container)
         exclusive = self._kubelet.cpu.policy == "static" and self.manifest.exclusive_cpus(container.member)
-        if exclusive or Fault.F1 not in self._kubelet.faults:
+        if exclusive or Fault.KEEPS_CONTAINER_IDS not in self._kubelet.faults:
             del self._kubelet.container_map[container.id]
 
     def _collect_sandboxes(self, keep: SimSandbox | None) -> None:
@@ -262,7 +262,7 @@ class SimPod(PodState):
         while self._abandoned:
             self._remove(self._abandoned.pop())
         self._collect_sandboxes(keep=None)
-        if Fault.F4 not in self._kubelet.faults:
+        if Fault.KEEPS_HINTS not in self._kubelet.faults:
             self._kubelet.hints.pop(self.uid, None)
         self._gone()
         self._gone = None

@@ -53,7 +53,7 @@ class SimContainer:
     exit_code: int = 0
     finished_at: int = 0
     pin: Pin = UNSET  # The runtime remembers this. A direct write to the cgroup does not change it.
-    born_on: CpuSet = EMPTY  # It had these CPUs at its first instruction.
+    started_on: CpuSet = EMPTY  # It had these CPUs at its first instruction.
 
     @property
     def active(self) -> bool:
@@ -145,7 +145,7 @@ class Runtime:
                 next(self._serial),
                 quota_of(container.sandbox.qos, container.member.millis),
             )
-            container.born_on = self._cgroups.read(container.id).cpus
+            container.started_on = self._cgroups.read(container.id).cpus
             container.state = State.RUNNING
             self._encode_container(container)
         self._notify("PostStartContainer", container.sandbox, container)

@@ -44,9 +44,12 @@ class _Change:
 
 class Reconciler:
     def __init__(
-        self, node: Node, held: dict[str, SavedOriginal], save: Callable[[Mapping[str, SavedOriginal]], None]
+        self,
+        node: Node,
+        originals: dict[str, SavedOriginal],
+        save: Callable[[Mapping[str, SavedOriginal]], None],
     ) -> None:
-        self._node, self.held, self._save = node, held, save
+        self._node, self.originals, self._save = node, originals, save
         self._disputes: dict[str, _Dispute] = {}
         self._immovable: set[str] = set()
         self._rehearsed: dict[str, Value] = {}  # It holds the value that a dry run last logged for each key.
@@ -64,7 +67,7 @@ class Reconciler:
         lost = (key for key, each in self._disputes.items() if each.strikes >= STRIKES and not each.error)
         return tuple(sorted((setting.part, setting.label) for setting in map(self._node.setting, lost)))
 
-    def turn(
+    def reconcile(
         self,
         goals: Mapping[str, Goal],
         online: CpuSet,
@@ -76,7 +79,7 @@ class Reconciler:
         A goal of None leaves its setting as it is. Returns how many writes were due.
         """
         self._online, self._offline, self.problems = online, present - online, {}
-        keys = dict.fromkeys((*goals, *self.held))
+        keys = dict.fromkeys((*goals, *self.originals))
         self._disputes = {key: each for key, each in self._disputes.items() if key in keys}
         self._rehearsed = {key: each for key, each in self._rehearsed.items() if key in keys}
         self._node.known = {key: setting for key, setting in self._node.known.items() if key in keys}
@@ -88,11 +91,11 @@ class Reconciler:
                 changes.append(change)
         self._goals = {key: goal or self._goals.get(key) for key, goal in goals.items()}
         if changes:
-            self._save(self.held)
+            self._save(self.originals)
         for change in changes:
             if should_continue() and not self._node.settings.dry_run:
                 self._try(self._apply, change.key, change)
-        self._save(self.held)
+        self._save(self.originals)
         return len(changes)
 
     def _try(self, step: Callable[[str, Any], _Change | None], key: str, argument: object) -> _Change | None:
@@ -101,29 +104,30 @@ class Reconciler:
         except ImmovableError:
             log.info("shield_cannot_move", what=self._node.setting(key).label)
             self._immovable.add(key)
-            self.held.pop(key, None)
+            self.originals.pop(key, None)
         except CorewardenError as error:
             self.problems.setdefault(self._node.setting(key).part, str(error))
         return None
 
     def _plan(self, key: str, goal: Goal) -> _Change | None:
-        setting, held, now = self._node.setting(key), self.held.get(key), self._node.clock()
+        setting, original, now = self._node.setting(key), self.originals.get(key), self._node.clock()
         if key in self._immovable:
             return None
         if (current := setting.read()) is None:
             self._forget(key)
             return None
-        changed_by_other = held is not None and not any(self._same(current, each) for each in held.ours)
+        is_ours = original is not None and any(self._same(current, each) for each in original.ours)
+        changed_by_other = original is not None and not is_ours
         # A value that someone else wrote is the administrator's choice, so it becomes the original.
         overruled = changed_by_other and not setting.lags
-        found = self._whole(current) if held is None or overruled else held.found
+        found = self._whole(current) if original is None or overruled else original.found
         if isinstance(found, CpuSet) and found.isdisjoint(self._online) and not setting.remembered:
             # The kernel does the same with anything that has lost its last online CPU.
             found = self._whole(self._online)
         target = goal(found) if goal else found
-        last = self._same(target, found) and not (setting.lags and goal and held)
+        last = self._same(target, found) and not (setting.lags and goal and original)
         dispute = self._disputes.get(key)
-        if self._same(current, target) and not (last and held and setting.remembered):
+        if self._same(current, target) and not (last and original and setting.remembered):
             self._keep(key, None if last else SavedOriginal(found, (target,)))
             if dispute and (dispute.error or now - dispute.wrong_at >= (CALM if dispute.retry_at else SOON)):
                 del self._disputes[key]
@@ -139,7 +143,7 @@ class Reconciler:
                 self.problems.setdefault(setting.part, dispute.error)
             return None
         setting.prepare()
-        self.held[key] = SavedOriginal(found, (current, target))
+        self.originals[key] = SavedOriginal(found, (current, target))
         undone = changed_by_other and not last and self._defies(key, current)
         return _Change(key, setting, found if last else target, last, undone)
 
@@ -165,8 +169,10 @@ class Reconciler:
             self._forget(key)
             return
         took = error is None and self._same(actual, change.target)
-        if took:
-            self._keep(key, None if change.last else SavedOriginal(self.held[key].found, (change.target,)))
+        if took and change.last:
+            self._keep(key, None)
+        elif took:
+            self._keep(key, SavedOriginal(self.originals[key].found, (change.target,)))
         else:
             error = error or f"{setting.label} shows {actual} after a write of {change.target}"
             self.problems.setdefault(setting.part, error)
@@ -187,16 +193,16 @@ class Reconciler:
             dispute.retry_at = now + pause
             log.warning("backing_off", what=self._node.setting(key).label, seconds=pause)
 
-    def _keep(self, key: str, held: SavedOriginal | None) -> None:
-        if held:
-            self.held[key] = held
+    def _keep(self, key: str, original: SavedOriginal | None) -> None:
+        if original:
+            self.originals[key] = original
         else:
-            self.held.pop(key, None)
+            self.originals.pop(key, None)
 
     def _forget(self, key: str) -> None:
-        if (held := self.held.get(key)) and not self._node.settings.dry_run:
-            self._node.setting(key).leave(held.found, self._online)
-        self.held.pop(key, None)
+        if (original := self.originals.get(key)) and not self._node.settings.dry_run:
+            self._node.setting(key).leave(original.found, self._online)
+        self.originals.pop(key, None)
         self._disputes.pop(key, None)
 
     def _same(self, one: Value, other: Value) -> bool:

@@ -68,7 +68,7 @@ class Shield:
             self._pause_read_at = now
         desired = None if by_pod is None else Desired(node_state, topology, by_pod, union(by_pod.values()))
         try:
-            problems = self._turn(desired, topology, should_continue, skips_pause=skips_pause)
+            problems = self._reconcile(desired, topology, should_continue, skips_pause=skips_pause)
         except CorewardenError as error:  # The record is unusable, and nothing is changed without it.
             problems = dict.fromkeys(self._parts or Part, str(error))
             self._last = None, now  # The next pass tries again: an agent that is ending may still hold it.
@@ -83,11 +83,13 @@ class Shield:
         Returns how many settings were due, and why any part is not put back.
         """
         reconciler = self._open()
-        held = {key: self._node.setting(key) for key in reconciler.held}
+        held = {key: self._node.setting(key) for key in reconciler.originals}
         as_they_are: dict[str, Goal] = {key: None for key, setting in held.items() if setting.part in keep}
         self._undoing = True
         try:
-            count = reconciler.turn(as_they_are, topology.online, present_cpus(self._settings.sysfs_root))
+            count = reconciler.reconcile(
+                as_they_are, topology.online, present_cpus(self._settings.sysfs_root)
+            )
         finally:
             self._undoing = False
         for setting in held.values():
@@ -126,7 +128,7 @@ class Shield:
             if not self._undoing:
                 raise
 
-    def _turn(
+    def _reconcile(
         self,
         desired: Desired | None,
         topology: Topology,
@@ -147,9 +149,11 @@ class Shield:
             except (CannotTellError, CorewardenError, OSError) as error:
                 if not isinstance(error, CannotTellError):
                     problems[part] = str(error)
-                goals = {key: None for key in reconciler.held if self._node.setting(key).part is part} | goals
-        reconciler.turn(goals, topology.online, present_cpus(self._settings.sysfs_root), should_continue)
-        if not (self._parts or reconciler.held or self._settings.dry_run):
+                goals = {
+                    key: None for key in reconciler.originals if self._node.setting(key).part is part
+                } | goals
+        reconciler.reconcile(goals, topology.online, present_cpus(self._settings.sysfs_root), should_continue)
+        if not (self._parts or reconciler.originals or self._settings.dry_run):
             self.record.remove()
             self.record.close()
             self._idle = True

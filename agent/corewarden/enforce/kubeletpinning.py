@@ -3,7 +3,7 @@
 from corewarden.model.nodestate import Reading
 
 
-def rival(seen: Reading, *, memory: bool) -> str | None:
+def kubelet_pinning(seen: Reading, *, memory: bool) -> str | None:
     """A message if kubelet is seen to pin, or None. `memory` is true if the agent sets `cpuset.mems`."""
     if seen.kubelet_cpu and seen.kubelet_cpu.pins:
         return (
@@ -18,7 +18,7 @@ def rival(seen: Reading, *, memory: bool) -> str | None:
     return None
 
 
-def possible_rival(seen: Reading, *, memory: bool) -> str | None:
+def possible_kubelet_pinning(seen: Reading, *, memory: bool) -> str | None:
     """A message if a checkpoint cannot be read, since kubelet may then be pinning. Otherwise None."""
     down = seen.health.get("cpu_checkpoint")
     if memory and not down:

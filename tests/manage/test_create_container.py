@@ -21,7 +21,7 @@ WARM = guaranteed("warm", init("load", 4), app("app", 1))
 
 @pytest.fixture
 def budget(monkeypatch):
-    """Sets how long a birth may wait. It starts long, so that a busy test machine causes no fallback."""
+    """Sets how long a reply may wait. It starts long, so that a busy test machine causes no fallback."""
 
     def change(seconds):
         monkeypatch.setattr("corewarden.manage.nrihandler.BUDGET", seconds)
@@ -86,8 +86,8 @@ def stalled_disk(monkeypatch):
         release.set()
 
 
-def born_on(pod, name="app"):
-    return pod.containers[name].born_on
+def started_on(pod, name="app"):
+    return pod.containers[name].started_on
 
 
 def counted(agent, name, **labels):
@@ -110,10 +110,10 @@ def apart(owner, count, neighbour):
     return len(owner.cpus()) == count and neighbour.cpus() == ONLINE - owner.cpus()
 
 
-def test_one_reply_shrinks_the_neighbour_and_pins_the_newborn(node, agent, web):
+def test_one_reply_shrinks_the_neighbour_and_pins_the_new_container(node, agent, web):
     node.cgroups.take_writes()
     db = node.run(DB)
-    assert born_on(db) == db.cpus()
+    assert started_on(db) == db.cpus()
     assert apart(db, 2, web)
     assert moves(node) == [(web.containers["app"].id, "nri")]
     agent.run_pass()
@@ -126,15 +126,15 @@ def test_a_cgroup_that_runc_is_still_setting_up_is_left_alone_until_the_start(no
     node.run(guaranteed("cache", app("app", 1)))
     pod = node.create(manifest)
     pod.step()
-    newborn = pod._create(manifest.member("app"))
-    node.cgroups.add_container(pod.cgroup, newborn.id, UNSET, 1)
+    created = pod._create(manifest.member("app"))
+    node.cgroups.add_container(pod.cgroup, created.id, UNSET, 1)
     agent.run_pass()
     assert node.runtime.cpuset_updates == 0
-    node.cgroups.remove_container(newborn.id)
-    wanted, newborn.pin = newborn.pin, UNSET  # a runtime that lost the reply
-    node.runtime.start_container(newborn)
+    node.cgroups.remove_container(created.id)
+    wanted, created.pin = created.pin, UNSET  # a runtime that lost the reply
+    node.runtime.start_container(created)
     agent.run_pass()
-    assert node.cgroups.read(newborn.id).cpus == wanted.cpus != ONLINE
+    assert node.cgroups.read(created.id).cpus == wanted.cpus != ONLINE
 
 
 def test_a_pass_does_not_repeat_a_reply_that_the_runtime_is_applying(node, agent, web, monkeypatch):
@@ -153,17 +153,17 @@ def test_a_pass_does_not_repeat_a_reply_that_the_runtime_is_applying(node, agent
 
 def test_pods_born_between_two_passes_never_meet(node, agent):
     early, one, late, two = (node.run(manifest) for manifest in (WEB, DB, WEB, DB))
-    assert born_on(late) == ONLINE - born_on(one)
-    assert len(born_on(one) | born_on(two)) == 4
+    assert started_on(late) == ONLINE - started_on(one)
+    assert len(started_on(one) | started_on(two)) == 4
     assert early.cpus() == late.cpus() == ONLINE - one.cpus() - two.cpus()
 
 
-def test_restarted_container_is_born_on_its_old_cpus(node, agent, web):
+def test_restarted_container_starts_on_its_old_cpus(node, agent, web):
     db = node.run(DB)
     before = db.cpus()
     db.exit(code=1)
     agent.run_pass()
-    assert born_on(db.settle()) == before
+    assert started_on(db.settle()) == before
 
 
 @pytest.mark.parametrize(("deleted", "still_held"), [(True, 0), (False, 2)])
@@ -191,19 +191,19 @@ def test_exit_frees_only_an_ending_pod_and_before_cri_lists_it(
 def test_init_container_borrows_again_before_it_runs_again(node, agent, web):
     warm = node.run(WARM)
     own = warm.cpus()
-    assert len(born_on(warm, "load")) == 4
+    assert len(started_on(warm, "load")) == 4
     passes_until(agent, lambda: apart(warm, 1, web))
 
     warm.kill_sandbox()
     warm.settle(until="load")
-    assert len(born_on(warm, "load")) == 4
-    assert web.cpus() == ONLINE - born_on(warm, "load")
+    assert len(started_on(warm, "load")) == 4
+    assert web.cpus() == ONLINE - started_on(warm, "load")
 
-    assert born_on(warm.settle()) == own
+    assert started_on(warm.settle()) == own
     passes_until(agent, lambda: apart(warm, 1, web))
 
 
-def test_birth_waits_for_a_spec_that_is_late(node, agent, web, monkeypatch):
+def test_creation_waits_for_a_spec_that_is_late(node, agent, web, monkeypatch):
     wait_until = agent.watcher.wait_until
 
     def release_then_wait(condition, timeout):
@@ -212,7 +212,7 @@ def test_birth_waits_for_a_spec_that_is_late(node, agent, web, monkeypatch):
 
     monkeypatch.setattr(agent.watcher, "wait_until", release_then_wait)
     node.api.hold_watches(True)
-    assert len(born_on(node.run(DB))) == 2
+    assert len(started_on(node.run(DB))) == 2
 
 
 def test_without_its_spec_a_container_starts_shared_is_counted_and_is_pinned_later(
@@ -223,7 +223,7 @@ def test_without_its_spec_a_container_starts_shared_is_counted_and_is_pinned_lat
     monkeypatch.setattr("corewarden.runtime.nrievents._run", lambda _: None)  # a request that tells nothing
     node.api.hold_watches(True)
     db, other = node.run(DB), node.run(WEB)
-    assert born_on(db) == born_on(other) == ONLINE - first.cpus()
+    assert started_on(db) == started_on(other) == ONLINE - first.cpus()
     assert (
         counted(agent, "nri_fallbacks_total") == counted(agent, "nri_fallbacks_total", reason="no_spec") == 1
     )
@@ -242,9 +242,9 @@ def test_slow_ledger_gives_out_nothing_new_and_the_container_is_pinned_later(
     with stalled_disk(monkeypatch):
         db = node.create(DB)
         until(lambda: db.uid in agent.watcher.view().pods)
-        assert born_on(db.settle()) == ONLINE - own
+        assert started_on(db.settle()) == ONLINE - own
         old.exit(code=1)
-        assert born_on(old.settle()) == own
+        assert started_on(old.settle()) == own
     assert (
         counted(agent, "nri_fallbacks_total") == counted(agent, "nri_fallbacks_total", reason="ledger") == 1
     )
@@ -263,35 +263,35 @@ def test_cpus_return_without_waiting_for_the_tick(node, agent, web, force):
 def test_what_was_born_while_the_runtime_socket_was_away_is_pinned_on_resynchronising(node, agent, web):
     node.nri.stop()
     missed = node.run(DB)
-    assert born_on(missed) == ONLINE
+    assert started_on(missed) == ONLINE
     passes_until(agent, lambda: agent.report.node_state.health["nri"])
     assert apart(missed, 2, web)
 
     node.nri.start()
     node.nri.wait_for_plugin()
     after = node.run(DB)
-    assert len(born_on(after) - missed.cpus()) == 2
+    assert len(started_on(after) - missed.cpus()) == 2
     assert agent.run_pass().node_state.health["nri"] is None
 
 
-def test_restarted_agent_moves_no_one_and_pins_at_birth_again(node):
+def test_restarted_agent_moves_no_one_and_pins_at_creation_again(node):
     with managing(node):
         web, db = node.run(WEB), node.run(DB)
     own, missed = db.cpus(), node.run(WEB)
-    assert born_on(missed) == ONLINE
+    assert started_on(missed) == ONLINE
     with managing(node):
         after = node.run(DB)
         assert db.cpus() == own
-        assert len(born_on(after) - own) == 2
+        assert len(started_on(after) - own) == 2
         assert web.cpus() == missed.cpus() == ONLINE - own - after.cpus()
 
 
-def test_births_beside_a_running_loop_neither_deadlock_nor_overlap(node, agent, web):
+def test_creations_beside_a_running_loop_neither_deadlock_nor_overlap(node, agent, web):
     single = guaranteed("one", app("app", 1))
     with looping(agent):
         for _ in range(4):
             pods = [node.run(single) for _ in range(5)]
-            taken = CpuSet(cpu for pod in pods for cpu in born_on(pod))
+            taken = CpuSet(cpu for pod in pods for cpu in started_on(pod))
             assert len(taken) == 5
             assert web.cpus().isdisjoint(taken)
             node.remove(*pods)
@@ -299,7 +299,7 @@ def test_births_beside_a_running_loop_neither_deadlock_nor_overlap(node, agent, 
     assert (node.nri.dropped, counted(agent, "nri_fallbacks_total")) == (0, 0)
 
 
-def test_pass_during_a_birth_does_not_write_to_the_unborn(node, agent, web, monkeypatch):
+def test_pass_during_a_creation_does_not_write_to_the_unstarted(node, agent, web, monkeypatch):
     """The runtime does not know the container yet, so the write could only fail."""
     wait_until = agent.watcher.wait_until
 
@@ -310,7 +310,7 @@ def test_pass_during_a_birth_does_not_write_to_the_unborn(node, agent, web, monk
 
     monkeypatch.setattr(agent.watcher, "wait_until", pass_then_wait)
     node.api.hold_watches(True)
-    assert len(born_on(node.run(DB))) == 2
+    assert len(started_on(node.run(DB))) == 2
     assert counted(agent, "cpuset_writes_total", result="failed") == 0
 
 
@@ -342,24 +342,24 @@ def test_reply_moves_the_shared_before_a_neighbour_whose_pin_is_overdue(node, ag
     assert moves(node) == [(pod.containers["app"].id, "nri") for pod in (web, overdue)]
 
 
-def test_births_in_the_middle_of_a_neighbours_move_win(node, agent, web):
-    born, due, update = [], [], node.runtime.update
+def test_creations_in_the_middle_of_a_neighbours_move_win(node, agent, web):
+    started, due, update = [], [], node.runtime.update
 
-    def update_then_birth(container, pin, via):
+    def update_then_creation(container, pin, via):
         update(container, pin, via)
         if due and container is web.containers["app"]:
-            born.append(node.create(guaranteed(due.pop(), app("app", 1))).settle())
+            started.append(node.create(guaranteed(due.pop(), app("app", 1))).settle())
 
-    node.runtime.update = update_then_birth
+    node.runtime.update = update_then_creation
     for turn in range(3):
         leaver = node.run(guaranteed(f"leaver-{turn}", app("app", 2)))
         agent.run_pass()
         due.extend((f"a-{turn}", f"b-{turn}"))
         node.remove(leaver)
-        passes_until(agent, lambda: born)
-        due.clear()  # the second is born only if the pass writes again
-        assert all(len(pod.cpus()) == 1 and pod.cpus().isdisjoint(web.cpus()) for pod in born)
+        passes_until(agent, lambda: started)
+        due.clear()  # the second is created only if the pass writes again
+        assert all(len(pod.cpus()) == 1 and pod.cpus().isdisjoint(web.cpus()) for pod in started)
         assert not agent.report.node_state.contested
-        node.remove(*born)
-        born.clear()
+        node.remove(*started)
+        started.clear()
         passes_until(agent, lambda: web.cpus() == ONLINE)
