@@ -35,7 +35,12 @@ def _flag(flag: click.Option) -> list[str]:
         values = "any of " * bool(several) + ", ".join(f"`{word}`" for word in words.split("|"))
     else:
         values = f"`{values}`"
-    return [f"`{flag.opts[0]}`", values, f"`{flag.default}`" if flag.default else "", flag.help or ""]
+    return [
+        f"`{flag.opts[0]}`",
+        values,
+        f"`{flag.default}`" if flag.default and isinstance(flag.default, str) else "",
+        flag.help or "",
+    ]
 
 
 def settings() -> str:
