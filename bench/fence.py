@@ -13,6 +13,7 @@ from bench.table import Row, amount, header, ratio
 from corewarden.admission import Admitted, admit
 from corewarden.enforce.fence.manifest import fence_pod
 from corewarden.enforce.fence.workloads import Selector, Target
+from corewarden.export import logs
 from corewarden.settings import Settings
 from tests.admission.nodes import app
 from tests.e2e.agent import Agent
@@ -22,7 +23,7 @@ from tests.e2e.waiting import until
 HEADER = header("with fences", "stock")
 SECONDS, FEWER = 120, 20
 PODS, DEPLOYMENTS = "/api/v1/namespaces/default/pods", "/apis/apps/v1/namespaces/default/deployments"
-WORKLOADS = {"three": (3, 20), "four": (4, 10)}  # Each value is the CPUs and the replicas.
+WORKLOADS = {"three": (3, 26), "four": (4, 4)}  # Each value is the CPUs and the replicas.
 # These pods, in this order, leave the CPUs in the comment free on the two NUMA nodes.
 FILLINGS = (
     (2, 2),  # 1 and 2
@@ -167,6 +168,7 @@ def _scheduling() -> Iterator[Row]:
 
 
 def cluster_rows() -> Iterator[Row]:
+    logs.configure("error", "json")
     fenced, stock = _over_many_nodes(fencing=True), _over_many_nodes(fencing=False)
     wanted = sum(replicas for _, replicas in WORKLOADS.values())
     took = [amount(each.seconds, "s") if each.seconds else f"not in {SECONDS} s" for each in (fenced, stock)]
