@@ -90,7 +90,8 @@ class Node:
     def paste(self, command: str) -> subprocess.CompletedProcess[str]:
         """Run an offered command in a shell whose kubectl reaches this lab and nothing else."""
         run = Path(self.lab("bin").strip()).parents[1] / "run"
-        env = {"PATH": f"{run}/bin:/usr/bin:/bin", "KUBECONFIG": f"{run}/kubeconfig", "HOME": str(run)}
+        env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        env |= {"PATH": f"{run}/bin:{env['PATH']}", "KUBECONFIG": f"{run}/kubeconfig", "HOME": str(run)}
         shell = ["sh", "-c", command]
         return subprocess.run(shell, stdin=subprocess.DEVNULL, capture_output=True, text=True, env=env)
 

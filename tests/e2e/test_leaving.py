@@ -137,9 +137,9 @@ def test_what_a_deleted_daemon_set_leaves_is_reported_with_a_way_out(node, relea
         findings = json.loads(node.sh("curl -fsS 127.0.0.1:9770/report"))["findings"]
         return [each for each in findings if each["kind"] == "stranded_cpuset"]
 
-    [finding] = until("the finding", stranded)
-    done = node.paste(finding["command"])
+    [command] = {each["command"] for each in until("the findings", stranded)}
+    done = node.paste(command)
     node.kubectl(*NAMESPACE, "delete", "pods", "--selector=!app.kubernetes.io/name")
     assert done.returncode == 0, done.stdout + done.stderr
     assert kernel(node) == before, done.stdout + done.stderr
-    until("the finding to close", lambda: not stranded())
+    until("the findings to close", lambda: not stranded())
