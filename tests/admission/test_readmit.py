@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from corewarden.admission import Admitted, Detail, Missing, Rejected, Unknown, readmit
-from corewarden.model.policy import CpuOption, TopologyPolicy
+from corewarden.admission import Admitted, Detail, Missing, Rejected, Unknown, questions, readmit
+from corewarden.admission.kubelet import Kubelet
+from corewarden.model.policy import CpuOption, KubeletPolicy, TopologyPolicy
 from tests.admission.nodes import GPU, app, container, cpus, node, pod, running
 from tests.allocate.machines import GI
 
@@ -49,3 +50,18 @@ def test_a_smaller_allocatable_ends_the_youngest_pod() -> None:
     verdicts = readmit(running(node(), older, younger), allocatable={"cpu": 6000})
     assert isinstance(verdicts[older.uid], Admitted)
     assert verdicts[younger.uid] == Rejected("OutOfcpu", "", ("cpu",), Detail.NODE_FULL)
+
+
+def test_the_work_on_a_node_of_which_little_is_known_does_not_double_with_each_pod(monkeypatch):
+    runs = []
+    monkeypatch.setattr(
+        questions, "Kubelet", lambda *args, **flags: runs.append(1) or Kubelet(*args, **flags)
+    )
+
+    def count(pods):
+        known = running(node(), *(app(1) for _ in range(pods)))
+        runs.clear()
+        readmit(replace(known, topology=None, policy=KubeletPolicy()))
+        return len(runs)
+
+    assert count(6) == count(2)

@@ -75,6 +75,7 @@ class Kubelet:
         )
         self._admitted: dict[str, Pod] = {}
         self._requested: Counter[str] | None = Counter() if restarting else None
+        self._gap_refuses: dict[Missing, bool] = {}
         # The following describe the pod that is being admitted.
         self._container = ""
         self._hints: dict[str, Hint] = {}
@@ -172,7 +173,10 @@ class Kubelet:
             ):
                 fatal.append(Missing.LAYOUT)
         for gap in fatal:
-            if world.maybe(gap):
+            # One answer serves for every pod, or the runs would double with each of them.
+            if gap not in self._gap_refuses:
+                self._gap_refuses[gap] = world.maybe(gap)
+            if self._gap_refuses[gap]:
                 one_reason = self._policy not in _STRICT and gap not in _CPU_GAPS
                 raise RefusalError(Detail.UNSEEN, reason=UNEXPECTED_ADMISSION_ERROR if one_reason else "")
 

@@ -1,5 +1,6 @@
 """The questions that the model answers, each with what holds in every run."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -19,6 +20,7 @@ from corewarden.admission.verdict import (
     Verdict,
 )
 from corewarden.admission.worlds import Runs, World, explore
+from corewarden.memo import remember_last
 from corewarden.model.pods import Pod
 from corewarden.model.policy import KubeletPolicy
 from corewarden.model.state import CpuState, MemoryState
@@ -82,6 +84,38 @@ def readmit(
     the `allocatable` to come is given.
     """
     node = replace(restarted(node, policy or node.policy, removed), allocatable=allocatable)
+    if not _all_have_room(node):
+        return _readmit(node)
+    # The pods that no manager acts on then cannot matter. They are most pods, and come and go the most.
+    managed = {uid: pod for uid, pod in node.pods.items() if _may_be_managed(pod)}
+    others = {uid: pod for uid, pod in node.pods.items() if uid not in managed}
+    node = replace(node, allocatable=None)
+    return {**_readmit_managed(replace(node, pods=managed)), **_readmit(replace(node, pods=others))}
+
+
+def _all_have_room(node: Node) -> bool:
+    if node.allocatable is None:
+        return True
+    requested: Counter[str] = Counter()
+    for pod in node.pods.values():
+        requested.update(pod.effective_requests)
+    return all(
+        amount <= node.allocatable.get(resource, 0)
+        for resource, amount in requested.items()
+        if resource in node.allocatable or resource.startswith("hugepages-")
+    )
+
+
+def _may_be_managed(pod: Pod) -> bool:
+    return pod.guaranteed or pod.pod_level or any(container.devices for container in pod.containers)
+
+
+@remember_last
+def _readmit_managed(node: Node) -> dict[str, Verdict]:
+    return _readmit(node)
+
+
+def _readmit(node: Node) -> dict[str, Verdict]:
     pods = sorted(node.pods.values(), key=lambda pod: pod.created)
 
     def run(world: World) -> list[Verdict]:

@@ -68,10 +68,6 @@ def forecast(node_state: NodeState, removed: Collection[str] = ()) -> Forecast:
         unseen = "The node's pods could not be read."
         return Forecast(refusals=refused, start_doubts=start_doubts, pod_doubts=(unseen,))
 
-    if node_state.kubelet_cpu and node_state.kubelet_cpu.by_container_id:
-        too_old = "kubelet's checkpoint is from before 1.18, and does not say which pod holds what."
-        return Forecast(refusals=refused, start_doubts=start_doubts, pod_doubts=(too_old,))
-
     node = Node.of(node_state)
     removed = {*removed, *(each.manager for each in refused)}
     verdicts = readmit(node, start.policy, start.allocatable, removed)

@@ -16,6 +16,8 @@ _MOVE_FIRST = "move the pod off the node, or drain the node, before kubelet rest
 @rule(Severity.INFO, Severity.WARNING)
 def restart_unsafe(node_state: NodeState, pods: Records) -> Iterator[Finding]:
     """kubelet's next start will end this running pod."""
+    if node_state.offline:  # Saved files show neither kubelet's settings nor the CPUs' layout.
+        raise CannotTellError
     outcome = forecast(node_state)
     # A kubelet that does not start ends nothing, and other findings say why it will not.
     if outcome.starts is False:
