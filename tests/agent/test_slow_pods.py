@@ -98,7 +98,7 @@ def test_remote_memory_counts_if_it_is_most_and_enough(pinned, local, remote, fi
     kernel, _ = pinned(2)
     found = kernel.run({}, anon=(local * MIB, remote * MIB))
     assert [figure in each.summary for each in found.values()] == ([True] if figure else [])
-    assert not kernel.run({}, anon=(remote * MIB, 0), seconds=40)
+    assert not kernel.run({}, anon=(remote * MIB, 0), seconds=60)
 
 
 def test_without_the_kernels_counters_the_answer_is_unknown(pinned):

@@ -94,4 +94,6 @@ class Contention:
 
     def queued_cpus(self, cpus: CpuSet) -> float:
         """On how many of its CPUs threads queue. One such CPU of 32 shows in `queued` as a 32nd."""
-        return (self.queued or 0) * max(1.0, sum(self.busy.get(cpu, 0) for cpu in cpus))
+        if not self.queued:
+            return 0.0
+        return self.queued * max(1.0, sum(self.busy.get(cpu, 0) for cpu in cpus))

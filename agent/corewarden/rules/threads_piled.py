@@ -23,7 +23,7 @@ def threads_piled(
         raise CannotTellError
     for container, cpus in running:
         own = contention.get(container.id)
-        if own is None or own.queued is None:
+        if own is None or not own.queued:
             continue
         if own.queued < QUEUED and own.queued_cpus(cpus) < ONE_CPU:
             continue

@@ -84,7 +84,7 @@ def _busy(before: Times, after: Times, cpus: CpuSet) -> dict[int, float]:
 
 
 def _is_calm(contention: Contention, cpus: CpuSet) -> bool:
-    """True if every rate is below half of what would be reported."""
+    """True if every rate is well below what would be reported."""
     rates = [
         (contention.losing, CONTENDED),
         (contention.queued_cpus(cpus), QUEUED),
@@ -92,7 +92,7 @@ def _is_calm(contention: Contention, cpus: CpuSet) -> bool:
         (contention.pod_throttled_share, THROTTLED),
         *((share, SIBLING_BUSY) for cpu, share in contention.busy.items() if cpu not in cpus),
     ]
-    return all((rate or 0) < limit / 2 for rate, limit in rates)
+    return all((rate or 0) < 0.75 * limit for rate, limit in rates)
 
 
 def _share(throttled: int, periods: int) -> float:

@@ -8,7 +8,7 @@ from corewarden.model.nodestate import Reading
 from corewarden.pods.pinned import running_pinned
 from corewarden.sources.reader import Clients, Reader
 
-REREAD = 30.0  # Each read makes the kernel add up its counters, and memory moves slowly.
+REREAD = 45.0  # Each read makes the kernel add up its counters, and memory moves slowly.
 ByNode = Mapping[int, int]
 
 
@@ -19,7 +19,7 @@ class MemoryPlacement(Reader):
     def __init__(self, clients: Clients) -> None:
         super().__init__(clients)
         settings = clients.settings
-        self._every = min(REREAD, max(settings.grace, settings.interval))
+        self._every = min(REREAD, max(2 * settings.grace, settings.interval))
         self._known: dict[str, ByNode] = {}
         self._read_at = float("-inf")
 

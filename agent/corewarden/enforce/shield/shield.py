@@ -42,6 +42,7 @@ class Shield:
         may_undo = self.record.exists() and os.access(settings.state_dir, os.W_OK)
         self._idle = not (self._parts or may_undo)
         self._reconciler: Reconciler | None = None
+        self._present = remember_last(lambda _: present_cpus(settings.sysfs_root))
         self._by_pod = remember_last(_exclusive_by_pod)
         self._last: tuple[object, float] = None, 0.0
         self._pause_read_at = 0.0
@@ -87,9 +88,7 @@ class Shield:
         as_they_are: dict[str, Goal] = {key: None for key, setting in held.items() if setting.part in keep}
         self._undoing = True
         try:
-            count = reconciler.reconcile(
-                as_they_are, topology.online, present_cpus(self._settings.sysfs_root)
-            )
+            count = reconciler.reconcile(as_they_are, topology.online, self._present(topology))
         finally:
             self._undoing = False
         for setting in held.values():
@@ -152,7 +151,7 @@ class Shield:
                 goals = {
                     key: None for key in reconciler.originals if self._node.setting(key).part is part
                 } | goals
-        reconciler.reconcile(goals, topology.online, present_cpus(self._settings.sysfs_root), should_continue)
+        reconciler.reconcile(goals, topology.online, self._present(topology), should_continue)
         if not (self._parts or reconciler.originals or self._settings.dry_run):
             self.record.remove()
             self.record.close()
