@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from corewarden.linux.files import read_optional, read_text, subfolders, vanished, write_value
+from corewarden.linux.files import read_line, read_optional, read_text, subfolders, vanished, write_value
 from corewarden.model.cpuset import CpuSet, union
 from corewarden.model.errors import CorewardenError, SourceError
 from corewarden.model.runtime import Container, Pin
@@ -93,8 +93,8 @@ class Cgroups:
             return None
         cpus_file, mems_file = _EFFECTIVE[self.version]
         try:
-            cpus = read_text(f"{folder}/{cpus_file}")
-            return _pin(cpus, read_text(f"{folder}/{mems_file}") if mems else "")
+            cpus = read_line(f"{folder}/{cpus_file}")
+            return _pin(cpus, read_line(f"{folder}/{mems_file}") if mems else "")
         except CorewardenError as error:
             del self._found[container.id]
             # A new cgroup gets its cpuset files a moment after it is made, and before it gets a process.

@@ -70,6 +70,18 @@ def read_text(path: Path | str, limit: int = 16 << 20) -> str:
     return read_bytes(path, limit).decode(errors="replace")
 
 
+def read_line(path: str) -> str:
+    """A kernel file of one line, which the first read gives whole. A pass reads hundreds of these."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            return os.read(descriptor, 65536).decode(errors="replace")
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise SourceError(f"cannot read {path}: {error.strerror}") from error
+
+
 def _too_large(limit: int) -> OSError:
     return OSError(errno.EFBIG, f"it is larger than {limit} bytes")
 
