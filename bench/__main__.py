@@ -7,6 +7,7 @@ import sys
 from bench import admission, cluster, fence, prevention, real, settled, shield, simulated, storm
 from bench.process import BenchError
 from bench.table import HEADER
+from corewarden.export import logs
 from corewarden.settings import Mode
 
 PARTS = {
@@ -30,6 +31,7 @@ def main() -> int:
     choice.add_argument("--profile", choices=[*map(str, Mode)], help="show where a settled pass's time goes")
     options = parser.parse_args()
     # SIGTERM then unwinds, which takes the nodes down.
+    logs.configure("error", "json")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     missed = False
     try:

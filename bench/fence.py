@@ -13,7 +13,6 @@ from bench.table import Row, amount, header, ratio
 from corewarden.admission import Admitted, admit
 from corewarden.enforce.fence.manifest import fence_pod
 from corewarden.enforce.fence.workloads import Selector, Target
-from corewarden.export import logs
 from corewarden.settings import Settings
 from tests.admission.nodes import app
 from tests.e2e.agent import Agent
@@ -168,7 +167,6 @@ def _scheduling() -> Iterator[Row]:
 
 
 def cluster_rows() -> Iterator[Row]:
-    logs.configure("error", "json")
     fenced, stock = _over_many_nodes(fencing=True), _over_many_nodes(fencing=False)
     wanted = sum(replicas for _, replicas in WORKLOADS.values())
     took = [amount(each.seconds, "s") if each.seconds else f"not in {SECONDS} s" for each in (fenced, stock)]
