@@ -32,7 +32,7 @@ def why_unscheduled(node: Node, *where: str) -> str:
 
 def test_install_on_a_node_without_a_free_cpu_ends_no_pod_and_reports_the_leak(node, release):
     node.use_policy("static")
-    node.start(pinned("db", 2), leaky(), pod("web", container(cpu="999m")), pod("tiny", container(cpu="1m")))
+    node.start(pinned("db", 2), leaky(), pod("web", container() | {"resources": {"requests": {"cpu": "1"}}}))
     before = workloads(node)
     release.install()
     assert workloads(node) == before
@@ -51,8 +51,8 @@ def test_install_on_a_node_without_a_free_cpu_ends_no_pod_and_reports_the_leak(n
     listening = {line.split()[3] for line in node.sh("ss -Hltn sport = :9770").splitlines()}
     assert listening == {"127.0.0.1:9770", "10.0.2.15:9770"}
 
-    # The agent costs no CPU: a pod can take the place of the three that asked for 3 CPUs in all.
-    node.delete("db", "web", "tiny")
+    # The agent costs no CPU: a pod can take the place of the two that asked for 3 CPUs in all.
+    node.delete("db", "web")
     node.create(pod("next", container(cpu="1500m"), container("other", cpu="1500m")))
     node.await_phase("next", "Running")
 
