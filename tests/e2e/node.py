@@ -145,7 +145,13 @@ class Node:
     def clear(self) -> None:
         """Delete the default namespace's workloads, and wait until the node has let go of them."""
         self.sh("rm -f /etc/kubernetes/manifests/*; systemctl start containerd kubelet")
-        self.kubectl("delete", "deployments,statefulsets,replicasets,jobs,pods", "--all", "--timeout", "300s")
+        self.kubectl(
+            "delete",
+            "deployments,statefulsets,daemonsets,replicasets,jobs,pods",
+            "--all",
+            "--timeout",
+            "300s",
+        )
 
         @eventually
         def kubelet_has_no_folder_of_a_deleted_pod():

@@ -55,11 +55,11 @@ def job(name: str, worker: Manifest) -> Manifest:
 
 
 def controlled(kind: str, template: Manifest, replicas: int = 1) -> Manifest:
-    """A Deployment or a StatefulSet of that pod, with the label `app` and the default strategy."""
+    """A Deployment, StatefulSet or DaemonSet of that pod, with the label `app` and the default strategy."""
     name = template["metadata"]["name"]
     labels = {"app": name}
     spec = {
-        "replicas": replicas,
+        **({} if kind == "DaemonSet" else {"replicas": replicas}),
         "selector": {"matchLabels": labels},
         "template": {"metadata": {"labels": labels}, "spec": template["spec"]},
     }

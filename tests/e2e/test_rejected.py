@@ -239,3 +239,26 @@ def test_the_pod_that_a_restart_ends_is_named_before_and_explained_after(node, a
     until("its end", lambda: node.get("pod", "large")["status"]["phase"] != "Running")
     until("the finding", lambda: "pod_rejected" in agent.scrape().warnings)
     assert findings(agent, "pod_rejected")["Pod/large"]["cause"] == "readmission"
+
+
+def test_the_command_rolls_a_stateful_set_and_a_daemon_set_and_restores_a_strategy_after_a_failure(node):
+    node.use_policy("static")
+    kinds = {"set": "StatefulSet", "daemon": "DaemonSet", "stuck": "Deployment"}
+    for name, kind in kinds.items():
+        made = controlled(kind, pod(name, container(cpu="500m"), init=[container("warm", 1, "true")]))
+        made["spec"] |= {"progressDeadlineSeconds": 30} if kind == "Deployment" else {}
+        node.create(made)
+    until("all three to run", lambda: all(node.pods_of(name, "Running") for name in kinds))
+    _, report = corewarden(node, "cluster", "--from=specs")
+    found = {each["workload"]["name"]: each for each in report["nodes"][0]["findings"]}
+    for name in "set", "daemon":
+        strategy = node.get(kinds[name], name)["spec"]["updateStrategy"]
+        paste(node, found[name])
+        [running] = node.pods_of(name, "Running")
+        assert not node.assigned(running["metadata"]["name"])
+        assert node.get(kinds[name], name)["spec"]["updateStrategy"] == strategy
+
+    node.kubectl("set", "image", "deployment/stuck", "app=localhost/absent")
+    strategy = node.get("deployment", "stuck")["spec"]["strategy"]
+    assert node.paste(found["stuck"]["command"]).returncode != 0
+    assert node.get("deployment", "stuck")["spec"]["strategy"] == strategy
