@@ -96,7 +96,7 @@ def test_containers_start_pinned_while_the_shared_pool_is_saturated(node, releas
     release.install("mode=manage")
     node.start(pinned("idle", 3))
     spin = container(run="for each in 1 2 3 4; do while :; do :; done & done; wait")
-    spin["resources"] = {"requests": {"cpu": "400m"}}
+    spin["resources"] = {"requests": {"cpu": "250m"}}  # The two take all that the scheduler has left.
     node.start(pod("busy-1", spin), pod("busy-2", spin))
     node.create(chain(seconds=0))
     await_chain(node)
