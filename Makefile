@@ -28,6 +28,7 @@ soak: .venv/.dev
 	$(BIN)/python -m bench.soak
 
 bench: .venv/.dev
+	@$(BIN)/python -m compileall -q agent # as in the image
 	$(BIN)/python -m bench
 
 docs: .venv/.dev

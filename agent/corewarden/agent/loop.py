@@ -13,7 +13,6 @@ from corewarden.agent.pacing import PASS_GAP, Pacer, is_urgent
 from corewarden.agent.passes import Passes
 from corewarden.agent.unpinned_starts import UnpinnedStarts
 from corewarden.enforce.cpusets import CpusetWriter
-from corewarden.enforce.fence.worker import fence_worker
 from corewarden.enforce.ledgerfile import LedgerFile
 from corewarden.enforce.repairs import Repairs
 from corewarden.enforce.shield.shield import Shield
@@ -77,6 +76,8 @@ class Agent:
         self._erased = ErasedRejections(clock)
         self._fencing = None
         if Repair.REJECTIONS in settings.repair and not read_only:
+            from corewarden.enforce.fence.worker import fence_worker  # Most agents never need it.
+
             self._fencing = fence_worker(self._api, settings, self._node_uid, metrics.count_repair, self.wake)
         self._passes = Passes(
             self._observer,
@@ -85,7 +86,7 @@ class Agent:
             self._shield,
             stranded,
             self._unpinned_starts,
-            self._fencing,
+            lambda: self._fencing.fences if self._fencing else None,
             self._erased,
             metrics,
             clock,
@@ -108,6 +109,11 @@ class Agent:
         self.close()
 
     def start(self) -> None:
+        self.prepare()
+        self.connect()
+
+    def prepare(self) -> None:
+        """Reads the node, and in manage mode begins to pin from the ledger. It needs no apiserver."""
         seen = self._observer.read()
         if not self._read_only:
             self._mode.check(seen)
@@ -116,9 +122,13 @@ class Agent:
         self._pods.refresh()
         if self._unpinned_starts:
             self._unpinned_starts.observe(seen)
-        if self._settings.mode is Mode.MANAGE and not self._read_only:
+        if isinstance(self._mode, Manager) and not self._read_only:
             # This step stops before its first write. It makes a plan from the ledger, and registers with NRI.
             self._mode.step(seen, should_continue=lambda: False)
+            self._mode.await_registration()
+
+    def connect(self) -> None:
+        """Starts the threads that talk to the apiserver, and waits a while for the first list."""
         self.watcher.start()
         self._notifier.start()
         if self._fencing:

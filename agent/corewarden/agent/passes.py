@@ -3,23 +3,23 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 from corewarden.agent.auditor import Auditor
 from corewarden.agent.unpinned_starts import UnpinnedStarts
-from corewarden.enforce.fence.worker import FenceWorker
 from corewarden.enforce.shield.shield import Shield
 from corewarden.enforce.stranded import StrandedFinder
-from corewarden.explain.fence import fence_notice
 from corewarden.export.metrics import Metrics
 from corewarden.manage.manager import Manager
 from corewarden.memo import remember_last
+from corewarden.model.fences import Fence
+from corewarden.model.findings import Audit, Finding
 from corewarden.model.leftovers import Teardown
-from corewarden.model.nodestate import Reading
+from corewarden.model.nodestate import NodeState, Reading
 from corewarden.model.report import Report
 from corewarden.pods.erased import ErasedRejections
 from corewarden.pods.podmap import PodMap
 from corewarden.pods.teardown import follow
-from corewarden.rules.engine import audit, audit_steady
 from corewarden.rules.grace import Grace
 from corewarden.sources.observer import Observer
 
@@ -34,14 +34,13 @@ class Passes:
     shield: Shield | None
     stranded: StrandedFinder
     unpinned_starts: UnpinnedStarts | None
-    fencing: FenceWorker | None
+    fences: Callable[[], tuple[Fence, ...] | None]
     erased: ErasedRejections
     metrics: Metrics
     clock: Callable[[], float]
     grace: Grace
 
     def __post_init__(self) -> None:
-        self._steady = remember_last(audit_steady)
         self._teardowns: Mapping[str, Teardown] = {}
 
     def observe(self) -> Reading:
@@ -60,16 +59,28 @@ class Passes:
         self._teardowns, finished = follow(self._teardowns, node_state)
         for phase, seconds in finished:
             self.metrics.time_teardown(phase, seconds)
-        fences = self.fencing.fences if self.fencing else None
         node_state = replace(
-            node_state, teardowns=self._teardowns, fences=fences, erased=self.erased.current()
+            node_state, teardowns=self._teardowns, fences=self.fences(), erased=self.erased.current()
         )
-        found = audit(node_state, self._steady)
+        found = self._audit(node_state)
         records = (node_state.pods or self.pods.records).values()
         live, containers = sum(r.live for r in records), sum(len(r.containers) for r in records)
         maps = dict(zip(_MAPS, (live, containers, *self.mode.maps(node_state)), strict=True))
         terminal = node_state.terminal or {}
         ended = len(terminal) + sum(not r.live and r.uid not in terminal for r in records)
         notices = self.unpinned_starts.judge(node_state) if self.unpinned_starts else ()
-        notices += tuple(map(fence_notice, node_state.fences or ()))
+        notices += _fence_notices(node_state.fences)
         return Report(node_state, self.grace.confirm(found, node_state.now), found, maps, ended, notices)
+
+    @cached_property
+    def _audit(self) -> Callable[[NodeState], Audit]:
+        """The rules are imported at the first pass, so that registering with NRI does not wait for them."""
+        from corewarden.rules.engine import audit, audit_steady
+
+        return partial(audit, steady=remember_last(audit_steady))
+
+
+def _fence_notices(fences: tuple[Fence, ...] | None) -> tuple[Finding, ...]:
+    from corewarden.explain.fence import fence_notice
+
+    return tuple(map(fence_notice, fences or ()))

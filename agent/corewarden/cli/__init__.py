@@ -1,5 +1,6 @@
 """The commands. Each imports its module only when it runs, so that none pays for another's libraries."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -88,6 +89,7 @@ def commands() -> None:
 @commands.command("run", params=[*SETTINGS.values()])
 def _run(**values: Any) -> int:
     """Run the agent. SIGTERM stops it, and leaves in place whatever the next agent will keep."""
+    gc.disable()  # Collections would delay the start, and so NRI, by a tenth. `run` turns them on again.
     from corewarden.cli.run import run
 
     return run(settings_from(values))

@@ -1,9 +1,11 @@
 """`corewarden run`: the agent, until it is told to stop."""
 
+import gc
 import signal
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
+from importlib import import_module
 
 import structlog
 
@@ -30,8 +32,14 @@ def run(settings: Settings) -> int:
     report = partial(_report, agent, settled)
     snapshot = partial(_snapshot, agent, settled, settings.node_name)
     server = Server(settings.listen, agent.metrics.registry, probes, report, snapshot)
-    with closing(Departure(settings)) as departure:
-        with closing(server), agent:
+    with ExitStack() as until_the_end:
+        with closing(server), closing(agent):
+            agent.prepare()
+            import_module("kubernetes")  # Otherwise several threads would race to import it.
+            gc.enable()
+            departure = until_the_end.enter_context(closing(Departure(settings)))
+            agent.connect()
+            heap.trim()
             log.info(
                 "started",
                 version=__version__,

@@ -16,7 +16,7 @@ from corewarden.export.terminal import printable
 from corewarden.kube.api import Api, ApiError
 from corewarden.model.findings import Cause, Finding, Severity
 from corewarden.model.report import Report
-from corewarden.rules.engine import RULES
+from corewarden.rules.declare import RULES
 from corewarden.settings import Settings
 
 log = structlog.get_logger()

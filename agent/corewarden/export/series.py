@@ -11,7 +11,7 @@ from corewarden.model.nodestate import NodeState
 from corewarden.model.records import PodRecord
 from corewarden.model.report import Report
 from corewarden.pods.pinned import pools, running_pinned
-from corewarden.rules.engine import RULES
+from corewarden.rules.declare import RULES
 
 # A family has a name, a meaning, its labels' names, and a value for each tuple of labels.
 # The name of a counter ends in `_total`.

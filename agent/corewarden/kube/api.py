@@ -1,6 +1,7 @@
 """Requests to the apiserver, in raw JSON.
 
-The `kubernetes` client supplies the configuration, TLS and token refresh.
+The `kubernetes` client supplies the configuration, TLS and token refresh. It is imported at the first
+request, because that takes a third of the agent's start, and registering with NRI must not wait for it.
 """
 
 import json
@@ -16,10 +17,6 @@ from urllib.request import getproxies
 
 import urllib3
 import yaml
-from kubernetes import config
-from kubernetes.client import ApiClient, Configuration
-from kubernetes.client.exceptions import ApiException
-from kubernetes.utils.keepalive import tcp_keepalive_socket_options
 
 from corewarden import __version__
 from corewarden.kube.tls import tls_context
@@ -121,6 +118,9 @@ class Api:
             return self._client, {each["key"]: each["value"] for each in auth if each["value"]}
 
     def _connect(self) -> Any:
+        from kubernetes.client import Configuration
+        from kubernetes.utils.keepalive import tcp_keepalive_socket_options
+
         settings = Configuration(proxy="")
         self._load(settings)
         if settings.proxy:
@@ -133,6 +133,8 @@ class Api:
         return _client_for(settings)
 
     def _load(self, settings: Any) -> None:
+        from kubernetes import config
+
         if self._kubeconfig:
             try:
                 read_text(self._kubeconfig)
@@ -148,6 +150,8 @@ class Api:
 
 
 def _client_for(settings: Any) -> Any:
+    from kubernetes.client import ApiClient
+
     try:
         client = ApiClient(settings)
     except ImportError:
@@ -181,6 +185,8 @@ def _use_proxy(settings: Any, proxy: str) -> None:
 
 @contextmanager
 def transport_errors() -> Iterator[None]:
+    from kubernetes.client.exceptions import ApiException
+
     try:
         yield
     except (urllib3.exceptions.HTTPError, ApiException, OSError, ValueError) as error:

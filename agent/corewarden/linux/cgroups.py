@@ -48,7 +48,9 @@ class Cgroups:
         effective set. They are still the pods', and the exclusive set shows them.
         """
         names = _EFFECTIVE[self.version][0], "cpuset.cpus.exclusive.effective"
-        texts = (read_optional(top / name, control=True) for top in self._tops("cpuset") for name in names)
+        texts = (
+            read_optional(f"{top}/{name}", control=True) for top in self._tops("cpuset") for name in names
+        )
         return union(CpuSet.parse(text) for text in texts if text)
 
     def conmons(self) -> list[Container]:
@@ -120,13 +122,13 @@ class Cgroups:
     def activity(self) -> tuple[str, ...]:
         """A value that changes when a container's cgroup comes or goes. It is always empty on v1."""
         try:
-            return tuple(read_text(top / "cgroup.stat").partition("\n")[0] for top in self._tops("cpuset"))
+            return tuple(read_text(f"{top}/cgroup.stat").partition("\n")[0] for top in self._tops("cpuset"))
         except SourceError:
             return ()
 
-    def _tops(self, controller: str) -> list[Path]:
-        base = self.root / controller if self.version == 1 else self.root
-        tops = [base / top for top in TOPS if os.access(f"{base}/{top}", os.R_OK)]
+    def _tops(self, controller: str) -> list[str]:
+        base = f"{self.root}/{controller}" if self.version == 1 else str(self.root)
+        tops = [f"{base}/{top}" for top in TOPS if os.access(f"{base}/{top}", os.R_OK)]
         if not tops:
             raise SourceError(f"there is no readable kubepods cgroup under {base}. Check --cgroup-root.")
         return tops
@@ -134,8 +136,8 @@ class Cgroups:
     def _parents(self, controller: str) -> Iterator[tuple[str, str]]:
         """Each QoS folder, and its name as a prefix of its pods' names under systemd."""
         for top in self._tops(controller):
-            unit = top.stem if top.suffix == ".slice" else ""
-            yield str(top), unit
+            unit = top.rpartition("/")[2].removesuffix(".slice") if top.endswith(".slice") else ""
+            yield top, unit
             for qos in "burstable", "besteffort":
                 yield (f"{top}/{unit}-{qos}.slice", f"{unit}-{qos}") if unit else (f"{top}/{qos}", "")
 

@@ -1,5 +1,6 @@
 """Manage mode's part of a pass: sweep, allocate, plan and apply."""
 
+import time
 from collections.abc import Callable, Set
 from dataclasses import replace
 
@@ -23,6 +24,7 @@ from corewarden.pods.podmap import PodMap
 from corewarden.runtime.nri import NriPlugin
 from corewarden.sources.reader import Clients
 
+REGISTRATION_WAIT = 0.5
 LEDGER = Source("ledger", Need.READINESS, "Manage mode's assignments, and its right to write them")
 NRI = Source("nri", Need.NOTHING, "The runtime's NRI socket, in manage mode, where there is one")
 
@@ -126,6 +128,12 @@ class Manager:
             memory_state=replace(ledger.memory_state(), allocatable=allocatable),
             reserved=(ledger.reserved & seen.topology.online) | outside,
         )
+
+    def await_registration(self) -> None:
+        """Gives NRI a moment to itself, since other threads' work would slow the runtime's first calls."""
+        socket, deadline = self._settings.nri_socket, time.monotonic() + REGISTRATION_WAIT
+        while self._nri and socket and socket.exists() and self.must_poll and time.monotonic() < deadline:
+            time.sleep(0.02)
 
     def maps(self, node_state: NodeState) -> tuple[int, int, int]:
         held = (self._ledger_store.ledger or Ledger()).pods.values()
