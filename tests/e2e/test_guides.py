@@ -66,7 +66,7 @@ def test_the_guides_can_be_followed(node, release, reader):
     reader.follow("install", "helm install")
     assert "agents (1)" in reader.follow("install", "corewarden cluster")
     until("the leak", lambda: "init_container_leak" in reader.follow("missing-cpus", "cluster -l"))
-    assert '"cpus": "4-7"' in reader.follow("missing-cpus", "logs")
+    assert '"cpus": "1", "event": "cpus_assigned"' in reader.follow("missing-cpus", "logs")
     assert "2 of 3 replicas fit" in reader.follow("rejected", "fit api.yaml")
     assert "would end pod default/db-" in reader.follow("change-kubelet", "--kubelet-config")
     assert "would start on 1 of 1" in reader.follow("change-kubelet", "preflight\n")

@@ -39,7 +39,6 @@ def run(settings: Settings) -> int:
             gc.enable()
             departure = until_the_end.enter_context(closing(Departure(settings)))
             agent.connect()
-            heap.trim()
             log.info(
                 "started",
                 version=__version__,

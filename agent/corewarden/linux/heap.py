@@ -1,7 +1,6 @@
 """Tunes glibc's allocator for a process that runs for months."""
 
 import ctypes
-import gc
 from contextlib import suppress
 
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
@@ -15,10 +14,3 @@ def keep_small() -> None:
         # By default, freeing a large block raises this threshold, and later blocks leave holes that stay
         # resident. Python's table of interned strings is such a block: pathlib interns each pod's UID.
         mallopt(_M_MMAP_THRESHOLD, 512 << 10)
-
-
-def trim() -> None:
-    """Gives the kernel back what the start has left free."""
-    gc.collect()
-    with suppress(AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
