@@ -82,22 +82,24 @@ def kubelet_flags(text: str) -> Flags:
     return flags
 
 
-def namespaced_name(text: str) -> str:
-    if text and not re.fullmatch(r"[a-z0-9-]+/[a-z0-9.-]+", text):
-        raise InputError(f"{quoted(text)} is not a namespace and a name, such as corewarden/corewarden")
+def _empty_or_matching(text: str, pattern: str, expected: str) -> str:
+    if text and not re.fullmatch(pattern, text):
+        raise InputError(f"{quoted(text)} is not {expected}")
     return text
+
+
+def namespaced_name(text: str) -> str:
+    expected = "a namespace and a name, such as corewarden/corewarden"
+    return _empty_or_matching(text, r"[a-z0-9-]+/[a-z0-9.-]+", expected)
 
 
 def namespace(text: str) -> str:
-    if text and not re.fullmatch(r"[a-z0-9][a-z0-9-]{0,62}", text):
-        raise InputError(f"{quoted(text)} is not the name of a namespace")
-    return text
+    return _empty_or_matching(text, r"[a-z0-9][a-z0-9-]{0,62}", "the name of a namespace")
 
 
 def name_and_uid(text: str) -> str:
-    if text and not re.fullmatch(r"[a-z0-9.-]+/[a-z0-9-]+", text):
-        raise InputError(f"{quoted(text)} is not a pod's name and its UID, with a slash between them")
-    return text
+    expected = "a pod's name and its UID, with a slash between them"
+    return _empty_or_matching(text, r"[a-z0-9.-]+/[a-z0-9-]+", expected)
 
 
 def socket(text: str) -> Path:

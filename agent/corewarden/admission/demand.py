@@ -111,6 +111,11 @@ def requested(container: ContainerSpec, resource: str) -> int:
     return container.devices.get(resource) or container.memory.get(resource, 0)
 
 
+def requested_by_pod(pod: Pod, resource: str) -> int:
+    """The most that the pod's containers ask of a manager at one time."""
+    return pod.peak({container.name: requested(container, resource) for container in pod.containers})
+
+
 def resized(pod: Pod, name: str, resource: str, amount: int) -> Pod:
     """The Guaranteed pod with one container's request changed. CPUs are in thousandths here."""
 

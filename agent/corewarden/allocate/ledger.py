@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from corewarden.admission.demand import CPU, requested_by_pod
 from corewarden.allocate.cpus import select_cpus
 from corewarden.allocate.hints import best_hint
 from corewarden.allocate.pod import Machine, Placement, granted, wanted_memory
@@ -72,7 +73,7 @@ def _trim(entry: Entry, spec: Pod | None, usable: CpuSet, machine: Machine) -> E
     trimmed = Entry(cpus, entry.memory if machine.policy.pin_memory else {}, hints)
     if trimmed == entry:
         return entry
-    if spec and len(trimmed.held) > spec.peak({c.name: c.exclusive_cpus for c in spec.containers}):
+    if spec and len(trimmed.held) > requested_by_pod(spec, CPU):
         # The init containers will be placed again on what is left.
         return trimmed.without({c.name for c in spec.inits})
     return trimmed

@@ -33,7 +33,8 @@ def preflight(
     else:
         with connect(kubeconfig, context) as api:
             nodes = from_agents(api, AgentQuery(**query), LISTENER, judge_node, lambda _: True)
-    nodes = [replace(each, kubectl_flags=kubectl_flags(kubeconfig, context)) for each in nodes]
+    flags = kubectl_flags(kubeconfig, context)
+    nodes = [replace(each, kubectl_flags=flags) for each in nodes]
     nodes.sort(key=lambda each: each.node)
     write(as_json(nodes) if output == "json" else as_text(nodes))
     if any(each.unsafe for each in nodes):

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 from corewarden.admission import Node
+from corewarden.admission.demand import CPU, requested_by_pod
 from corewarden.admission.verdict import SMT_ALIGNMENT_ERROR, TOPOLOGY_AFFINITY_ERROR
 from corewarden.explain.phrases import utc
 from corewarden.model.cpuset import EMPTY, CpuSet, union
@@ -85,6 +86,6 @@ def with_likely_reservation(node: Node, pod: Pod, node_state: NodeState) -> Node
     misled = any(misleads(held[key]) for key in node.leaked.keys() & held.keys())
     if misled and (found := _TOO_FEW.search(pod.rejection.message)):
         short = max(int(found[1]) - int(found[2]), 1) if found[1] else 1
-        asked = pod.peak({c.name: c.exclusive_cpus for c in pod.containers})
+        asked = requested_by_pod(pod, CPU)
         count = max(count, len(node.cpus.default) - (asked - short))
     return replace(node, policy=replace(node.policy, reserved_count=count))

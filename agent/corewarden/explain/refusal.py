@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from corewarden.admission import Admitted, Detail, Node, Rejected, admit, without_pinned_init
-from corewarden.admission.demand import CPU, requested, resized
+from corewarden.admission.demand import CPU, requested, requested_by_pod, resized
 from corewarden.admission.packing import around
 from corewarden.explain.advice import leak_cure, whole_cores
 from corewarden.explain.amounts import free_in_words, in_words
@@ -197,10 +197,7 @@ def _need(case: _Case) -> str:
         subject = "It needs"
         if policy.topology_scope is Scope.POD and len(pod.containers) > 1:
             subject = "Under topologyManagerScope pod, its containers together need"
-        amounts = {
-            resource: pod.peak({c.name: requested(c, resource) for c in pod.containers})
-            for resource in verdict.resources
-        }
+        amounts = {resource: requested_by_pod(pod, resource) for resource in verdict.resources}
     if verdict.detail is Detail.NODE_FULL or not all(amounts.values()):
         return verdict.message
     if verdict.detail is Detail.ALIGNMENT:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from corewarden.admission import Admitted, Detail, Missing, Node, Rejected, Unknown, admit
 from corewarden.admission.demand import CPU, MEMORY, partial_cores
-from corewarden.admission.verdict import SMT_ALIGNMENT_ERROR, TOPOLOGY_AFFINITY_ERROR
+from corewarden.admission.verdict import TOPOLOGY_AFFINITY_ERROR
 from corewarden.explain.amounts import free_in_words
 from corewarden.explain.causes import Diagnosis, diagnose
 from corewarden.explain.edits import Advice, listed
@@ -88,7 +88,7 @@ def _lacks_free_devices(node: Node, pod: Pod) -> bool:
 
 
 def _device_plugin(pod: Pod, rejection: Rejection) -> Explanation:
-    asked = tuple(dict.fromkeys(resource for c in pod.containers for resource in c.devices))
+    asked = _device_resources(pod)
     resources = _named_in(rejection, asked) or asked
     state = "failed" if _PLUGIN_FAILING.search(rejection.message) else "was absent, or had unhealthy devices"
     summary = f"The device plugin for {listed(resources) or 'its devices'} {state}. {_quote(rejection)}"
@@ -124,11 +124,15 @@ def _unknown(pod: Pod, rejection: Rejection, now: Node, why: str) -> Explanation
 
 
 def _blamed_by_kubelet(pod: Pod, rejection: Rejection) -> tuple[str, ...]:
-    if rejection.reason == SMT_ALIGNMENT_ERROR or shows_pinning(pod):
+    if shows_pinning(pod):
         return (CPU,)
     if "[memorymanager]" in rejection.message:
         return (MEMORY,)
-    return _named_in(rejection, tuple({resource: None for c in pod.containers for resource in c.devices}))
+    return _named_in(rejection, _device_resources(pod))
+
+
+def _device_resources(pod: Pod) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(resource for c in pod.containers for resource in c.devices))
 
 
 def _named_in(rejection: Rejection, resources: tuple[str, ...]) -> tuple[str, ...]:

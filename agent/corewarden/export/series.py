@@ -123,12 +123,11 @@ def _containers(node_state: NodeState, audit: Audit) -> Iterator[Family]:
     exposed = {(kind,): len(reached) for kind, reached in (audit.exposed or {}).items()}
     yield "exposed_exclusive_cpus", "Exclusive CPUs that others may run on.", "to", exposed
     # A series must not repeat, and a pod that was deleted by force can share its name with its successor.
-    measured = (c for c, _ in running_pinned(node_state) if c.id in contention)
+    measured = [c for c, _ in running_pinned(node_state) if c.id in contention]
     named = {(*pods[c.pod_uid].identity[1:], c.name): contention[c.id] for c in measured}
     used = {
         (*pods[c.pod_uid].identity[1:], c.name, _workload(pods[c.pod_uid])): contention[c.id].used
-        for c, _ in running_pinned(node_state)
-        if c.id in contention
+        for c in measured
     }
     known = {name: seconds for name, seconds in used.items() if seconds is not None}
     yield "container_cpu_usage_seconds_total", "CPU time that it has used.", f"{labels} workload", known

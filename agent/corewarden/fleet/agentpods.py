@@ -11,11 +11,12 @@ from corewarden.kube.api import MALFORMED, Api, Json
 from corewarden.kube.pages import list_all
 from corewarden.kube.portforward import pod_path
 from corewarden.model.errors import SourceError, first_of
+from corewarden.model.fences import NAME_LABEL
 from corewarden.settings import Mode
 
 NAMESPACE = "corewarden"
-_LABEL, _NAME, _PORT = "app.kubernetes.io/name", "corewarden", 9770
-_SELECTOR = f"{_LABEL}={_NAME}"
+_NAME, _PORT = "corewarden", 9770
+_SELECTOR = f"{NAME_LABEL}={_NAME}"
 
 
 class _Rank(NamedTuple):
@@ -98,7 +99,7 @@ def _port(containers: list[Json], annotations: Json) -> int | None:
 
 
 def _has_label(raw: Json) -> bool:
-    return part(raw, "metadata", "labels").get(_LABEL) == _NAME
+    return part(raw, "metadata", "labels").get(NAME_LABEL) == _NAME
 
 
 def _why_not_running(status: Json, container: str) -> str:

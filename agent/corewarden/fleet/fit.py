@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from sys import intern
 
 from corewarden.admission import Admitted, Detail, Node, Placement, Rejected, Unknown, count_replicas
-from corewarden.admission.demand import CPU, requested
+from corewarden.admission.demand import CPU, requested_by_pod
 from corewarden.explain.causes import Diagnosis, diagnose
 from corewarden.explain.edits import Advice, Objection, listed
 from corewarden.explain.patches import with_flags
@@ -165,7 +165,7 @@ def _clause(node: Node, pod: Pod, diagnosis: Diagnosis) -> str:
     resources = diagnosis.resources
     if diagnosis.cause is Cause.NO_ROOM and diagnosis.verdict.detail is Detail.ALIGNMENT:
         free = node.free_by_numa().values()
-        asked = {each: pod.peak({c.name: requested(c, each) for c in pod.containers}) for each in resources}
+        asked = {each: requested_by_pod(pod, each) for each in resources}
         if all(sum(own.get(each, 0) for own in free) >= amount for each, amount in asked.items()):
             single = node.policy.topology_policy is TopologyPolicy.SINGLE_NUMA_NODE
             names = listed("CPUs" if each == CPU else each for each in resources)

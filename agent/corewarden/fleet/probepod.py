@@ -7,6 +7,7 @@ from posixpath import join
 
 from corewarden.kube.api import Json
 from corewarden.model.errors import SourceError
+from corewarden.model.fences import NAME_LABEL
 
 NAME = "corewarden-probe"
 RUN = "corewarden/probe-run"
@@ -59,7 +60,7 @@ def manifest(name: str, run: str, node: str, image: str, kubelet_dir: str, timeo
         "kind": "Pod",
         "metadata": {
             "name": name,
-            "labels": {"app.kubernetes.io/name": NAME, RUN: run, "sidecar.istio.io/inject": "false"},
+            "labels": {NAME_LABEL: NAME, RUN: run, "sidecar.istio.io/inject": "false"},
             "annotations": {"linkerd.io/inject": "disabled"},
         },
         "spec": {

@@ -1,5 +1,6 @@
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache, partial
 
 from corewarden.admission import Node, Rejected, admit
 from corewarden.explain.advice import left_out_by_pod_level, lost_class, pod_level_advice, policy_none_advice
@@ -16,6 +17,7 @@ from corewarden.rules.declare import rule
 @rule(Severity.INFO)
 def not_exclusive(node_state: NodeState, cpu_state: CpuState, pods: Records) -> Iterator[Finding]:
     """A container asks for whole CPUs but its pod's resources or the node's policy leave it unpinned."""
+    node = cache(partial(Node.of, node_state))  # It walks every pod, and most passes never need it.
     for pod in pods.values():
         # A dump can hold pods that are on no node yet.
         if pod.spec is None or not pod.spec.node_name or pod.ending:
@@ -25,15 +27,17 @@ def not_exclusive(node_state: NodeState, cpu_state: CpuState, pods: Records) -> 
         elif pod.spec.pod_level:
             yield from _pod_level(node_state, cpu_state, pod, pod.spec)
         else:
-            yield from _lost_class(node_state, pod, pod.spec)
+            yield from _lost_class(node_state, node, pod, pod.spec)
 
 
-def _lost_class(node_state: NodeState, pod: PodRecord, spec: Pod) -> Iterator[Finding]:
+def _lost_class(
+    node_state: NodeState, node: Callable[[], Node], pod: PodRecord, spec: Pod
+) -> Iterator[Finding]:
     if spec.demotion is None:
         return
     advice = lost_class(spec, spec.demotion, node_state.cpu_multiple, f"Pod {pod_name(pod)}")
     advice = replace(advice, remedy=advice.remedy + rollout(spec))
-    verdict = admit(Node.of(node_state), _as_guaranteed(spec, spec.demotion, node_state.cpu_multiple))
+    verdict = admit(node(), _as_guaranteed(spec, spec.demotion, node_state.cpu_multiple))
     if isinstance(verdict, Rejected):  # The command would replace a pod that runs with one that does not.
         remedy = "Leave it as it is, or use another node: this one would refuse it as a Guaranteed pod."
         advice = Advice(advice.summary, f"{remedy} {verdict.message}")

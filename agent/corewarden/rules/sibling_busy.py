@@ -1,4 +1,5 @@
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
 
 from corewarden.admission import Node, Rejected, admit
 from corewarden.admission.demand import CPU, resized
@@ -23,6 +24,7 @@ def sibling_busy(
     running = running_pinned(node_state)
     if running and not any(each.busy for each in contention.values()):
         raise CannotTellError
+    node = cache(partial(Node.of, node_state))  # It walks every pod, and most passes never need it.
     for container, cpus in running:
         if container.id not in contention:
             continue
@@ -36,24 +38,26 @@ def sibling_busy(
             f"Container {container.name} of pod {pod_name(pod)} shares the core of its {cpu_list(slowed)} "
             f"with {cpu_list(siblings)}, which others keep {max(busy.values()):.0%} busy. The threads of a "
             "core share its execution units and caches.",
-            _remedy(node_state, pod, container.name, len(cpus), topology.threads_per_core),
+            _remedy(node_state, node, pod, container.name, len(cpus), topology.threads_per_core),
             pod,
             container=container.name,
             cpus=slowed,
         )
 
 
-def _remedy(node_state: NodeState, pod: PodRecord, container: str, count: int, threads: int) -> str:
+def _remedy(
+    node_state: NodeState, node: Callable[[], Node], pod: PodRecord, container: str, count: int, threads: int
+) -> str:
     option = "--cpu-policy-options full-pcpus-only"
     if node_state.pinner.assigns_once:
         option = "kubelet's CPU manager policy option full-pcpus-only"
     guarantee = f"{option} makes sure of whole cores"
     if count % threads == 0:
         return f"Recreate the pod where enough whole cores are free: {guarantee}."
-    node, fewer = Node.of(node_state), count - count % threads
+    fewer = count - count % threads
     for rounded in filter(None, (fewer + threads, fewer)):
         if pod.spec and not isinstance(
-            admit(node, resized(pod.spec, container, CPU, 1000 * rounded)), Rejected
+            admit(node(), resized(pod.spec, container, CPU, 1000 * rounded)), Rejected
         ):
             return f"Ask for whole cores, with a request and limit of cpu: {rounded}. Then {guarantee}."
     return f"Ask for whole cores, on a node that has room for them. Then {guarantee}."
