@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -28,6 +28,7 @@ class Cgroups:
         self._found: dict[str, str] = {}  # It maps container IDs to folders.
         self._pods: dict[str, dict[str, str]] = {}  # For each controller, it maps folders to pod UIDs.
         self._without_conmon: dict[str, int] = {}  # It maps each such pod's folder to its link count.
+        self._last_tops: Sequence[str] = ()
 
     def pod_dirs(self, controller: str = "cpuset") -> dict[str, str]:
         """Each pod's cgroup folder, by pod UID."""
@@ -77,7 +78,7 @@ class Cgroups:
 
     def read_all(self, containers: Iterable[Container], *, mems: bool) -> tuple[dict[str, Pin], list[str]]:
         """The effective cpusets, and why some cannot be read. Forgets every other container."""
-        self._tops("cpuset")
+        self._last_tops = self._tops("cpuset")
         pins, errors, found = {}, [], {}
         for container in containers:
             try:
@@ -122,7 +123,9 @@ class Cgroups:
     def activity(self) -> tuple[str, ...]:
         """A value that changes when a container's cgroup comes or goes. It is always empty on v1."""
         try:
-            return tuple(read_text(f"{top}/cgroup.stat").partition("\n")[0] for top in self._tops("cpuset"))
+            # This is polled, so it leaves the search for the top folders to each pass.
+            tops = self._last_tops or self._tops("cpuset")
+            return tuple(read_line(f"{top}/cgroup.stat").partition("\n")[0] for top in tops)
         except SourceError:
             return ()
 

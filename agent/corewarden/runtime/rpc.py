@@ -16,6 +16,10 @@ _OPTIONS = (
     ("grpc.default_authority", "localhost"),  # Go servers reject the socket's path as an authority.
     ("grpc.use_local_subchannel_pool", 1),  # Otherwise a new channel would inherit the old one's back-off.
     ("grpc.enable_http_proxy", 0),
+    # A local socket needs no probes of its bandwidth. Their timers wake gRPC's threads between passes, which
+    # would be a quarter of an idle agent's CPU. The window that they would find is given instead.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 4 << 20),
 )
 
 

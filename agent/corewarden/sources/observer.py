@@ -43,6 +43,7 @@ class Observer:
         order = TopologicalSorter({name: each.after for name, each in READERS.items()}).static_order()
         self._readers = [READERS[name](self.clients) for name in order if name in READERS]
         self._mentioned: dict[str, Iterable[str]] = {}
+        self._checkpoints = root / "cpu_manager_state", root / "memory_manager_state"
 
     def read(self) -> Reading:
         """Read the sources that do not depend on the pods."""
@@ -58,8 +59,7 @@ class Observer:
 
     def fingerprint(self) -> tuple[object, object]:
         """Two cheap signs: the first changes with a checkpoint, the second as a container comes or goes."""
-        files = "cpu_manager_state", "memory_manager_state"
-        return [stamp(self.clients.kubelet_dir / name) for name in files], self.clients.cgroups.activity()
+        return [stamp(each) for each in self._checkpoints], self.clients.cgroups.activity()
 
     def close(self) -> None:
         self.clients.cri.close()

@@ -209,7 +209,7 @@ class Reconciler:
         if one == other:
             return True
         if isinstance(one, CpuSet) and isinstance(other, CpuSet):
-            return one & self._online == other & self._online
+            return not (one.bits ^ other.bits) & self._online.bits
         return False
 
     def _whole(self, value: Value) -> Value:
