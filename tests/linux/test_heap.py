@@ -25,3 +25,17 @@ print(resident() - before > 4096)
 @pytest.mark.parametrize(("how", "kept"), [("default", "True"), ("set", "False")])
 def test_a_large_block_goes_back_to_the_kernel_each_time(how, kept):
     assert subprocess.check_output([sys.executable, "-c", _KEPT, how], text=True).strip() == kept
+
+
+_THREADS = """
+import os, threading
+from corewarden import cli
+from corewarden.linux import heap
+
+heap.keep_small = lambda: (print(threading.active_count(), flush=True), os._exit(0))
+cli.main(["run", "--node-name=node"])
+"""
+
+
+def test_the_agent_tunes_the_allocator_before_any_thread_can_get_a_heap():
+    assert subprocess.check_output([sys.executable, "-c", _THREADS], text=True).strip() == "1"

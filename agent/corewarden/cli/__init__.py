@@ -90,6 +90,9 @@ def commands() -> None:
 def _run(**values: Any) -> int:
     """Run the agent. SIGTERM stops it, and leaves in place whatever the next agent will keep."""
     gc.disable()  # Collections would delay the start, and so NRI, by a tenth. `run` turns them on again.
+    from corewarden.linux import heap
+
+    heap.keep_small()
     from corewarden.cli.run import run
 
     return run(settings_from(values))

@@ -15,7 +15,6 @@ from corewarden.agent.loop import FIRST_LIST_WAIT, Agent
 from corewarden.export import logs
 from corewarden.export.http import Server
 from corewarden.export.jsonreport import report_json
-from corewarden.linux import heap
 from corewarden.settings import Mode, Settings
 
 log = structlog.get_logger()
@@ -23,7 +22,6 @@ log = structlog.get_logger()
 
 @logs.never_blocking()
 def run(settings: Settings) -> int:
-    heap.keep_small()
     agent = Agent(settings)
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, lambda *_: agent.stop())

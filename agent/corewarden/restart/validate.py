@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from typing import Any
 
 from corewarden.explain.phrases import cpu_list
@@ -214,7 +213,11 @@ def _gates(settings: Json, machine: Machine) -> Faults:
 def _misspelt(gate: str) -> str:
     """The managers' gate that this one nearly is, or "". Other gates are not judged."""
     known = [*_GATES, *_OTHER_GATES, _POD_LEVEL_GATE]
-    return "" if gate in known else "".join(get_close_matches(gate[:100], known, n=1, cutoff=0.92))
+    if gate in known:
+        return ""
+    from difflib import get_close_matches  # Most agents never need it.
+
+    return "".join(get_close_matches(gate[:100], known, n=1, cutoff=0.92))
 
 
 def _pod_limits(settings: Json, machine: Machine) -> Faults:

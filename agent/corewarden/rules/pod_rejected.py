@@ -1,12 +1,12 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from corewarden.admission import Node
 from corewarden.explain.edits import workload_name
 from corewarden.explain.fence import cleanup_command, with_fencing
 from corewarden.explain.phrases import plural, utc
-from corewarden.explain.rejection import Explanation, explain_rejection
 from corewarden.memo import remember_last
 from corewarden.model.fences import Fence
 from corewarden.model.findings import Finding, Severity
@@ -15,6 +15,9 @@ from corewarden.model.pods import Pod
 from corewarden.model.records import Records
 from corewarden.model.rejections import Rejected, group_rejected
 from corewarden.rules.declare import rule, total
+
+if TYPE_CHECKING:
+    from corewarden.explain.rejection import Explanation
 
 RECENT = 3600.0
 
@@ -50,9 +53,11 @@ def pod_rejected(
 
 
 @remember_last  # The rule runs in every pass, and each explanation asks the model several questions.
-def _explained(node_state: NodeState, groups: tuple[Rejected, ...]) -> list[Explanation]:
+def _explained(node_state: NodeState, groups: tuple[Rejected, ...]) -> list["Explanation"]:
     if not groups:
         return []
+    from corewarden.explain.rejection import explain_rejection  # Most agents never need it.
+
     now = Node.of(node_state)
     explanations = []
     for group in groups:
