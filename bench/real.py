@@ -14,7 +14,7 @@ from tests.e2e.agent import KEEP, MANAGE, UNIT, USUAL_GRACE, USUAL_INTERVAL, Age
 from tests.e2e.measure import Handover, measure, under_agent, under_kubelet
 from tests.e2e.node import Node
 
-IDLE_SECONDS, SCRAPE_EVERY = 60, 30
+IDLE_SECONDS, SCRAPE_EVERY = 120, 30
 DEFAULTS = *USUAL_INTERVAL, *USUAL_GRACE
 _CREATING = re.compile(r"CreateContainer within sandbox \W+(\w{64})(?:.* returns container id \W+(\w{64}))?")
 _STARTED = re.compile(r"StartContainer for \W+(\w{64})\W+ returns successfully")
@@ -35,7 +35,7 @@ def usage(node: Node, unit: str) -> Usage:
 
 
 def idle(agent: Agent, mode: str, most: float = 0.25) -> Iterator[Row]:
-    """Measures the agent and kubelet over the same minute. Only the agent is scraped."""
+    """Measures the agent and kubelet over the same two minutes. Only the agent is scraped."""
     before = [usage(agent.node, unit) for unit in (UNIT, "kubelet")]
     for _ in range(IDLE_SECONDS // SCRAPE_EVERY):
         agent.scrape()
