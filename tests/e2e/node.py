@@ -216,7 +216,7 @@ class Node:
 
     def runtime_updates(self, container_id: str = "") -> int:
         """How many resource updates containerd has been asked for since the boot: all, or for one."""
-        pattern = f"UpdateContainerResources for.*{container_id}"
+        pattern = f"UpdateContainerResources for.*{container_id}.* with Linux"
         return int(self.sh(f"journalctl -u containerd | grep -c '{pattern}'", check=False))
 
     def cpu_state(self) -> Manifest:

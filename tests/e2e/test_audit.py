@@ -34,7 +34,8 @@ def test_pods_come_and_go_under_policy_none(node, agent):
         until("the maps to empty", lambda: maps(agent.scrape()) == before)
 
     assert [leaked(s) for s in scrapes] == [NO_LEAK] * len(scrapes)
-    assert not set().union(*(s.findings for s in scrapes))
+    assert set().union(*(s.findings for s in scrapes)) == {"not_exclusive"}
+    assert not any(s.warnings for s in scrapes)
     assert all(set(s.by("source_up", "source").values()) == {1} for s in scrapes)
     assert not writes
     assert node.runtime_updates() == updates

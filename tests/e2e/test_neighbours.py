@@ -30,7 +30,8 @@ def test_a_host_process_on_an_exclusive_cpu_is_seen_and_named(node, agent, figur
         assert "Candidates: system.slice/thief.service" in said, said
         return said
 
-    until("the exposure", lambda: exposed() == {"host": 1, "pause": 1, "irq": 1})
+    # Manage mode moves the pause containers by default.
+    until("the exposure", lambda: exposed() == {"host": 1, "pause": 0, "irq": 1})
     until("the finding", lambda: agent.scrape().total("findings", kind="cpu_exposed"))
     assert agent.scrape().total("findings", kind="cpu_contended") == 0
     before = agent.scrape().total("container_cpu_wait_seconds_total", pod="busy")

@@ -1,5 +1,7 @@
 """Manage mode as an NRI plugin: pinned from the first instruction, whatever restarts."""
 
+from functools import partial
+
 import pytest
 
 from tests.e2e.agent import MANAGE
@@ -28,15 +30,17 @@ def test_containers_start_on_their_final_cpus(node):
     with timeline(node) as changes:
         node.start(pinned("db", 2), pinned("cache", 3))
         held = node.await_partition({"db": 2, "cache": 3})
+        web = node.running("web").id
+        # A pass may have moved it through CRI, as soon as the apiserver showed the pinned pods.
+        updates = node.runtime_updates(web)
         node.start(pod("late"))
 
     assert {name: node.started_on(name) for name in held} == held
     assert node.started_on("late") == ALL - held["db"] - held["cache"]
-    web = node.running("web").id
-    assert node.runtime_updates(web) == node.runtime_updates(node.running("late").id) == 0
+    assert (node.runtime_updates(web), node.runtime_updates(node.running("late").id)) == (updates, 0)
     for name, cpus in held.items():
         owner = node.running(name).id
-        assert node.runtime_updates(owner) <= 1, "only its quota is lifted through CRI"
+        assert until("its quota to be lifted through CRI", partial(node.runtime_updates, owner)) == 1
         beside = [seen[web] for _, seen in changes if owner in seen]
         assert beside
         assert all(cpus.isdisjoint(neighbour) for neighbour in beside)
