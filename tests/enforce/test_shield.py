@@ -317,6 +317,15 @@ def test_a_part_that_cannot_work_says_so_once_and_stops_nothing_else(world, lack
     assert w.pause(web) == w.workers() == ALL_CPUS - db.cpus() and w.quotas(db) == (NO_QUOTA, NO_QUOTA)
 
 
+def test_a_busy_systemd_is_not_taken_for_a_hung_one(world):
+    w = world(Mode.MANAGE)
+    w.host.systemd.lag = 0.05
+    db = w.rig.run(DB)
+    assert w.host.cpus("system.slice") == ALL_CPUS - db.cpus()
+    assert w.quotas(db) == (NO_QUOTA, NO_QUOTA)
+    systemd.Systemd(w.rig.settings.run).ping()  # It raises if there is no answer.
+
+
 def test_the_system_bus_serves_where_there_is_no_private_socket(world):
     w = world(socket="dbus/system_bus_socket")
     db = w.rig.run(DB)

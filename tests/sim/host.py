@@ -4,6 +4,7 @@ import os
 import socket
 import socketserver
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -47,6 +48,7 @@ class Systemd(_Daemon):
         self._cgroups, self._files = cgroups, files
         self.allowed: dict[str, CpuSet] = {}  # the property, by unit
         self.calls = 0  # that set something
+        self.lag = 0.0  # It is busy for this many seconds before it reads the end of a handshake.
         super().__init__(path)
 
     def allow(self, unit: str, cpus: CpuSet) -> None:
@@ -59,7 +61,9 @@ class Systemd(_Daemon):
         with link.makefile("rb") as stream:
             stream.readline()
             link.sendall(b"OK 0123456789abcdef0123456789abcdef\r\n")
-            stream.readline()
+            time.sleep(self.lag)
+            # Like the real one, it looks at what came with the handshake's end only when more arrives.
+            parser.add_data(stream.read1(256).removeprefix(b"BEGIN\r\n"))
             while data := stream.read1(4096):
                 for call in parser.feed(data):
                     hello = call.header.fields[HeaderFields.member] == "Hello"

@@ -1,6 +1,8 @@
 """Sets systemd's runtime properties over D-Bus. Unlike a write to a cgroup, they outlast a reload."""
 
 import errno
+import fcntl
+import termios
 import time
 from pathlib import Path
 from typing import Any
@@ -31,7 +33,20 @@ class _Connection(DBusConnection):  # type: ignore[misc]
         self._filters = MessageFilters()
 
     def call(self, message: Any) -> None:
+        self._await_read()
         unwrap_msg(self.send_and_get_reply(message, timeout=TIMEOUT))
+
+    def _await_read(self) -> None:
+        """Waits until the other end has read all that was sent.
+
+        If systemd gets the end of the handshake and a short call in one read, it leaves the call in its
+        buffer, and does not answer. No reply marks the end of the handshake, so the socket is asked.
+        """
+        deadline = time.monotonic() + TIMEOUT
+        while any(fcntl.ioctl(self.sock, termios.TIOCOUTQ, bytes(4))):
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            time.sleep(0.001)
 
 
 class Systemd:
