@@ -44,8 +44,12 @@ def test_a_host_process_on_an_exclusive_cpu_is_seen_and_named(node, agent, figur
         until("the contention to end", lambda: agent.scrape().total("findings", kind="cpu_contended") == 0)
         until("the host to be off it", lambda: exposed()["host"] == 0)
         quota = f"$(find /sys/fs/cgroup -name '*{node.running('busy').id}*')/cpu.max"
-        node.sh(f"echo 50000 100000 >{quota}")
-        until("the throttling", lambda: agent.scrape().total("findings", kind="cpu_throttled"))
+
+        def throttled():
+            node.sh(f"echo 50000 100000 >{quota}")  # It is set anew each time, since manage mode lifts it.
+            return agent.scrape().total("findings", kind="cpu_throttled")
+
+        until("the throttling", throttled)
         assert agent.scrape().total("findings", kind="cpu_contended") == 0
         node.sh(f"echo max >{quota}")
         until("the throttling to end", lambda: agent.scrape().total("findings", kind="cpu_throttled") == 0)
