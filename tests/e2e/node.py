@@ -237,7 +237,11 @@ class Node:
 
     def finish(self, pod: str, container: str = "app") -> None:
         """Have an idling container exit with success."""
-        self.sh(f"kill $(sort -n {self.running(pod, container).cgroup}/cgroup.procs | head -1)")
+        procs = f"{self.running(pod, container).cgroup}/cgroup.procs"
+        # A container's first process ignores the signal until it has set its trap.
+        names = f"for pid in $(cat {procs}); do cat /proc/$pid/comm; done"
+        until("it to idle", lambda: "sleep" in self.sh(names, check=False).split())
+        self.sh(f"kill $(sort -n {procs} | head -1)")
 
     def kill_container(self, pod: str) -> None:
         self.sh(f"kill -9 $(cat {self.running(pod).cgroup}/cgroup.procs)")
