@@ -76,7 +76,7 @@ def test_quotas_and_helpers_under_runc_and_crun_with_and_without_nri(node, agent
 
 @pytest.fixture
 def host_keeps_cpus(node, agent):
-    """kubelet reserves CPU 3, and `kubepods` lacks CPU 1."""
+    """kubelet reserves CPU 3. Afterwards `kubepods` gets back the CPUs that the scenario took from it."""
 
     def reserve(cpu):
         edit = f'sed -i \'/^reservedSystemCPUs/s/".*"/"{cpu}"/\' {KUBELET_DIR}/config.yaml'
@@ -85,7 +85,6 @@ def host_keeps_cpus(node, agent):
     agent.remove()
     node.use_policy("none")
     reserve(3)
-    node.allow(POD_CPUS, "kubepods.slice")
     yield
     agent.remove()
     node.allow(ALL, "kubepods.slice")
@@ -104,6 +103,9 @@ def test_placement_on_a_node_in_use_and_its_release(node, agent, host_keeps_cpus
     older, newer = crun.CLASSES
     # NUMA node 0 is the fuller one, so each of these would go there for no other reason.
     node.start(pod("old", container(cpu=1, memory="128Mi"), runtimeClassName=older))
+    # Each start of kubelet gives `kubepods` every CPU, so this waits until a pod shows that it has started.
+    node.allow(POD_CPUS, "kubepods.slice")
+    assert node.cpus("old") == POD_CPUS
     old = node.running("old").cgroup
     start_conmon(node, old)
     node.sh(f"echo $$ >{old}/container/cgroup.procs; taskset -c 4 head -c 32M /dev/zero >/dev/shm/old")
