@@ -199,6 +199,7 @@ def test_fit_names_the_cpus_that_kubelet_then_gives_and_its_reason_to_refuse(nod
     node.start(pinned("first", 2))
 
     def ask(manifest):
+        agent.next_pass()  # The answer comes from the agent's last pass.
         code, answer = corewarden(node, "fit", "-", stdin=json.dumps(manifest))
         [workload] = answer["workloads"]
         [on_node] = workload["nodes"]
@@ -215,7 +216,7 @@ def test_fit_names_the_cpus_that_kubelet_then_gives_and_its_reason_to_refuse(nod
     third = pod("third", container(cpu=3), container("side", 1))
     code, admitted = ask(third)
     node.start(third)
-    assert code == 0
+    assert code == 0, admitted
     assert {each["container"]: parse_cpus(each["cpus"]) for each in admitted["containers"]} == node.assigned(
         "third"
     )
