@@ -54,7 +54,8 @@ def notices(node: Node):
 @pytest.fixture
 def before(node):
     node.use_policy("none")
-    node.kubectl("delete", "events", "--all")
+    # This is one request. `--all` makes one for each Event, which takes minutes after a rejection loop.
+    node.kubectl("delete", "--raw", "/api/v1/namespaces/default/events")
     node.start(pod("web"), pinned("db", 2))
     return kernel(node)
 
