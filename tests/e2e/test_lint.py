@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from dataclasses import replace
 
 import pytest
 
@@ -82,12 +83,13 @@ def test_a_limit_range_fills_in_what_the_apiserver_does(api, lint, namespace, li
     manifest = pod("p", container(cpu=1), init=[container("bare"), container("set", 1)]) | {"metadata": meta}
     kubectl(api, "create", "-f", "-", stdin=limit_range)
     made = parse_pod(kubectl(api, "create", "-f", "-", stdin=manifest))
-    found = lint(limit_range, manifest)
-    # The remedies may differ, since only lint knows the range's bounds.
-    assert [(f.kind, f.summary) for f in found] == [(f.kind, f.summary) for f, _ in predict(made, 1)] != []
+    found, expected = lint(limit_range, manifest), [finding for finding, _ in predict(made, 1)]
     if "min" in limits:
+        # Only lint knows the range's minimum, so the apiserver judges its remedy.
+        expected[0] = replace(expected[0], remedy=found[0].remedy)
         assert "cpu: 1001m" in found[0].remedy
         cured = [container(name, "1001m") for name in ("bare", "set")]
         manifest["spec"]["initContainers"] = cured
         admitted = kubectl(api, "create", "-f", "-", stdin=manifest | {"metadata": meta | {"name": "cured"}})
         assert admitted["status"]["qosClass"] == "Guaranteed"
+    assert found == expected != []
