@@ -20,6 +20,8 @@ from corewarden.model.findings import Severity
 LEAKER = guaranteed("db", init("warm", 4), app("app", 1))
 ALL_CPUS = CpuSet(range(8))
 COMMAND = (sys.executable, "-m", "corewarden")
+# When the tests run as a background job, their children would otherwise ignore some of these signals.
+INTERRUPTIBLE = ("env", "--default-signal=INT,TERM,HUP", *COMMAND)
 
 
 def wait_for(condition, timeout=120):

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from corewarden.fleet import probepod
-from tests.agent.harness import COMMAND, environment
+from tests.agent.harness import INTERRUPTIBLE, environment
 from tests.e2e.apiserver import ApiServer, apiserver
 from tests.e2e.node import KUBELET_DIR, NAME, Node, parse_cpus
 from tests.e2e.pods import IMAGE, Manifest, container, leaky, pinned, pod
@@ -26,12 +26,11 @@ PROBES = "pods", "-A", "-l", "app.kubernetes.io/name=corewarden-probe"
 
 def start(kubeconfig: Path, *flags: str, stderr: int | None = None) -> subprocess.Popen[str]:
     return subprocess.Popen(
-        [*COMMAND, "cluster", "--output=json", *flags],
+        [*INTERRUPTIBLE, "cluster", "--output=json", *flags],
         env=environment() | {"KUBECONFIG": str(kubeconfig)},
         stdout=subprocess.PIPE,
         stderr=stderr,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job would ignore it
     )
 
 

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import resource
 import subprocess
 from pathlib import Path
 
@@ -34,12 +33,8 @@ def left(make_node, manage):
 
 def test_it_works_on_a_full_disk(left):
     world, db, before = left
-
-    def fill_the_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (32, 32))
-
-    command = [*COMMAND, "release", *world.node.flags()]
-    done = subprocess.run(command, capture_output=True, env=environment(), preexec_fn=fill_the_disk)
+    command = ["prlimit", "--fsize=32", *COMMAND, "release", *world.node.flags()]
+    done = subprocess.run(command, capture_output=True, env=environment())
     assert done.returncode == 0, done.stderr
     assert (world.truth(), db.cpus()) == (before, ALL_CPUS)
     assert not list(world.record.parent.glob("*.json"))

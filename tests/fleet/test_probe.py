@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from corewarden.fleet import probepod
-from tests.agent.harness import COMMAND, environment, wait_for
+from tests.agent.harness import INTERRUPTIBLE, environment, wait_for
 from tests.fleet.apiserver import Refusal, set_state
 from tests.fleet.objects import agent, container, leaky, node, rejected
 from tests.fleet.objects import pod as plain_pod
@@ -272,10 +272,9 @@ def test_no_pod_outlives_an_interrupt_not_even_one_that_was_being_created(api, n
     api.add(*(node(f"n{each}") for each in range(100)))
     api.admit, api.kubelet = admit, lambda _: None
     with subprocess.Popen(
-        [*COMMAND, "cluster", "--from=probe"],
+        [*INTERRUPTIBLE, "cluster", "--from=probe"],
         env=environment() | {"KUBECONFIG": str(api.kubeconfig)},
         stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),  # a background job would ignore it
     ) as child:
         wait_for(lambda: len(arrived) > 10 and len(api.created) == 2)
         child.send_signal(number)
