@@ -25,7 +25,7 @@ e2e-smoke: .venv/.dev
 	$(BIN)/pytest -v --timeout 1800 -m smoke tests/e2e
 
 soak: .venv/.dev
-	$(BIN)/python -m bench.soak --lifecycles 200000
+	$(BIN)/python -m bench.soak
 
 bench: .venv/.dev
 	@$(BIN)/python -m compileall -q agent # as in the image

@@ -246,7 +246,7 @@ def soak(mode: Mode, lifecycles: int, *, sweep: bool = True) -> Result:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.soak", description=__doc__)
-    parser.add_argument("--lifecycles", type=int, default=100_000, help="half of them in each mode")
+    parser.add_argument("--lifecycles", type=int, default=200_000, help="half of them in each mode")
     parser.add_argument("--without-sweep", action="store_true", help="show that the soak can fail")
     options = parser.parse_args()
     if options.lifecycles < len(Mode):
